@@ -1,0 +1,1 @@
+"""The parts of `compare`: its cells and targets, one measurement, and the report."""

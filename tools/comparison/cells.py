@@ -1,0 +1,79 @@
+"""The loads that are compared, and how much better than a stock broker Halfpipe must be in each."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from harness.brokers import Broker, RocketMQ
+
+SMALLEST_BODY = 12  # A body starts with its number and the time at which it was due.
+
+
+@dataclass(frozen=True)
+class Target:
+    """Halfpipe's `figure` must be this many times better than that of each stock configuration."""
+
+    figure: str
+    times_better_than: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Cell:
+    program: str
+    senders: int
+    targets: tuple[Target, ...]
+    bytes: int = 1024
+    messages_per_transaction: int = 1
+    rate: int = 0  # Transactions a second; 0 is as fast as the senders can.
+    can_be_paced: bool = True
+
+
+@dataclass(frozen=True)
+class Suite:
+    """Everything that is particular to one protocol."""
+
+    protocol: str
+    jar_set: str
+    stock_broker: Callable[[bool, str], Broker]  # Takes whether it flushes each write, and its cores.
+    cells: dict[str, Cell]
+    warm_up_cell: str
+
+    def cell(self, spec: str) -> Cell:
+        """A named cell, or a variation such as `many:bytes=256:senders=8`, which has no targets."""
+        name, *changes = spec.split(":")
+        if name not in self.cells:
+            raise ValueError(f"no cell {name!r}; there are {', '.join(self.cells)}")
+        cell = self.cells[name]
+        if not changes:
+            return cell
+        values = {"senders": cell.senders, "bytes": cell.bytes, "rate": cell.rate}
+        for change in changes:
+            key, _, value = change.partition("=")
+            if key not in values or not value.isdecimal():
+                raise ValueError(f"{change!r} is not senders=N, bytes=N or rate=N")
+            values[key] = int(value)
+        if values["senders"] < 1 or values["bytes"] < SMALLEST_BODY:
+            raise ValueError(f"{spec!r} needs at least 1 sender and {SMALLEST_BODY} bytes")
+        if values["rate"] and not cell.can_be_paced:
+            raise ValueError(f"{name!r} cannot run at a fixed rate")
+        figures = tuple(Target(figure, {}) for figure in ("txn_per_s", "cpu_us", "p50_us", "p99_us"))
+        return replace(cell, senders=values["senders"], bytes=values["bytes"], rate=values["rate"], targets=figures)
+
+
+def target(figure: str, stock: float, flush: float) -> Target:
+    return Target(figure, {"stock": stock, "stock-flush": flush})
+
+
+ROCKETMQ = Suite(
+    protocol="rocketmq",
+    jar_set="rocketmq-load",
+    stock_broker=RocketMQ,
+    cells={
+        "flood": Cell("RocketFlood", 512, (target("txn_per_s", 6, 10),), can_be_paced=False),
+        "many": Cell("RocketLoad", 64, (target("cpu_us", 3, 5), target("txn_per_s", 1.2, 2))),
+        "one": Cell("RocketLoad", 1, (target("p50_us", 1.5, 2),)),
+        "paced": Cell("RocketLoad", 8, (target("p99_us", 2, 2),), rate=2000),
+        "large": Cell("RocketLoad", 16, (target("txn_per_s", 3, 4),), bytes=32768),
+    },
+    warm_up_cell="many",
+)
+SUITES = {suite.protocol: suite for suite in (ROCKETMQ,)}

@@ -1,0 +1,52 @@
+"""Turns measurements into medians, and medians into ratios that meet or miss their targets."""
+
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from comparison.cells import Cell
+from comparison.measure import Figures
+
+FAULTS = ("undelivered", "duplicated", "errors")
+FULL_CLIENT = 0.9
+
+
+@dataclass(frozen=True)
+class Verdict:
+    cell: str
+    figure: str
+    against: str
+    times_better: float
+    target: float | None
+    met: bool | None
+    note: str = ""
+
+
+def summary(runs: list[Figures]) -> Figures:
+    """The median of each figure. Faults are added up instead, since a median would hide a rare one."""
+    return {
+        name: sum(run[name] for run in runs) if name in FAULTS else statistics.median(run[name] for run in runs)
+        for name in runs[0]
+    }
+
+
+def times_better(figure: str, ours: Figures, theirs: Figures) -> float:
+    more, less = (ours, theirs) if figure == "txn_per_s" else (theirs, ours)
+    return more[figure] / less[figure] if less[figure] else 0.0
+
+
+def judge(name: str, cell: Cell, ours: Figures, stock: dict[str, Figures]) -> Iterator[Verdict]:
+    client_busy = ours["client_cpu_us"] * ours["txn_per_s"] / 1e6
+    for target in cell.targets:
+        for against, theirs in stock.items():
+            ratio = times_better(target.figure, ours, theirs)
+            wanted = target.times_better_than.get(against)
+            met, note = None if wanted is None else ratio >= wanted, ""
+            if any(ours[fault] for fault in FAULTS):
+                met, note = False, "messages were undelivered, duplicated or failed"
+            elif target.figure == "txn_per_s" and client_busy > FULL_CLIENT and not met:
+                # The rate is then the client's limit, and only the broker's CPU time says what the broker could do.
+                cpu_ratio = times_better("cpu_us", ours, theirs)
+                met = None if wanted is None else cpu_ratio >= wanted
+                note = f"client {client_busy:.0%} busy, so by cpu_us: {cpu_ratio:.2f}x"
+            yield Verdict(name, target.figure, against, round(ratio, 2), wanted, met, note)

@@ -1,0 +1,1 @@
+"""What `compare` and `interop` share: brokers to start, and stock clients to fetch and build."""

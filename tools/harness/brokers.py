@@ -1,0 +1,132 @@
+"""Starts Halfpipe or a stock broker on loopback, in a temporary directory."""
+
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Self
+
+from harness import java
+
+START_DEADLINE_SECONDS = 120
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+class Broker(ABC):
+    """A broker that keeps its ports, data and log across `kill` and `start`."""
+
+    def __init__(self, cores: str | None) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="broker-"))
+        self.address: dict[str, str] = {}  # By protocol.
+        self.processes: list[subprocess.Popen[bytes]] = []
+        self._pinning = ["taskset", "-c", cores] if cores else []
+        self._log = self.folder / "output.log"
+        self._log.touch()
+
+    @abstractmethod
+    def start(self) -> None:
+        """Returns when the broker can serve."""
+
+    def kill(self) -> None:
+        """As `kill -9`."""
+        while self.processes:
+            process = self.processes.pop()
+            process.kill()
+            process.wait()
+
+    def is_running(self) -> bool:
+        return bool(self.processes) and all(process.poll() is None for process in self.processes)
+
+    def log(self, start: int = 0) -> str:
+        """Standard output and error of all its runs, from byte `start` on."""
+        with self._log.open("rb") as log:
+            log.seek(start)
+            return log.read().decode(errors="replace")
+
+    def _spawn(self, command: Sequence[str | Path], ready: str) -> None:
+        """Starts one process and waits until it prints `ready`."""
+        start = self._log.stat().st_size
+        with self._log.open("ab") as log:
+            process = subprocess.Popen([*self._pinning, *command], stdout=log, stderr=log, cwd=self.folder)
+        self.processes.append(process)
+        deadline = time.monotonic() + START_DEADLINE_SECONDS
+        while ready not in self.log(start):
+            if process.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"{type(self).__name__} did not start: {self.log(start)[-1500:]}")
+            time.sleep(0.005)
+
+    def __enter__(self) -> Self:
+        try:
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+class Halfpipe(Broker):
+    def __init__(self, binary: Path, *flags: str, cores: str | None = None) -> None:
+        usage = subprocess.run([binary, "serve", "--help"], capture_output=True, text=True, check=True).stdout
+        super().__init__(cores)
+        self._command: list[str | Path] = [binary.resolve(), "serve", "--data-dir", self.folder / "data", *flags]
+        # Every listener gets a free port, so that several brokers can run at once.
+        for listener in ("rocketmq", "grpc", "kafka", "native", "http"):
+            if f"--{listener}-port" in usage:
+                port = free_port()
+                self._command += [f"--{listener}-port", str(port)]
+                self.address[listener] = f"127.0.0.1:{port}"
+
+    def start(self) -> None:
+        self._spawn(self._command, "\nready\n")
+
+
+class RocketMQ(Broker):
+    """Name server and broker. `flush` turns on SYNC_FLUSH, which covers the half message but not its commit."""
+
+    OPENED_PACKAGES = ("java.lang", "java.nio", "sun.nio.ch", "jdk.internal.ref", "jdk.internal.misc")
+
+    def __init__(self, flush: bool, cores: str | None = None, **settings: object) -> None:
+        self._jars = java.jars("rocketmq-server")
+        super().__init__(cores)
+        port = free_port()
+        self.address["rocketmq"] = f"127.0.0.1:{port}"
+        write_properties(self.folder / "names.conf", listenPort=port, bindAddress="127.0.0.1")
+        write_properties(
+            self.folder / "broker.conf",
+            namesrvAddr=self.address["rocketmq"],
+            bindAddress="127.0.0.1",
+            brokerIP1="127.0.0.1",
+            brokerIP2="127.0.0.1",
+            brokerName="stock",
+            listenPort=free_port(),
+            haListenPort=free_port(),
+            storePathRootDir=self.folder / "store",
+            flushDiskType="SYNC_FLUSH" if flush else "ASYNC_FLUSH",
+            **settings,
+        )
+
+    def start(self) -> None:
+        opens = [f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in self.OPENED_PACKAGES]
+        homes = [f"-Duser.home={self.folder}", f"-Drocketmq.home.dir={self.folder}"]
+        jvm = ["java", *opens, *homes, "-XX:+UseG1GC", "-cp", self._jars]
+        name_server = ["-Xmx256m", "org.apache.rocketmq.namesrv.NamesrvStartup", "-c", "names.conf"]
+        broker = ["-Xms2g", "-Xmx2g", "org.apache.rocketmq.broker.BrokerStartup", "-c", "broker.conf"]
+        self._spawn([*jvm, *name_server], "boot success")
+        self._spawn([*jvm, *broker], "boot success")
+
+
+def write_properties(path: Path, **values: object) -> None:
+    path.write_text("".join(f"{key}={value}\n" for key, value in values.items()))

@@ -1,0 +1,59 @@
+"""Fetches jars with Maven and compiles Java programs against them, all inside the cache."""
+
+import hashlib
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from harness.paths import CACHE
+
+JAR_SETS = {
+    "rocketmq-server": [
+        "org.apache.rocketmq:rocketmq-broker:5.5.1",
+        "org.apache.rocketmq:rocketmq-namesrv:5.5.1",
+    ],
+    "rocketmq-load": ["org.apache.rocketmq:rocketmq-client:5.5.1", "org.hdrhistogram:HdrHistogram:2.2.2"],
+    "rocketmq-5": ["org.apache.rocketmq:rocketmq-client:5.5.1"],
+    "rocketmq-4": ["org.apache.rocketmq:rocketmq-client:4.9.8"],
+    "rocketmq-spring": ["org.apache.rocketmq:rocketmq-spring-boot-starter:2.3.6"],
+}
+DEPENDENCY = "<dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version></dependency>"
+POM = (
+    "<project><modelVersion>4.0.0</modelVersion><groupId>halfpipe</groupId><artifactId>jars</artifactId>"
+    "<version>1</version><dependencies>{}</dependencies></project>"
+)
+
+
+def jars(jar_set: str) -> str:
+    """The class path of one of JAR_SETS, fetched on first use and whenever the set changes."""
+    folder = CACHE / "jars" / jar_set
+    pom = POM.format("".join(DEPENDENCY.format(*name.split(":")) for name in JAR_SETS[jar_set]))
+    fetched = folder / "fetched.xml"
+    if not fetched.exists() or fetched.read_text() != pom:
+        print(f"fetching the {jar_set} jars", file=sys.stderr)
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        (folder / "pom.xml").write_text(pom)
+        goal = ["dependency:copy-dependencies", "-DoutputDirectory=lib", "-DincludeScope=runtime"]
+        subprocess.run(["mvn", "-q", "-B", *goal], cwd=folder, check=True, stdout=sys.stderr)
+        (folder / "pom.xml").rename(fetched)
+    return f"{folder}/lib/*"
+
+
+def compiled(jar_set: str, source_folder: Path) -> str:
+    """The class path of a folder's Java sources and their jars. Compiles only sources it has not seen."""
+    libraries = jars(jar_set)
+    sources = sorted(source_folder.rglob("*.java"))
+    content = [" ".join(JAR_SETS[jar_set]).encode(), *(source.read_bytes() for source in sources)]
+    classes = CACHE / "classes" / hashlib.sha256(b"\0".join(content)).hexdigest()[:16]
+    if not classes.exists():
+        classes.parent.mkdir(parents=True, exist_ok=True)
+        # Built aside, so that an interrupted compile is never taken for a finished one.
+        with tempfile.TemporaryDirectory(dir=classes.parent) as scratch:
+            built = Path(scratch, "classes")
+            flags = ["-nowarn", "-proc:none", "-encoding", "UTF-8", "-cp", libraries]
+            subprocess.run(["javac", *flags, "-d", built, *sources], check=True)
+            built.rename(classes)
+    return f"{classes}:{libraries}"
