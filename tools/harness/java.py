@@ -42,10 +42,10 @@ def jars(jar_set: str) -> str:
     return f"{folder}/lib/*"
 
 
-def compiled(jar_set: str, source_folder: Path) -> str:
-    """The class path of a folder's Java sources and their jars. Compiles only sources it has not seen."""
+def compiled(jar_set: str, *folders: Path) -> str:
+    """The class path of the folders' Java sources and their jars. Compiles only sources it has not seen."""
     libraries = jars(jar_set)
-    sources = sorted(source_folder.rglob("*.java"))
+    sources = sorted(source for folder in folders for source in folder.rglob("*.java"))
     content = [" ".join(JAR_SETS[jar_set]).encode(), *(source.read_bytes() for source in sources)]
     classes = CACHE / "classes" / hashlib.sha256(b"\0".join(content)).hexdigest()[:16]
     if not classes.exists():

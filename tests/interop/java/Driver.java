@@ -1,0 +1,137 @@
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ConcurrentHashMap;
+import org.apache.rocketmq.client.producer.SendCallback;
+import org.apache.rocketmq.client.producer.SendResult;
+import org.apache.rocketmq.client.producer.SendStatus;
+import org.apache.rocketmq.common.message.MessageExt;
+
+/** Carries out a scenario's commands, which ../README.md lists. Subclasses make the calls to their library. */
+abstract class Driver {
+    /** Generous, since a busy machine must not fail a scenario. */
+    static final int SEND_TIMEOUT_MS = 30_000;
+    static final int RAISED_LIMIT_BYTES = 8 << 20;
+
+    final String address;
+    private final Map<String, String> checkAnswers = new ConcurrentHashMap<>();
+    private final Set<String> keysToFail = ConcurrentHashMap.newKeySet();
+    private final List<Line> batch = new ArrayList<>();
+
+    Driver(String address) {
+        this.address = address;
+    }
+
+    abstract void startProducer(String group, boolean raiseLimits) throws Exception;
+
+    abstract SendResult send(Line message) throws Exception;
+
+    abstract void sendOneWay(Line message) throws Exception;
+
+    abstract void sendAsync(Line message, SendCallback callback) throws Exception;
+
+    abstract SendResult sendBatch(List<Line> messages) throws Exception;
+
+    abstract SendResult sendInTransaction(Line message) throws Exception;
+
+    abstract void startConsumer(String topic, String group, String tags) throws Exception;
+
+    abstract void stopConsumer();
+
+    /** Runs commands until one ends the innermost local transaction, and returns its answer. */
+    final String serve() {
+        while (true) {
+            Line command = Line.read();
+            if (command.name().equals("end")) return command.get("answer");
+            try {
+                run(command).emit();
+            } catch (Exception failure) {
+                failure.printStackTrace();
+                StringBuilder causes = new StringBuilder();
+                for (Throwable cause = failure; cause != null; cause = cause.getCause()) causes.append(cause).append('\n');
+                new Line("failed").with("error", causes).emit();
+            }
+        }
+    }
+
+    Line run(Line command) throws Exception {
+        switch (command.name()) {
+            case "start-producer" -> startProducer(command.get("group"), command.get("limits").equals("raised"));
+            case "send" -> { return acknowledged(send(command)); }
+            case "send-one-way" -> sendOneWay(command);
+            case "send-async" -> { return acknowledged(sendAndAwaitCallback(command)); }
+            case "add-to-batch" -> batch.add(command);
+            case "send-batch" -> {
+                List<Line> messages = List.copyOf(batch);
+                batch.clear();
+                return acknowledged(sendBatch(messages));
+            }
+            case "begin" -> { return acknowledged(sendInTransaction(command)); }
+            case "on-check" -> checkAnswers.put(command.get("key"), command.get("answer"));
+            case "start-consumer" -> startConsumer(command.get("topic"), command.get("group"), command.get("tags"));
+            case "stop-consumer" -> stopConsumer();
+            case "fail-once" -> keysToFail.add(command.get("key"));
+            default -> throw new IllegalArgumentException("unknown command " + command.name());
+        }
+        return new Line("done");
+    }
+
+    /** A local transaction lasts until the scenario ends it, and other commands run inside it meanwhile. */
+    final String localTransaction(Object messageId) {
+        new Line("done").with("id", messageId).emit();
+        return serve();
+    }
+
+    final String check(Line event) {
+        event.emit();
+        return checkAnswers.getOrDefault(event.get("key"), "unknown");
+    }
+
+    /** Reports a delivery, and returns whether the listener should succeed. */
+    final boolean consume(MessageExt message) {
+        describe("delivery", message).emit();
+        return !keysToFail.remove(message.getKeys());
+    }
+
+    static Line describe(String event, MessageExt message) {
+        Line line = new Line(event)
+            .with("id", message.getMsgId())
+            .with("topic", message.getTopic())
+            .with("key", message.getKeys())
+            .with("tag", message.getTags())
+            .with("flag", message.getFlag())
+            .with("body", message.getBody())
+            .with("queue", message.getQueueId())
+            .with("offset", message.getQueueOffset())
+            .with("size", message.getStoreSize())
+            .with("retries", message.getReconsumeTimes());
+        message.getProperties().forEach((name, value) -> line.with(Line.PROPERTY + name, value));
+        return line;
+    }
+
+    private SendResult sendAndAwaitCallback(Line message) throws Exception {
+        CompletableFuture<SendResult> outcome = new CompletableFuture<>();
+        sendAsync(message, new SendCallback() {
+            @Override
+            public void onSuccess(SendResult result) {
+                outcome.complete(result);
+            }
+
+            @Override
+            public void onException(Throwable failure) {
+                outcome.completeExceptionally(failure);
+            }
+        });
+        return outcome.get();
+    }
+
+    private static Line acknowledged(SendResult result) {
+        if (result.getSendStatus() != SendStatus.SEND_OK) throw new IllegalStateException(result.toString());
+        return new Line("done")
+            .with("id", result.getMsgId())
+            .with("queue", result.getMessageQueue().getQueueId())
+            .with("offset", result.getQueueOffset());
+    }
+}

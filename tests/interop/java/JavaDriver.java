@@ -1,0 +1,142 @@
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import java.util.Collection;
+import java.util.List;
+import java.util.Set;
+import org.apache.rocketmq.client.consumer.DefaultLitePullConsumer;
+import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
+import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
+import org.apache.rocketmq.client.producer.LocalTransactionState;
+import org.apache.rocketmq.client.producer.SendCallback;
+import org.apache.rocketmq.client.producer.SendResult;
+import org.apache.rocketmq.client.producer.TransactionListener;
+import org.apache.rocketmq.client.producer.TransactionMQProducer;
+import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.common.message.MessageExt;
+import org.apache.rocketmq.common.message.MessageQueue;
+
+/** Drives the Java client, 4.9 or 5. Argument: ADDRESS. */
+public final class JavaDriver extends Driver implements TransactionListener {
+    private TransactionMQProducer producer;
+    private DefaultMQPushConsumer consumer;
+    private DefaultLitePullConsumer reader;
+    private Set<MessageQueue> assigned;
+    private LedgerLoad load;
+
+    private JavaDriver(String address) {
+        super(address);
+    }
+
+    public static void main(String[] args) {
+        new JavaDriver(args[0]).serve();
+    }
+
+    @Override
+    Line run(Line command) throws Exception {
+        switch (command.name()) {
+            case "open-reader" -> openReader(command);
+            case "poll" -> reader.poll(100).forEach(message -> describe("delivery", message).emit());
+            case "commit" -> reader.commit(assigned, true);
+            case "close-reader" -> reader.shutdown();
+            case "start-load" -> load = LedgerLoad.start(address, command);
+            case "load-counts" -> { return load.counts(); }
+            case "stop-load" -> { return load.stop(); }
+            default -> { return super.run(command); }
+        }
+        return new Line("done");
+    }
+
+    @Override
+    void startProducer(String group, boolean raiseLimits) throws Exception {
+        producer = new TransactionMQProducer(group);
+        producer.setNamesrvAddr(address);
+        producer.setSendMsgTimeout(SEND_TIMEOUT_MS);
+        producer.setTransactionListener(this);
+        if (raiseLimits) {
+            producer.setMaxMessageSize(RAISED_LIMIT_BYTES);
+            producer.setCompressMsgBodyOverHowmuch(RAISED_LIMIT_BYTES);
+        }
+        producer.start();
+    }
+
+    @Override
+    SendResult send(Line message) throws Exception {
+        return producer.send(toMessage(message));
+    }
+
+    @Override
+    void sendOneWay(Line message) throws Exception {
+        producer.sendOneway(toMessage(message));
+    }
+
+    @Override
+    void sendAsync(Line message, SendCallback callback) throws Exception {
+        producer.send(toMessage(message), callback);
+    }
+
+    @Override
+    SendResult sendBatch(List<Line> messages) throws Exception {
+        return producer.send(messages.stream().map(JavaDriver::toMessage).toList());
+    }
+
+    @Override
+    SendResult sendInTransaction(Line message) throws Exception {
+        return producer.sendMessageInTransaction(toMessage(message), null);
+    }
+
+    @Override
+    public LocalTransactionState executeLocalTransaction(Message message, Object argument) {
+        return toState(localTransaction(message.getTransactionId()));
+    }
+
+    @Override
+    public LocalTransactionState checkLocalTransaction(MessageExt message) {
+        return toState(check(describe("check", message)));
+    }
+
+    @Override
+    void startConsumer(String topic, String group, String tags) throws Exception {
+        consumer = new DefaultMQPushConsumer(group);
+        consumer.setNamesrvAddr(address);
+        consumer.subscribe(topic, tags);
+        consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> consume(messages.get(0))
+            ? ConsumeConcurrentlyStatus.CONSUME_SUCCESS
+            : ConsumeConcurrentlyStatus.RECONSUME_LATER);
+        consumer.start();
+    }
+
+    @Override
+    void stopConsumer() {
+        consumer.shutdown();
+    }
+
+    private void openReader(Line command) throws Exception {
+        reader = new DefaultLitePullConsumer(command.get("group"));
+        reader.setNamesrvAddr(address);
+        reader.setAutoCommit(false);
+        reader.start();
+        Collection<MessageQueue> queues = reader.fetchMessageQueues(command.get("topic"));
+        assigned = Set.copyOf(queues);
+        reader.assign(queues);
+        if (command.get("seek") != null) {
+            for (MessageQueue queue : queues) reader.seek(queue, command.number("seek"));
+        }
+    }
+
+    private static Message toMessage(Line line) {
+        byte[] body = line.get("body").getBytes(UTF_8);
+        Message message = new Message(line.get("topic"), line.get("tag"), line.get("key"), body);
+        message.setFlag(line.number("flag"));
+        line.properties().forEach(message::putUserProperty);
+        return message;
+    }
+
+    private static LocalTransactionState toState(String answer) {
+        return switch (answer) {
+            case "commit" -> LocalTransactionState.COMMIT_MESSAGE;
+            case "rollback" -> LocalTransactionState.ROLLBACK_MESSAGE;
+            default -> LocalTransactionState.UNKNOW;
+        };
+    }
+}

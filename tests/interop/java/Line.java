@@ -1,0 +1,67 @@
+import static java.nio.charset.StandardCharsets.UTF_8;
+
+import java.io.BufferedReader;
+import java.io.IOException;
+import java.io.InputStreamReader;
+import java.io.UncheckedIOException;
+import java.net.URLDecoder;
+import java.net.URLEncoder;
+import java.util.HashMap;
+import java.util.Map;
+import java.util.StringJoiner;
+
+/** A command from the scenario, or an event for it: a name and URL-encoded fields. */
+record Line(String name, Map<String, String> fields) {
+    static final String PROPERTY = "property.";
+    private static final BufferedReader INPUT = new BufferedReader(new InputStreamReader(System.in, UTF_8));
+
+    Line(String name) {
+        this(name, new HashMap<>());
+    }
+
+    /** The next command. The process ends with its input, so that it cannot outlive the scenario. */
+    static Line read() {
+        String text;
+        try {
+            text = INPUT.readLine();
+        } catch (IOException failure) {
+            throw new UncheckedIOException(failure);
+        }
+        if (text == null) Runtime.getRuntime().halt(0);
+        String[] parts = text.split("[ &]");
+        Line line = new Line(parts[0]);
+        for (int index = 1; index < parts.length; index++) {
+            String[] field = parts[index].split("=", 2);
+            line.with(URLDecoder.decode(field[0], UTF_8), URLDecoder.decode(field[1], UTF_8));
+        }
+        return line;
+    }
+
+    /** Marked, to tell it from whatever the libraries print. */
+    void emit() {
+        StringJoiner text = new StringJoiner("&", "@" + name + " ", "");
+        fields.forEach((key, value) -> text.add(URLEncoder.encode(key, UTF_8) + "=" + URLEncoder.encode(value, UTF_8)));
+        System.out.println(text);
+    }
+
+    Line with(String key, Object value) {
+        if (value != null) fields.put(key, value instanceof byte[] bytes ? new String(bytes, UTF_8) : value.toString());
+        return this;
+    }
+
+    String get(String key) {
+        return fields.get(key);
+    }
+
+    int number(String key) {
+        return Integer.parseInt(get(key));
+    }
+
+    Map<String, String> properties() {
+        Map<String, String> properties = new HashMap<>();
+        fields.forEach((key, value) -> {
+            if (key.startsWith(PROPERTY)) properties.put(key.substring(PROPERTY.length()), value);
+        });
+        return properties;
+    }
+}

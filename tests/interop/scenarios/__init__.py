@@ -1,0 +1,5 @@
+"""Importing a module registers its scenarios."""
+
+from scenarios import consuming, defining, endurance, sending, transactions
+
+__all__ = ["consuming", "defining", "endurance", "sending", "transactions"]
