@@ -1,0 +1,255 @@
+//! One thread's part of the broker: its shards, its clients, and the loop that moves requests and outputs between them.
+
+use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use foldhash::HashMap;
+
+use super::inbox::{Bell, Event, Inbox};
+use super::router::{Mail, Router};
+use crate::model::{ClientId, Millis, ShardId, Topic};
+use crate::runtime::{Alarm, Clock};
+use crate::shard::{Caller, Notice, Output, Reply, Request, Shard};
+use crate::storage::StorageError;
+
+pub const TICK: Millis = 10_000;
+/// The cost of unanswered requests at which a core's clients wait.
+const BUDGET: usize = 32 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub shards: u16,
+    pub auto_create_topics: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum CoreError {
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+    #[error("cannot set a timer: {0}")]
+    Timer(#[from] io::Error),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Serving,
+    /// Takes no new requests, and waits for the replies to the earlier ones.
+    Draining,
+    /// Waits for the other cores to drain, then for its logs to settle.
+    Drained,
+}
+
+pub struct Core {
+    pub(super) settings: Settings,
+    clock: Clock,
+    router: RefCell<Router>,
+    shards: RefCell<Vec<Shard>>,
+    clients: RefCell<HashMap<ClientId, Rc<Inbox>>>,
+    /// The entries of the catalog that this core has used. A miss asks shard 0.
+    topics: RefCell<HashMap<Arc<str>, Rc<Topic>>>,
+    in_flight: Cell<usize>,
+    /// Clients that wait for room in the budget.
+    throttled: RefCell<Vec<Rc<Inbox>>>,
+    bell: Bell,
+    phase: Cell<Phase>,
+    drained_cores: Cell<usize>,
+    counter: Cell<u64>,
+    /// SipHash under a random key: its values cannot be guessed from one another.
+    nonces: RandomState,
+    /// Kept for its capacity.
+    pub(super) record: RefCell<Vec<u8>>,
+}
+
+impl Core {
+    /// `shards` are those of [`Router::own_shards`], in that order.
+    pub fn new(router: Router, shards: Vec<Shard>, settings: Settings, clock: Clock) -> Rc<Self> {
+        Rc::new(Self {
+            settings,
+            clock,
+            router: RefCell::new(router),
+            shards: RefCell::new(shards),
+            clients: RefCell::default(),
+            topics: RefCell::default(),
+            in_flight: Cell::new(0),
+            throttled: RefCell::default(),
+            bell: Bell::default(),
+            phase: Cell::new(Phase::Serving),
+            drained_cores: Cell::new(0),
+            counter: Cell::new(0),
+            nonces: RandomState::new(),
+            record: RefCell::default(),
+        })
+    }
+
+    /// Returns once every core was told to [`Self::stop`] and all that this one took in is durable.
+    pub async fn run(&self) -> Result<(), CoreError> {
+        let mut alarm = Alarm::new(self.clock)?;
+        let mut next_tick = self.clock.now() + TICK;
+        poll_fn(|cx| {
+            self.bell.listen(cx.waker());
+            self.take_mail(cx);
+            let now = self.clock.now();
+            if next_tick <= now {
+                next_tick = now + TICK;
+                self.clients.borrow().values().for_each(|inbox| post(inbox, Event::Tick));
+            }
+            let mut deadline = next_tick;
+            for shard in self.shards.borrow_mut().iter_mut() {
+                shard.poll(cx, now)?;
+                shard.outputs().for_each(|output| self.dispatch(output));
+                deadline = shard.deadline().map_or(deadline, |own| own.min(deadline));
+            }
+            let stopped = self.advance_stop(cx, now)?;
+            self.router.borrow_mut().flush();
+            alarm.wake_by(cx, deadline)?;
+            if stopped { Poll::Ready(Ok(())) } else { Poll::Pending }
+        })
+        .await
+    }
+
+    pub fn stop(&self) {
+        self.phase.set(Phase::Draining);
+        self.bell.ring();
+    }
+
+    fn advance_stop(&self, cx: &mut Context<'_>, now: Millis) -> Result<bool, StorageError> {
+        let mut router = self.router.borrow_mut();
+        if self.phase.get() == Phase::Draining && self.in_flight.get() == 0 {
+            self.phase.set(Phase::Drained);
+            (0..router.cores()).for_each(|core| router.batch_for(core).mail.push(Mail::Drained));
+        }
+        if self.drained_cores.get() < router.cores() {
+            return Ok(false);
+        }
+        let mut settled = true;
+        for shard in self.shards.borrow_mut().iter_mut() {
+            settled &= shard.poll_stop(cx, now)?;
+        }
+        Ok(settled)
+    }
+
+    fn take_mail(&self, cx: &mut Context<'_>) {
+        let next_batch = || self.router.borrow_mut().poll_batch(cx);
+        for batch in std::iter::from_fn(next_batch) {
+            for mail in batch.mail {
+                match mail {
+                    Mail::Request(shard, caller, request, bytes) => {
+                        self.route(shard, caller, request, &batch.bytes[bytes])
+                    }
+                    Mail::Notice(shard, client, notice) => self.notify(shard, client, notice),
+                    Mail::Output(output) => self.dispatch(output),
+                    Mail::Drained => self.drained_cores.set(self.drained_cores.get() + 1),
+                }
+            }
+        }
+    }
+
+    /// Sends off a request of one of this core's clients.
+    pub(super) fn submit(&self, shard: ShardId, caller: Caller, request: Request, bytes: &[u8]) {
+        self.in_flight.set(self.in_flight.get() + caller.cost as usize);
+        self.route(shard, caller, request, bytes);
+        self.bell.ring();
+    }
+
+    fn route(&self, shard: ShardId, caller: Caller, request: Request, bytes: &[u8]) {
+        match self.own_index(shard) {
+            Ok(index) => {
+                let shard = &mut self.shards.borrow_mut()[index];
+                shard.request(caller, request, bytes, self.clock.now());
+                shard.outputs().for_each(|output| self.dispatch(output));
+            }
+            Err(core) => {
+                let mut router = self.router.borrow_mut();
+                let batch = router.batch_for(core);
+                let start = batch.bytes.len();
+                batch.bytes.extend_from_slice(bytes);
+                batch.mail.push(Mail::Request(shard, caller, request, start..batch.bytes.len()));
+            }
+        }
+    }
+
+    pub(super) fn notify(&self, shard: ShardId, client: ClientId, notice: Notice) {
+        match self.own_index(shard) {
+            Ok(index) => self.shards.borrow_mut()[index].notice(client, notice),
+            Err(core) => self.router.borrow_mut().batch_for(core).mail.push(Mail::Notice(shard, client, notice)),
+        }
+        self.bell.ring();
+    }
+
+    /// The shard's place among this core's, or else the core that runs it.
+    fn own_index(&self, shard: ShardId) -> Result<usize, usize> {
+        let router = self.router.borrow();
+        let (core, index) = router.place(shard);
+        if core == router.index() { Ok(index) } else { Err(core) }
+    }
+
+    fn dispatch(&self, output: Output) {
+        let client = output.client();
+        let mut router = self.router.borrow_mut();
+        if client.core() != router.index() {
+            return router.batch_for(client.core()).mail.push(Mail::Output(output));
+        }
+        let (event, cost) = match output {
+            Output::Reply(Caller { token, cost, .. }, reply) => {
+                if let Ok(Reply::Topic(topic)) = &reply {
+                    self.topics.borrow_mut().insert(topic.name.clone(), Rc::new(topic.clone()));
+                }
+                (Event::Reply(token, reply), cost as usize)
+            }
+            Output::Check(_, check) => (Event::Check(check), 0),
+            Output::Rebalance(_, group) => (Event::Rebalance(group), 0),
+        };
+        if let Some(inbox) = self.clients.borrow().get(&client) {
+            inbox.in_flight.set(inbox.in_flight.get() - cost);
+            post(inbox, event);
+        }
+        if self.in_flight.replace(self.in_flight.get() - cost) >= BUDGET && self.in_flight.get() < BUDGET {
+            for inbox in self.throttled.borrow_mut().drain(..) {
+                inbox.is_throttled.set(false);
+                inbox.bell.ring();
+            }
+        }
+    }
+
+    /// Whether clients may submit. If not, this one is woken when they may.
+    pub(super) fn admits(&self, inbox: &Rc<Inbox>) -> bool {
+        let has_room = self.in_flight.get() < BUDGET;
+        if !has_room && !inbox.is_throttled.replace(true) {
+            self.throttled.borrow_mut().push(inbox.clone());
+        }
+        has_room && self.phase.get() == Phase::Serving
+    }
+
+    pub(super) fn connect(&self) -> (ClientId, Rc<Inbox>) {
+        let (id, inbox) = (ClientId::new(self.router.borrow().index() as u16, self.count()), Rc::<Inbox>::default());
+        self.clients.borrow_mut().insert(id, inbox.clone());
+        (id, inbox)
+    }
+
+    pub(super) fn disconnect(&self, client: ClientId) {
+        self.clients.borrow_mut().remove(&client);
+    }
+
+    pub(super) fn topic(&self, name: &str) -> Option<Rc<Topic>> {
+        self.topics.borrow().get(name).cloned()
+    }
+
+    /// Positive as a signed number too, since RocketMQ's clients take it for an offset.
+    pub(super) fn nonce(&self) -> u64 {
+        self.nonces.hash_one(self.count()) >> 1
+    }
+
+    fn count(&self) -> u64 {
+        self.counter.replace(self.counter.get() + 1)
+    }
+}
+
+fn post(inbox: &Inbox, event: Event) {
+    inbox.events.borrow_mut().push_back(event);
+    inbox.bell.ring();
+}

@@ -1,0 +1,44 @@
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::Waker;
+
+use crate::model::Refusal;
+use crate::shard::{Check, Reply};
+
+#[derive(Debug)]
+pub enum Event {
+    Reply(u32, Result<Reply, Refusal>),
+    Check(Box<Check>),
+    /// The members of this consumer group have changed.
+    Rebalance(Arc<str>),
+    /// Comes once in each [`super::TICK`], for housekeeping.
+    Tick,
+}
+
+/// What has come for one connection.
+#[derive(Default)]
+pub(super) struct Inbox {
+    pub events: RefCell<VecDeque<Event>>,
+    /// The cost of its requests that have no reply yet.
+    pub in_flight: Cell<usize>,
+    /// Whether it is in its core's list of those that wait for room.
+    pub is_throttled: Cell<bool>,
+    pub bell: Bell,
+}
+
+/// Wakes a task on this thread, once for each time that it listens.
+#[derive(Default)]
+pub(super) struct Bell(Cell<Option<Waker>>);
+
+impl Bell {
+    pub fn listen(&self, waker: &Waker) {
+        self.0.set(self.0.take().or_else(|| Some(waker.clone())));
+    }
+
+    pub fn ring(&self) {
+        if let Some(waker) = self.0.take() {
+            waker.wake();
+        }
+    }
+}

@@ -1,0 +1,104 @@
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ShardId(pub u16);
+
+/// Names a partition of any topic. Never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PartitionId(pub u32);
+
+/// Names one connection for the life of the process. Never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ClientId(u64);
+
+impl ClientId {
+    /// Stands for a sender whose connection ended with an earlier process.
+    pub const NOBODY: Self = Self(u64::MAX);
+
+    pub fn new(core: u16, serial: u64) -> Self {
+        Self(serial << 16 | u64::from(core))
+    }
+
+    pub fn core(self) -> usize {
+        usize::from(self.0 as u16)
+    }
+}
+
+/// Names a half message. The nonce keeps a guess, or an id from another directory, from deciding anything.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TxnId {
+    pub shard: ShardId,
+    pub sequence: u64,
+    pub nonce: u64,
+}
+
+/// Sets the number of a half message apart from the handle of a delivered one.
+const HALF_BIT: u64 = 1 << 62;
+const SEQUENCE_BITS: u32 = 52;
+const OFFSET_BITS: u32 = 40;
+
+impl TxnId {
+    /// Shard and sequence as one positive 64-bit number.
+    pub fn number(self) -> u64 {
+        HALF_BIT | u64::from(self.shard.0) << SEQUENCE_BITS | self.sequence
+    }
+
+    pub fn from_number(number: u64, nonce: u64) -> Option<Self> {
+        let bits = (number >> 62 == 1).then_some(number ^ HALF_BIT)?;
+        Some(Self { shard: ShardId((bits >> SEQUENCE_BITS) as u16), sequence: bits % (1 << SEQUENCE_BITS), nonce })
+    }
+}
+
+/// Leaves out the nonce, so that reading a log gives no power to decide.
+impl fmt::Display for TxnId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016X}", self.number())
+    }
+}
+
+/// Names a delivered message in 64 bits: its partition, and the low bits of its offset.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Handle(pub u64);
+
+impl Handle {
+    pub fn new(partition: PartitionId, offset: u64) -> Self {
+        Self((u64::from(partition.0) << OFFSET_BITS) | (offset % (1 << OFFSET_BITS)))
+    }
+
+    pub fn partition(self) -> PartitionId {
+        PartitionId((self.0 >> OFFSET_BITS) as u32)
+    }
+
+    /// The latest offset below `end` that has this handle.
+    pub fn offset_below(self, end: u64) -> Option<u64> {
+        let last = end.checked_sub(1)?;
+        last.checked_sub(last.wrapping_sub(self.0) % (1 << OFFSET_BITS))
+    }
+}
+
+const _: () = assert!((super::limits::PARTITIONS as u64) << OFFSET_BITS <= HALF_BIT);
+const _: () = assert!((super::limits::SHARDS as u64) << SEQUENCE_BITS <= HALF_BIT);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_handle_finds_its_offset_even_after_its_bits_wrap() {
+        for offset in [0, 7, (1 << OFFSET_BITS) - 1, (3 << OFFSET_BITS) + 5] {
+            let handle = Handle::new(PartitionId(9), offset);
+            assert_eq!(handle.partition(), PartitionId(9));
+            assert_eq!(handle.offset_below(offset + 1000), Some(offset));
+        }
+        assert_eq!(Handle::new(PartitionId(9), 7).offset_below(7), None);
+        assert_eq!(Handle::new(PartitionId(9), 0).offset_below(0), None);
+    }
+
+    #[test]
+    fn only_the_number_of_a_half_message_names_a_transaction() {
+        let txn = TxnId { shard: ShardId(255), sequence: 12345, nonce: 8 };
+        assert_eq!(TxnId::from_number(txn.number(), 8), Some(txn));
+        assert_eq!(TxnId::from_number(Handle::new(PartitionId(3), 1).0, 8), None);
+        assert_eq!(TxnId::from_number(u64::MAX, 8), None);
+    }
+}

@@ -1,0 +1,30 @@
+//! The limits that users can reach. `docs/configuration.md` lists them.
+
+use super::Millis;
+
+pub const BODY_BYTES: usize = 4 << 20;
+pub const PROPERTY_BYTES: usize = i16::MAX as usize;
+pub const BATCH_MESSAGES: usize = 10_000;
+pub const DELAY: Millis = 366 * 24 * 3_600_000;
+
+pub const TOPIC_NAME_BYTES: usize = 127;
+pub const GROUP_NAME_BYTES: usize = 255;
+pub const CLIENT_NAME_BYTES: usize = 255;
+pub const FILTER_TAGS: usize = 1024;
+
+pub const SHARDS: u16 = 256;
+pub const PARTITIONS: usize = 400_000;
+pub const NEW_TOPIC_PARTITIONS: u32 = 4;
+
+/// Undecided and delayed messages.
+pub const HELD_PER_SHARD: usize = 8_000_000;
+pub const HELD_PER_GROUP_AND_SHARD: usize = 2_000_000;
+/// Pairs of consumer group and partition that have a stored offset.
+pub const OFFSETS_PER_SHARD: usize = 2_000_000;
+pub const MEMBERS_PER_GROUP: usize = 4096;
+
+pub const CONNECTIONS: usize = 65_536;
+pub const GROUPS_PER_CONNECTION: usize = 1024;
+pub const FETCHES_PER_CONNECTION: usize = 32_768;
+/// Half of the queue in which RocketMQ's Java client keeps checks.
+pub const UNANSWERED_CHECKS_PER_CONNECTION: u32 = 1000;

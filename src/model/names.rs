@@ -1,0 +1,57 @@
+//! What topics and groups may be called.
+
+use super::{Refusal, limits};
+
+pub fn check_topic(name: &str) -> Result<(), Refusal> {
+    check("topic", name, limits::TOPIC_NAME_BYTES)
+}
+
+pub fn check_group(name: &str) -> Result<(), Refusal> {
+    check("group", name, limits::GROUP_NAME_BYTES)
+}
+
+fn check(kind: &'static str, name: &str, longest: usize) -> Result<(), Refusal> {
+    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'%' | b'-' | b'_' | b'|');
+    if (1..=longest).contains(&name.len()) && name.bytes().all(allowed) {
+        return Ok(());
+    }
+    Err(Refusal::IllegalName { kind, name: excerpt(name), longest })
+}
+
+/// The start of a client's text, quoted and escaped, so that it is safe in an error or a log line.
+pub fn excerpt(text: &str) -> String {
+    let start = &text[..text.floor_char_boundary(140)];
+    format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
+}
+
+/// Maps a name to one of `buckets`. Stored data depends on it: it must never change.
+pub fn bucket(name: &str, buckets: usize) -> usize {
+    (xxhash_rust::xxh3::xxh3_64(name.as_bytes()) % buckets as u64) as usize
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_follow_the_rules_of_rocketmq() {
+        for legal in ["orders", "%RETRY%a-b_c|9", &"t".repeat(127)] {
+            assert_eq!(check_topic(legal), Ok(()));
+        }
+        for illegal in ["", "a b", "../a", "é", &"t".repeat(128)] {
+            assert!(check_topic(illegal).is_err(), "{illegal}");
+        }
+    }
+
+    #[test]
+    fn a_refused_name_is_shown_short_and_without_control_characters() {
+        let message = check_group(&"\x1b[2J\n".repeat(1000)).unwrap_err().to_string();
+        assert!(message.len() < 500 && !message.contains(char::is_control), "{message}");
+    }
+
+    #[test]
+    fn buckets_never_move() {
+        // XXH3's published value for no input is 0x2D06800538D394C2.
+        assert_eq!(bucket("", 1 << 16), 0x94C2);
+    }
+}

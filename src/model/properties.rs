@@ -1,0 +1,54 @@
+//! A message's properties, as one text: name, U+0001, value, U+0002, and so on.
+
+pub const MESSAGE_ID: &str = "UNIQ_KEY";
+pub const TAG: &str = "TAGS";
+pub const KEYS: &str = "KEYS";
+pub const ORDER_KEY: &str = "HALFPIPE_ORDER_KEY";
+pub const DELAY_MS: &str = "HALFPIPE_DELAY_MS";
+
+const AFTER_NAME: u8 = 1;
+const AFTER_VALUE: u8 = 2;
+
+/// The pairs that have a value: RocketMQ's clients take an empty one for none.
+pub fn pairs(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    let mut start = 0;
+    memchr::memchr_iter(AFTER_VALUE, text.as_bytes()).chain([text.len()]).filter_map(move |end| {
+        let pair = &text[std::mem::replace(&mut start, end + 1)..end];
+        let name_end = pair.bytes().position(|byte| byte == AFTER_NAME)?;
+        Some((&pair[..name_end], &pair[name_end + 1..])).filter(|(_, value)| !value.is_empty())
+    })
+}
+
+/// Where a name repeats, the last value counts, as it does in the clients.
+pub fn get<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+    pairs(text).filter(|(other, _)| *other == name).map(|(_, value)| value).last()
+}
+
+/// `text` with the `additions`, which replace properties of the same names. If they do not fit, `text` as it is.
+pub fn with(text: &str, additions: &[(&str, &str)]) -> String {
+    let kept = pairs(text).filter(|(name, _)| additions.iter().all(|(added, _)| added != name));
+    let mut joined = String::with_capacity(text.len() + 64);
+    for (name, value) in kept.chain(additions.iter().copied()) {
+        joined.extend([name, "\u{1}", value, "\u{2}"]);
+    }
+    if joined.len() <= super::limits::PROPERTY_BYTES { joined } else { text.to_owned() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_separator_is_optional_and_broken_pairs_are_passed_over() {
+        let found: Vec<_> = pairs("a\u{1}é\u{2}broken\u{2}empty\u{1}\u{2}\u{2}b\u{1}2").collect();
+        assert_eq!(found, [("a", "é"), ("b", "2")]);
+        assert_eq!(pairs("").count(), 0);
+    }
+
+    #[test]
+    fn additions_replace_their_namesakes_unless_they_do_not_fit() {
+        assert_eq!(with("a\u{1}1\u{2}b\u{1}2", &[("a", "3")]), "b\u{1}2\u{2}a\u{1}3\u{2}");
+        let full = format!("a\u{1}{}", "x".repeat(32_765));
+        assert_eq!(with(&full, &[("b", "2")]), full);
+    }
+}

@@ -1,0 +1,142 @@
+//! Drives one connection: one read, all its requests, all events, then one write.
+
+use std::fmt::Display;
+use std::future::poll_fn;
+use std::task::{Context, Poll};
+
+use super::input::Input;
+use crate::broker::{Client, Event, TICK};
+use crate::model::Millis;
+use crate::runtime::Socket;
+
+/// RocketMQ's clients call at least every 30 s, so one that is silent for this long is gone.
+const IDLE_LIMIT: Millis = 120_000;
+/// No more requests are taken while this much waits for the socket.
+const UNSENT_BYTES: usize = 4 << 20;
+
+/// A protocol's side of one connection. It does no I/O.
+pub trait Session {
+    /// Why the connection cannot go on.
+    type Fault: Display;
+
+    fn client(&mut self) -> &mut Client;
+
+    /// Handles the request at the start of `input`.
+    fn receive(&mut self, input: &[u8], out: &mut Vec<u8>) -> Result<Progress, Self::Fault>;
+
+    fn on_event(&mut self, event: Event, out: &mut Vec<u8>);
+}
+
+pub enum Progress {
+    Consumed(usize),
+    NeedsInput,
+    /// The request is to be offered again after the next event.
+    Waits,
+}
+
+/// Returns when the connection has closed.
+pub async fn serve(socket: Socket, session: impl Session) {
+    let (input, out) = Default::default();
+    let mut connection = Connection { socket, session, input, out, written: 0, idle: 0, is_closing: false };
+    poll_fn(|cx| connection.poll(cx)).await;
+}
+
+struct Connection<S> {
+    socket: Socket,
+    session: S,
+    input: Input,
+    out: Vec<u8>,
+    /// How much of `out` the socket has taken.
+    written: usize,
+    idle: Millis,
+    /// Reads no more, and ends when the requests so far have been answered.
+    is_closing: bool,
+}
+
+impl<S: Session> Connection<S> {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.take_events();
+        let mut has_more = self.take_input(cx);
+        self.take_events();
+        let was_choked = self.unsent() >= UNSENT_BYTES;
+        self.write(cx);
+        has_more |= was_choked && self.unsent() < UNSENT_BYTES;
+        if self.idle > IDLE_LIMIT {
+            tracing::info!(peer = %self.socket.peer, "closed a connection that had been idle for {} s", IDLE_LIMIT / 1000);
+            return Poll::Ready(());
+        }
+        let (unsent, client) = (self.unsent(), self.session.client());
+        if self.is_closing && unsent == 0 && client.is_answered() {
+            return Poll::Ready(());
+        }
+        client.set_unsent(unsent);
+        client.resume_fetches();
+        match has_more || client.has_events() {
+            true => cx.waker().wake_by_ref(),
+            false => client.listen(cx),
+        }
+        Poll::Pending
+    }
+
+    fn take_events(&mut self) {
+        while let Some(event) = self.session.client().next_event() {
+            if matches!(event, Event::Tick) {
+                self.tick();
+            }
+            self.session.on_event(event, &mut self.out);
+            let unsent = self.unsent();
+            self.session.client().set_unsent(unsent);
+        }
+    }
+
+    /// True if there may be more to take at once. It is left for the next turn, so that other connections get theirs.
+    fn take_input(&mut self, cx: &mut Context<'_>) -> bool {
+        let mut has_read = false;
+        while !self.is_closing && self.unsent() < UNSENT_BYTES && self.session.client().may_submit() {
+            match self.session.receive(self.input.unread(), &mut self.out) {
+                Ok(Progress::Consumed(bytes)) => self.input.consume(bytes),
+                Ok(Progress::Waits) => return self.session.client().has_events(),
+                Ok(Progress::NeedsInput) => match self.socket.poll_read(cx, self.input.room()) {
+                    Poll::Pending => break,
+                    Poll::Ready(Ok(0) | Err(_)) => self.is_closing = true,
+                    Poll::Ready(Ok(bytes)) => {
+                        self.input.received(bytes);
+                        self.idle = 0;
+                        if std::mem::replace(&mut has_read, true) {
+                            return true;
+                        }
+                    }
+                },
+                Err(fault) => {
+                    tracing::warn!(peer = %self.socket.peer, "closed a connection: {fault}");
+                    self.is_closing = true;
+                }
+            }
+        }
+        false
+    }
+
+    fn write(&mut self, cx: &mut Context<'_>) {
+        while self.unsent() > 0 {
+            match self.socket.poll_write(cx, &self.out[self.written..]) {
+                Poll::Ready(Ok(bytes)) => self.written += bytes,
+                // The client is gone, but a commit that it sent last may still be there to read.
+                Poll::Ready(Err(_)) => self.written = self.out.len(),
+                Poll::Pending => break,
+            }
+        }
+        if self.written >= self.unsent() {
+            self.out.drain(..std::mem::take(&mut self.written));
+        }
+    }
+
+    fn tick(&mut self) {
+        self.idle += TICK;
+        self.input.shrink();
+        self.out.shrink_to_fit();
+    }
+
+    fn unsent(&self) -> usize {
+        self.out.len() - self.written
+    }
+}

@@ -1,0 +1,97 @@
+//! Reading frames: a length, the header's form and length, the header, the body.
+
+use bytes::Buf;
+
+use super::fields::{Field, Fields};
+use super::json_header;
+
+/// As in the Java client.
+const FRAME_BYTES: usize = 16 << 20;
+/// Room for the longest properties with every character escaped.
+const HEADER_BYTES: usize = 1 << 20;
+
+pub const RESPONSE: i32 = 1;
+pub const ONE_WAY: i32 = 2;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    Json = 0,
+    Binary = 1,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Header {
+    pub code: i32,
+    pub opaque: i32,
+    pub flag: i32,
+}
+
+pub struct Frame<'a> {
+    pub form: Form,
+    pub header: Header,
+    pub body: &'a [u8],
+    pub len: usize,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum FrameError {
+    #[error(
+        "a frame of {0} bytes is outside the limits of 4 to {FRAME_BYTES}; is the client speaking TLS or another protocol?"
+    )]
+    Length(i32),
+    #[error("header form {0} is unknown; is the client speaking another protocol?")]
+    Form(u8),
+    #[error("a header of {0} bytes is longer than its frame, or over the limit of {HEADER_BYTES}")]
+    HeaderLength(usize),
+    #[error("a JSON header is malformed: {0}")]
+    Json(String),
+    #[error("a binary header is cut short, or its text is not UTF-8")]
+    Binary,
+}
+
+/// Reads the frame at the start of `input`, if it is all there. Bad lengths are found without waiting for the rest.
+pub fn parse<'a>(mut input: &'a [u8], fields: &mut Fields) -> Result<Option<Frame<'a>>, FrameError> {
+    let Ok(announced) = input.try_get_i32() else { return Ok(None) };
+    let len = usize::try_from(announced).ok().filter(|len| (4..=FRAME_BYTES).contains(len));
+    let content_len = len.ok_or(FrameError::Length(announced))? - 4;
+    let Ok(word) = input.try_get_u32() else { return Ok(None) };
+    let form = match (word >> 24) as u8 {
+        0 => Form::Json,
+        1 => Form::Binary,
+        other => return Err(FrameError::Form(other)),
+    };
+    let header_len = word as usize & 0xFF_FFFF;
+    if header_len > content_len.min(HEADER_BYTES) {
+        return Err(FrameError::HeaderLength(header_len));
+    }
+    let Some((header, body)) = input.get(..content_len).map(|content| content.split_at(header_len)) else {
+        return Ok(None);
+    };
+    fields.clear();
+    let header = match form {
+        Form::Json => json_header::parse(header, fields).map_err(FrameError::Json)?,
+        Form::Binary => parse_binary(header, fields).ok_or(FrameError::Binary)?,
+    };
+    Ok(Some(Frame { form, header, body, len: 8 + content_len }))
+}
+
+fn parse_binary(mut bytes: &[u8], fields: &mut Fields) -> Option<Header> {
+    let code = bytes.try_get_i16().ok()?.into();
+    let _language_and_version = bytes.split_off(..3)?;
+    let header = Header { code, opaque: bytes.try_get_i32().ok()?, flag: bytes.try_get_i32().ok()? };
+    let _remark = take_sized::<4>(&mut bytes)?;
+    let mut map = take_sized::<4>(&mut bytes)?;
+    while !map.is_empty() {
+        let (name, value) = (take_sized::<2>(&mut map)?, take_sized::<4>(&mut map)?);
+        if let Some(field) = Field::named(str::from_utf8(name).ok()?) {
+            fields.set(field, str::from_utf8(value).ok()?);
+        }
+    }
+    Some(header)
+}
+
+/// Takes a length of `N` bytes, and then that many bytes.
+pub fn take_sized<'a, const N: usize>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let len = bytes.try_get_uint(N).ok()?;
+    bytes.split_off(..len as usize)
+}

@@ -1,0 +1,17 @@
+//! RocketMQ's remoting protocol: the name server and the broker in one.
+
+mod codes;
+mod consume;
+mod fields;
+mod frame;
+mod groups;
+mod json_header;
+mod outgoing;
+mod produce;
+mod record;
+mod route;
+mod send_back;
+mod session;
+mod writer;
+
+pub use session::RocketMq;

@@ -1,0 +1,127 @@
+//! Reading what a producer sends: the message, and what its properties ask of the broker.
+
+use bytes::Buf;
+
+use super::codes::system_flag;
+use super::frame::take_sized;
+use crate::broker::{Labels, Outgoing, Timing};
+use crate::model::names::excerpt;
+use crate::model::{Compression, Message, Millis, Refusal, TagHash, limits, properties};
+use crate::runtime::wall_time;
+
+const DELAY_LEVEL_SECONDS: [Millis; 18] =
+    [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
+
+/// Level 0 is no delay, and a level past the last is the last.
+pub fn delay_of_level(level: usize) -> Millis {
+    level.checked_sub(1).map_or(0, |index| DELAY_LEVEL_SECONDS[index.min(DELAY_LEVEL_SECONDS.len() - 1)] * 1000)
+}
+
+pub fn compression(flag: u32) -> Result<Compression, Refusal> {
+    match flag & system_flag::CODEC {
+        _ if flag & system_flag::COMPRESSED == 0 => Ok(Compression::None),
+        0 | system_flag::ZLIB => Ok(Compression::Zlib),
+        system_flag::LZ4 => Ok(Compression::Lz4),
+        system_flag::ZSTD => Ok(Compression::Zstd),
+        other => Err(Refusal::IllegalMessage(format!("compression type {} is unknown", other >> 8))),
+    }
+}
+
+/// The properties that mean something to the broker.
+#[derive(Default)]
+pub struct Known<'a> {
+    labels: Labels<'a>,
+    sharding_key: Option<&'a str>,
+    is_half: bool,
+    pub producer_group: Option<&'a str>,
+    immunity_seconds: Option<&'a str>,
+    delay_level: Option<&'a str>,
+    /// By [`TIMERS`].
+    timers: [Option<&'a str>; TIMERS.len()],
+}
+
+/// The properties that delay a message, the strongest first.
+const TIMERS: [&str; 4] = [properties::DELAY_MS, "TIMER_DELAY_SEC", "TIMER_DELAY_MS", "TIMER_DELIVER_MS"];
+
+impl<'a> Known<'a> {
+    pub fn read(text: &'a str) -> Self {
+        let mut known = Self::default();
+        for (name, value) in properties::pairs(text) {
+            match name {
+                properties::MESSAGE_ID => known.labels.message_id = Some(value),
+                properties::TAG => known.labels.tag = Some(value),
+                properties::KEYS => known.labels.keys = Some(value),
+                properties::ORDER_KEY => known.labels.order_key = Some(value),
+                "SHARDING_KEY" | "__SHARDINGKEY" => known.sharding_key = Some(value),
+                "TRAN_MSG" => known.is_half = value.eq_ignore_ascii_case("true"),
+                "PGROUP" => known.producer_group = Some(value),
+                "CHECK_IMMUNITY_TIME_IN_SECONDS" => known.immunity_seconds = Some(value),
+                "DELAY" => known.delay_level = Some(value),
+                _ => {
+                    if let Some(index) = TIMERS.iter().position(|timer| *timer == name) {
+                        known.timers[index] = Some(value);
+                    }
+                }
+            }
+        }
+        known
+    }
+
+    /// `message` gets its tag hash, and is marked if it is a half message.
+    pub fn outgoing(&self, message: Message<'a>) -> Result<Outgoing<'a>, Refusal> {
+        // A consumer that fails to send a message back sends it anew, with a delay level and all its old properties.
+        let is_retry = message.redeliveries > 0 && self.delay_level.is_some();
+        let after_commit = self.is_half && !is_retry;
+        // As in the stock broker, -1 and anything else that is no count of seconds stand for the default.
+        let immunity = self.immunity_seconds.and_then(|seconds| seconds.trim().parse::<Millis>().ok());
+        // For a plain message, the client itself has chosen the queue by its sharding key.
+        let order_key = self.labels.order_key.or(self.sharding_key.filter(|_| after_commit));
+        Ok(Outgoing {
+            message: Message { tag_hash: TagHash::of(self.labels.tag), transactional: after_commit, ..message },
+            labels: Labels { order_key, ..self.labels },
+            timing: Timing {
+                after_commit,
+                check_after: immunity.map(|s| s.saturating_mul(1000)),
+                delay: self.delay()?,
+            },
+        })
+    }
+
+    fn delay(&self) -> Result<Millis, Refusal> {
+        let number = |name: &str, text: &str| {
+            let bad =
+                |_| Refusal::IllegalMessage(format!("property {name} is {}, not a whole number from 0", excerpt(text)));
+            text.trim().parse::<u64>().map_err(bad)
+        };
+        let level = self.delay_level.map_or(Ok(0), |level| number("DELAY", level))?;
+        let Some((name, text)) = TIMERS.iter().zip(self.timers).find_map(|(name, text)| Some((*name, text?))) else {
+            return Ok(delay_of_level(level as usize));
+        };
+        match (name, number(name, text)?) {
+            _ if level > 0 => Ok(delay_of_level(level as usize)),
+            ("TIMER_DELAY_SEC", seconds) => Ok(seconds.saturating_mul(1000)),
+            ("TIMER_DELIVER_MS", time) => Ok(time.saturating_sub(wall_time())),
+            (_, millis) => Ok(millis),
+        }
+    }
+}
+
+/// Reads the body of a batch. Each message has its own flag, body and properties, and the rest from `common`.
+pub fn batch<'a>(common: Message<'a>) -> Result<Vec<Outgoing<'a>>, Refusal> {
+    let (mut rest, mut messages) = (common.body, Vec::new());
+    while !rest.is_empty() && messages.len() <= limits::BATCH_MESSAGES {
+        let malformed = || Refusal::IllegalMessage(format!("message {} of the batch is malformed", messages.len() + 1));
+        let message = take_message(&mut rest, common).ok_or_else(malformed)?;
+        messages.push(Known::read(message.properties).outgoing(message)?);
+    }
+    Ok(messages)
+}
+
+fn take_message<'a>(rest: &mut &'a [u8], common: Message<'a>) -> Option<Message<'a>> {
+    let size = rest.try_get_u32().ok()? as usize;
+    let mut entry = rest.split_off(..size.checked_sub(4)?)?;
+    let _magic_and_checksum = entry.split_off(..8)?;
+    let user_flag = entry.try_get_i32().ok()?;
+    let (body, properties) = (take_sized::<4>(&mut entry)?, take_sized::<2>(&mut entry)?);
+    entry.is_empty().then_some(Message { body, properties: str::from_utf8(properties).ok()?, user_flag, ..common })
+}

@@ -1,0 +1,150 @@
+//! Producers: sends, the end of a transaction, and checks.
+//!
+//! A half message's id travels in two numbers that clients hand back unchanged: shard and sequence as the physical
+//! offset, and the nonce as the queue offset.
+
+use std::net::SocketAddr;
+
+use super::codes::{request, response, system_flag};
+use super::fields::Field;
+use super::outgoing::{self, Known};
+use super::record::{Id, Record, offset_id};
+use super::route::{BROKER_NAME, TEMPLATE_TOPIC};
+use super::session::{Halt, Origin, Pending, Request, RocketMq};
+use crate::broker::{Check, Outgoing, Reply};
+use crate::model::{Decider, Handle, Message, PartitionId, Refusal, TagHash, TxnId, Verdict, names, properties};
+
+pub(super) struct PendingSend {
+    queue: u32,
+    partition: PartitionId,
+    count: u64,
+    message_id: Id,
+}
+
+impl RocketMq {
+    pub(super) fn send(&mut self, request: &Request<'_>, is_batch: bool) -> Result<(), Halt> {
+        let fields = request.fields;
+        let (sender_group, topic_name) = (fields.text(Field::ProducerGroup)?, fields.text(Field::Topic)?);
+        let message = Message {
+            body: request.body,
+            compression: outgoing::compression(fields.optional(Field::SysFlag)?.unwrap_or(0))?,
+            properties: fields.optional_text(Field::Properties).unwrap_or(""),
+            tag_hash: TagHash::of(None),
+            transactional: false,
+            user_flag: fields.optional(Field::Flag)?.unwrap_or(0),
+            redeliveries: fields.optional(Field::ReconsumeTimes)?.unwrap_or(0),
+            born_at: fields.optional(Field::BornTimestamp)?.unwrap_or(0),
+            born_host: self.peer,
+        };
+        let wanted = u32::try_from(fields.optional::<i32>(Field::QueueId)?.unwrap_or(-1)).ok();
+        let known = Known::read(message.properties);
+        let whole = known.outgoing(message)?;
+        let batch;
+        let messages = if is_batch || fields.optional(Field::Batch)? == Some(true) {
+            batch = outgoing::batch(message)?;
+            if whole.timing.is_held() || whole.message.compression != crate::model::Compression::None {
+                return Err(
+                    Refusal::IllegalMessage("a batch cannot be transactional, delayed or compressed".into()).into()
+                );
+            }
+            &batch[..]
+        } else {
+            std::slice::from_ref(&whole)
+        };
+        Outgoing::check(messages)?;
+        // Clients find the checker of a half message by this property.
+        let group = known.producer_group.filter(|_| whole.timing.after_commit).unwrap_or(sender_group);
+        names::check_group(group)?;
+        if topic_name == TEMPLATE_TOPIC {
+            return Err(Refusal::IllegalMessage(format!("topic {TEMPLATE_TOPIC} is reserved for routes")).into());
+        }
+        let topic = self.topic(request.origin, topic_name, true)?;
+        Ok(self.call(request.origin, |client, token| {
+            // Stock clients answer checks on any connection, long before their first heartbeat.
+            client.offer_checks(sender_group, Some(&topic.name))?;
+            let queue = client.send(token, group, &topic, wanted, messages)?;
+            let (partition, count) = (topic.partition(queue)?.id, messages.len() as u64);
+            Ok(Pending::Send(PendingSend {
+                queue,
+                partition,
+                count,
+                message_id: whole.labels.message_id.unwrap_or("").into(),
+            }))
+        })?)
+    }
+
+    pub(super) fn end_transaction(&mut self, request: &Request<'_>) -> Result<(), Refusal> {
+        let fields = request.fields;
+        let number = |field| fields.required::<i64>(field).map(i64::cast_unsigned);
+        let txn = TxnId::from_number(number(Field::CommitLogOffset)?, number(Field::TranStateTableOffset)?);
+        let verdict = match fields.required(Field::CommitOrRollback)? {
+            0 => Verdict::Unknown,
+            system_flag::COMMIT => Verdict::Commit,
+            system_flag::ROLLBACK => Verdict::Rollback,
+            other => return Err(Refusal::BadRequest(format!("field commitOrRollback cannot be {other}"))),
+        };
+        let by = if fields.optional(Field::FromTransactionCheck)? == Some(true) {
+            Decider::Checker
+        } else {
+            Decider::Sender
+        };
+        let (group, txn) = (fields.text(Field::ProducerGroup)?, txn.ok_or(Refusal::UnknownTransaction)?);
+        self.call(request.origin, |client, token| {
+            client.decide(token, group, txn, verdict, by).map(|()| Pending::Acknowledge)
+        })
+    }
+
+    pub(super) fn check(&mut self, check: Box<Check>, out: &mut Vec<u8>) {
+        let Some(topic) = self.client.known_topic(&check.topic) else {
+            let looked_up = self.call(self.own_origin(request::CHECK_TRANSACTION), |client, token| {
+                client.look_up_topic(token, &check.topic, false).map(|()| Pending::Check(check))
+            });
+            return looked_up.expect("a stored message has a legal topic");
+        };
+        let message = Message::stored(&check.message);
+        let (number, nonce) = (check.txn.number(), check.txn.nonce);
+        let offset_id = offset_id(self.local, number);
+        let message_id = properties::get(message.properties, properties::MESSAGE_ID).unwrap_or(&offset_id);
+        let attempt = check.attempt.to_string();
+        let additions = [("PGROUP", &*check.group), ("TRANSACTION_CHECK_TIMES", &attempt)];
+        let record = Record {
+            message: Message { properties: &properties::with(message.properties, &additions), ..message },
+            topic: &check.topic,
+            queue: topic.number_of(check.partition).expect("partitions stay in their topic"),
+            queue_offset: nonce,
+            physical_offset: number,
+            stage: system_flag::PREPARED,
+            stored_at: check.time,
+            store_host: self.local,
+        };
+        self.tell(out, request::CHECK_TRANSACTION)
+            .number("commitLogOffset", number)
+            .number("tranStateTableOffset", nonce)
+            .text("msgId", message_id)
+            .text("transactionId", message_id)
+            .text("offsetMsgId", &offset_id)
+            .text("topic", &check.topic)
+            .text("bname", BROKER_NAME)
+            .finish_with(|body| record.encode(body));
+    }
+}
+
+impl PendingSend {
+    pub fn answer(&self, origin: Origin, reply: &Reply, store_host: SocketAddr, out: &mut Vec<u8>) {
+        let (ids, queue_offset) = match *reply {
+            Reply::Held(txn) => (offset_id(store_host, txn.number()), txn.nonce),
+            Reply::Appended { first_offset } => {
+                let id = |index| offset_id(store_host, Handle::new(self.partition, first_offset + index).0);
+                let mut ids = id(0);
+                (1..self.count).for_each(|index| ids.extend([",", &id(index)]));
+                (ids, first_offset)
+            }
+            _ => unreachable!("a send cannot get the reply {reply:?}"),
+        };
+        origin.answer(out, response::SUCCESS, |frame| {
+            let frame = frame.text("msgId", &ids).number("queueId", self.queue).number("queueOffset", queue_offset);
+            let frame = if self.message_id.is_empty() { frame } else { frame.text("transactionId", &self.message_id) };
+            frame.text("MSG_REGION", "DefaultRegion").text("TRACE_ON", "true").finish();
+        });
+    }
+}

@@ -1,0 +1,41 @@
+//! The name server. Clients see one broker, at the address that they asked, whatever shard a queue is on.
+
+use serde_json::json;
+
+use super::codes::response;
+use super::fields::Field;
+use super::send_back::RETRY_PREFIX;
+use super::session::{Halt, Request, RocketMq};
+use crate::model::limits;
+
+pub const BROKER_NAME: &str = "halfpipe";
+/// A producer sends to a new topic by the route of this one.
+pub const TEMPLATE_TOPIC: &str = "TBW102";
+
+const READ_AND_WRITE: u8 = 6;
+const INHERIT: u8 = 1;
+
+impl RocketMq {
+    pub(super) fn route(&mut self, request: &Request<'_>, out: &mut Vec<u8>) -> Result<(), Halt> {
+        let name = request.fields.text(Field::Topic)?;
+        let (queues, permissions) = if name == TEMPLATE_TOPIC && self.client.creates_topics() {
+            (limits::NEW_TOPIC_PARTITIONS as usize, READ_AND_WRITE | INHERIT)
+        } else {
+            // Its retry topic is how a consumer finds the broker when none of its other topics exists yet.
+            (self.topic(request.origin, name, name.starts_with(RETRY_PREFIX))?.partitions.len(), READ_AND_WRITE)
+        };
+        let route = json!({
+            "brokerDatas": [{"cluster": "DefaultCluster", "brokerName": BROKER_NAME, "brokerAddrs": {"0": self.address}}],
+            "queueDatas": [{
+                "brokerName": BROKER_NAME,
+                "readQueueNums": queues,
+                "writeQueueNums": queues,
+                "perm": permissions,
+                "topicSysFlag": 0,
+            }],
+            "filterServerTable": {},
+        });
+        request.origin.answer(out, response::SUCCESS, |frame| frame.finish_with_json(&route));
+        Ok(())
+    }
+}

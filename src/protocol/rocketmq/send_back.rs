@@ -1,0 +1,131 @@
+//! A consumer hands back a message that it failed on. A copy goes to its group's retry topic after a delay, or, when
+//! the retries are used up, to its dead-letter topic.
+//!
+//! Go's client takes any reply to this request for success, and then moves on. So a refusal would lose the message.
+
+use super::fields::Field;
+use super::outgoing::delay_of_level;
+use super::record::offset_id;
+use super::session::{Origin, Pending, Request, RocketMq};
+use crate::broker::{Client, Delivery, FetchLimits, Labels, Outgoing, Reply, Seek, Timing};
+use crate::model::{Handle, Message, Placement, Refusal, Topic, properties};
+
+pub const RETRY_PREFIX: &str = "%RETRY%";
+const DEAD_LETTER_PREFIX: &str = "%DLQ%";
+const MAX_REDELIVERIES: u32 = 16;
+const FIRST_DELAY_LEVEL: usize = 3;
+
+pub(super) struct SendBack {
+    handle: Handle,
+    group: String,
+    /// Zero leaves it to the broker, and less asks for the dead-letter topic.
+    delay_level: i32,
+    max_redeliveries: u32,
+    step: Step,
+}
+
+/// What the broker has been asked for.
+enum Step {
+    SourceTopic,
+    Offset(Topic, Placement),
+    Message(Topic),
+    TargetTopic(Topic, Delivery),
+}
+
+impl RocketMq {
+    pub(super) fn send_back(&mut self, request: &Request<'_>) -> Result<(), Refusal> {
+        let fields = request.fields;
+        let max_redeliveries =
+            fields.optional::<i32>(Field::MaxReconsumeTimes)?.and_then(|max| u32::try_from(max).ok());
+        let send_back = SendBack {
+            handle: Handle(fields.required::<i64>(Field::Offset)?.cast_unsigned()),
+            group: fields.text(Field::Group)?.to_owned(),
+            delay_level: fields.optional(Field::DelayLevel)?.unwrap_or(0),
+            max_redeliveries: max_redeliveries.unwrap_or(MAX_REDELIVERIES),
+            step: Step::SourceTopic,
+        };
+        self.call(request.origin, |client, token| {
+            client.look_up_topic_of(token, send_back.handle.partition());
+            Ok(Pending::SendBack(Box::new(send_back)))
+        })
+    }
+
+    pub(super) fn continue_send_back(
+        &mut self,
+        origin: Origin,
+        mut send_back: Box<SendBack>,
+        reply: Reply,
+    ) -> Result<(), Refusal> {
+        let original_id = offset_id(self.local, send_back.handle.0);
+        self.call(origin, |client, token| {
+            send_back.step = match (std::mem::replace(&mut send_back.step, Step::SourceTopic), reply) {
+                (Step::SourceTopic, Reply::Topic(source)) => {
+                    let number = source.number_of(send_back.handle.partition()).ok_or(Refusal::UnknownMessage)?;
+                    let placement = source.partition(number)?;
+                    client.seek(token, placement, Seek::Handle(send_back.handle));
+                    Step::Offset(source, placement)
+                }
+                (Step::Offset(source, placement), Reply::Offset(Some(offset))) => {
+                    client.fetch(token, placement, offset, None, FetchLimits { messages: 1, bytes: 0, wait: 0 })?;
+                    Step::Message(source)
+                }
+                (Step::Message(source), Reply::Fetched(mut fetched)) => {
+                    let delivery = fetched.messages.pop().ok_or(Refusal::UnknownMessage)?;
+                    let is_dead = send_back.is_dead(&Message::stored(&delivery.message));
+                    let prefix = if is_dead { DEAD_LETTER_PREFIX } else { RETRY_PREFIX };
+                    client.ensure_topic(token, &format!("{prefix}{}", send_back.group))?;
+                    Step::TargetTopic(source, delivery)
+                }
+                (Step::TargetTopic(source, delivery), Reply::Topic(target)) => {
+                    send_back.send_copy(
+                        client,
+                        token,
+                        Message::stored(&delivery.message),
+                        &source,
+                        &target,
+                        &original_id,
+                    )?;
+                    return Ok(Pending::Acknowledge);
+                }
+                (_, reply) => unreachable!("a send-back cannot get the reply {reply:?}"),
+            };
+            Ok(Pending::SendBack(send_back))
+        })
+    }
+}
+
+impl SendBack {
+    fn is_dead(&self, message: &Message<'_>) -> bool {
+        self.delay_level < 0 || message.redeliveries >= self.max_redeliveries
+    }
+
+    fn send_copy(
+        &self,
+        client: &Client,
+        token: u32,
+        original: Message<'_>,
+        source: &Topic,
+        target: &Topic,
+        original_id: &str,
+    ) -> Result<(), Refusal> {
+        // A copy of a copy goes on naming the first.
+        let kept_or = |name, value| (name, properties::get(original.properties, name).unwrap_or(value));
+        let additions = [kept_or("RETRY_TOPIC", &source.name), kept_or("ORIGIN_MESSAGE_ID", original_id)];
+        let properties = properties::with(original.properties, &additions);
+        let level = match self.delay_level {
+            _ if self.is_dead(&original) => 0,
+            0 => FIRST_DELAY_LEVEL + original.redeliveries as usize,
+            level => level as usize,
+        };
+        let copy = Outgoing {
+            message: Message {
+                properties: &properties,
+                redeliveries: original.redeliveries.saturating_add(1),
+                ..original
+            },
+            labels: Labels::default(),
+            timing: Timing { delay: delay_of_level(level), ..Timing::default() },
+        };
+        client.send(token, &self.group, target, Some(0), &[copy]).map(drop)
+    }
+}

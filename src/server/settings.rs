@@ -1,0 +1,121 @@
+//! The settings of `halfpipe serve`. Each is a flag, a variable and a key of the configuration file.
+
+use std::net::{IpAddr, Ipv6Addr};
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use bytesize::ByteSize;
+use clap::builder::BoolishValueParser;
+use clap::{ArgAction, Args, value_parser};
+
+use crate::model::{Millis, limits};
+use crate::shard;
+
+#[derive(Args, Debug)]
+pub struct Settings {
+    /// Where messages are kept; created if missing
+    #[arg(long, env = "HALFPIPE_DATA_DIR", value_name = "DIR", default_value = "./halfpipe-data")]
+    pub data_dir: PathBuf,
+
+    /// The address to listen on; any but loopback needs --allow-anonymous
+    #[arg(long, env = "HALFPIPE_HOST", value_name = "IP", default_value = "127.0.0.1", value_parser = host)]
+    pub host: IpAddr,
+
+    /// Let in anyone who can reach an address other than loopback
+    #[arg(long, env = "HALFPIPE_ALLOW_ANONYMOUS", value_name = "BOOL", default_value = "false")]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    pub allow_anonymous: bool,
+
+    /// The host name given to clients [default: the address that the client dialled]
+    #[arg(long, env = "HALFPIPE_ADVERTISE", value_name = "HOST", value_parser = advertised_host)]
+    pub advertise: Option<String>,
+
+    /// RocketMQ name server and broker in one; 0 takes a free port, and "off" none
+    #[arg(long, env = "HALFPIPE_ROCKETMQ_PORT", value_name = "PORT", default_value = "9876")]
+    pub rocketmq_port: Port,
+
+    /// The number of threads [default: the cores that the process may use]
+    #[arg(long, env = "HALFPIPE_CORES", value_name = "N", value_parser = value_parser!(u16).range(1..=limits::SHARDS.into()))]
+    pub cores: Option<u16>,
+
+    /// The number of shards in a new directory [default: one per core]
+    #[arg(long, env = "HALFPIPE_SHARDS", value_name = "N", value_parser = value_parser!(u16).range(1..=limits::SHARDS.into()))]
+    pub shards: Option<u16>,
+
+    /// The age of a half message at its first check
+    #[arg(long, env = "HALFPIPE_CHECK_AFTER", value_name = "TIME", default_value = "6s", value_parser = span)]
+    pub check_after: Millis,
+
+    /// The time between checks
+    #[arg(long, env = "HALFPIPE_CHECK_INTERVAL", value_name = "TIME", default_value = "30s", value_parser = interval)]
+    pub check_interval: Millis,
+
+    /// Checks answered "unknown" before a message is parked
+    #[arg(long, env = "HALFPIPE_CHECK_MAX", value_name = "N", default_value = "15", value_parser = value_parser!(u16).range(1..))]
+    pub check_max: u16,
+
+    /// How long a commit still overrides a checker's rollback
+    #[arg(long, env = "HALFPIPE_LATE_COMMIT_WINDOW", value_name = "TIME", default_value = "1h", value_parser = span)]
+    pub late_commit_window: Millis,
+
+    /// The read cache, all shards together
+    #[arg(long, env = "HALFPIPE_CACHE_SIZE", value_name = "SIZE", default_value = "256MiB")]
+    pub cache_size: ByteSize,
+
+    /// Create a topic, with 4 partitions, when it is first used
+    #[arg(long, env = "HALFPIPE_AUTO_CREATE_TOPICS", value_name = "BOOL", default_value = "true")]
+    #[arg(action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
+    pub auto_create_topics: bool,
+}
+
+impl Settings {
+    pub(super) fn for_shard(&self, shards: u16) -> shard::Settings {
+        shard::Settings {
+            check_after: self.check_after,
+            check_interval: self.check_interval,
+            check_max: self.check_max,
+            late_commit_window: self.late_commit_window,
+            cache_bytes: (self.cache_size.as_u64() / u64::from(shards)) as usize,
+            shards,
+        }
+    }
+}
+
+/// None turns a listener off.
+#[derive(Clone, Copy, Debug)]
+pub struct Port(pub Option<u16>);
+
+impl FromStr for Port {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.eq_ignore_ascii_case("off") {
+            true => Ok(Self(None)),
+            false => text.parse().map(|port| Self(Some(port))).map_err(|_| "give a port from 0 to 65535, or \"off\""),
+        }
+    }
+}
+
+fn host(text: &str) -> Result<IpAddr, &'static str> {
+    let text = if text.eq_ignore_ascii_case("localhost") { "127.0.0.1" } else { text };
+    text.parse().map_err(|_| "give an IP address of this machine, such as 127.0.0.1 or 0.0.0.0")
+}
+
+/// In the form that a port can be added to.
+fn advertised_host(text: &str) -> Result<String, &'static str> {
+    if let Ok(ip) = text.trim_matches(['[', ']']).parse::<Ipv6Addr>() {
+        return Ok(format!("[{ip}]"));
+    }
+    let is_name = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
+    is_name.then(|| text.to_owned()).ok_or("give a host name or an IP address, without a port")
+}
+
+fn span(text: &str) -> Result<Millis, String> {
+    let duration =
+        humantime::parse_duration(text).map_err(|error| format!("{error}; write it like 500ms, 6s or 72h"))?;
+    Millis::try_from(duration.as_millis()).map_err(|_| "it is too long".to_owned())
+}
+
+fn interval(text: &str) -> Result<Millis, String> {
+    Some(span(text)?).filter(|&millis| millis > 0).ok_or_else(|| "it must be at least 1ms".to_owned())
+}

@@ -1,0 +1,76 @@
+//! The thread of one core: it opens its shards, and serves the connections that come through its door.
+
+use std::io;
+use std::rc::Rc;
+use std::sync::{Arc, mpsc};
+
+use futures_channel::mpsc::{UnboundedReceiver, unbounded};
+use futures_util::StreamExt;
+
+use super::listener::{Accepted, Door};
+use super::{News, ServerError, Settings};
+use crate::broker::{self, Client, Core, Router};
+use crate::model::ShardId;
+use crate::protocol::{self, rocketmq::RocketMq};
+use crate::runtime::{self, Clock, Executor, Socket};
+use crate::shard::Shard;
+use crate::storage::{Directory, StorageError};
+
+pub(super) struct Worker {
+    pub router: Router,
+    pub cpu: Option<usize>,
+    pub clock: Clock,
+    pub settings: Arc<Settings>,
+    pub directory: Arc<Directory>,
+}
+
+impl Worker {
+    pub fn spawn(self, reporter: mpsc::Sender<News>) -> io::Result<Door> {
+        let (door, connections) = unbounded();
+        std::thread::Builder::new().name(format!("core-{}", self.router.index())).spawn(move || {
+            let executor = Executor::new(self.cpu).map_err(ServerError::from);
+            let result = executor.and_then(|executor| executor.run(self.run(connections, &reporter)));
+            reporter.send(News::Ended(result)).ok();
+        })?;
+        Ok(door)
+    }
+
+    async fn run(
+        self,
+        connections: UnboundedReceiver<Accepted>,
+        reporter: &mpsc::Sender<News>,
+    ) -> Result<(), ServerError> {
+        let count = self.directory.shards();
+        let mut shards = Vec::new();
+        for id in self.router.own_shards(count) {
+            shards.push(self.open_shard(id).await?);
+        }
+        let settings = broker::Settings { shards: count, auto_create_topics: self.settings.auto_create_topics };
+        let core = Core::new(self.router, shards, settings, self.clock);
+        runtime::spawn(admit(connections, core.clone(), self.settings));
+        reporter.send(News::Opened).ok();
+        Ok(core.run().await?)
+    }
+
+    async fn open_shard(&self, id: ShardId) -> Result<Shard, StorageError> {
+        let (files, settings) = (self.directory.log_files(id), self.settings.for_shard(self.directory.shards()));
+        match self.directory.is_new() {
+            true => Shard::create(id, files, settings, self.clock.now()).await,
+            false => Shard::recover(id, files, settings, self.clock.now()).await,
+        }
+    }
+}
+
+async fn admit(mut connections: UnboundedReceiver<Accepted>, core: Rc<Core>, settings: Arc<Settings>) {
+    while let Some(Accepted { stream, seat }) = connections.next().await {
+        // This fails only if the client has gone already.
+        let Ok(socket) = Socket::adopt(stream) else { continue };
+        let session =
+            RocketMq::new(Client::connect(core.clone()), socket.local, socket.peer, settings.advertise.as_deref());
+        runtime::spawn(async move {
+            protocol::serve(socket, session).await;
+            drop(seat);
+        });
+    }
+    core.stop();
+}

@@ -1,0 +1,117 @@
+//! Planning the read for a fetch, and keeping the fetches that wait for messages.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use slab::Slab;
+
+use super::backlog::Reservation;
+use super::{Caller, Delivery, Fetch, Fetched, Timer};
+use crate::model::{ClientId, Message, Millis, PartitionId};
+use crate::state::Entry;
+use crate::storage::Location;
+use crate::timer::{TimerKey, Wheel};
+
+/// A filter that passes nothing gives the shard back after this many entries.
+const SCAN_ENTRIES: usize = 16_384;
+
+/// What a fetch will return, taken from the index so that nothing is borrowed while the disk reads.
+pub(super) struct Plan {
+    fetch: Fetch,
+    entries: Vec<(u64, Entry)>,
+    next_offset: u64,
+    end_offset: u64,
+    reservation: Option<Reservation>,
+}
+
+impl Plan {
+    pub fn new(fetch: Fetch, partition: &[Entry]) -> Self {
+        let end_offset = partition.len() as u64;
+        let start = fetch.offset.min(end_offset);
+        let ahead = &partition[start as usize..];
+        let mut entries = Vec::with_capacity(ahead.len().min(fetch.max_messages as usize));
+        let (mut next_offset, mut bytes) = (start, 0);
+        for entry in ahead.iter().take(SCAN_ENTRIES) {
+            if fetch.filter.as_ref().is_none_or(|filter| filter.may_pass(entry.tag_hash())) {
+                let size = entry.location.size();
+                let full = entries.len() >= fetch.max_messages as usize || bytes + size > fetch.max_bytes as usize;
+                if full && !entries.is_empty() {
+                    break;
+                }
+                entries.push((next_offset, *entry));
+                bytes += size;
+            }
+            next_offset += 1;
+        }
+        let reservation = (bytes > 0).then(|| fetch.backlog.reserve(bytes));
+        Self { fetch, entries, next_offset, end_offset, reservation }
+    }
+
+    /// Whether the fetch has come to the partition's end with nothing to show.
+    pub fn found_nothing_yet(&self) -> bool {
+        self.entries.is_empty() && self.fetch.offset <= self.end_offset && self.next_offset == self.end_offset
+    }
+
+    pub fn into_fetch_from_end(self) -> Fetch {
+        Fetch { offset: self.end_offset, ..self.fetch }
+    }
+
+    pub fn locations(&self) -> impl ExactSizeIterator<Item = Location> {
+        self.entries.iter().map(|(_, entry)| entry.location)
+    }
+
+    pub fn finish(self, loaded: Vec<Bytes>) -> Fetched {
+        let Self { fetch, entries, next_offset, end_offset, reservation } = self;
+        let deliver =
+            |((offset, entry), message): ((u64, Entry), Bytes)| Delivery { offset, time: entry.time(), message };
+        let mut messages: Vec<_> = entries.into_iter().zip(loaded).map(deliver).collect();
+        if let Some(filter) = fetch.filter {
+            messages.retain(|delivery| filter.passes(&Message::stored(&delivery.message)));
+        }
+        Fetched { messages, next_offset, end_offset, _reservation: reservation }
+    }
+}
+
+pub(super) struct Waiter {
+    pub caller: Caller,
+    pub fetch: Fetch,
+    pub deadline: Millis,
+}
+
+#[derive(Default)]
+pub(super) struct Waiters {
+    waiters: Slab<(Waiter, TimerKey)>,
+    by_partition: BTreeSet<(PartitionId, u32)>,
+    by_client: BTreeSet<(ClientId, u32)>,
+}
+
+impl Waiters {
+    pub fn add(&mut self, waiter: Waiter, wheel: &mut Wheel<Timer>) {
+        let key = self.waiters.vacant_key() as u32;
+        self.by_partition.insert((waiter.fetch.partition, key));
+        self.by_client.insert((waiter.caller.client, key));
+        let timer = wheel.set(waiter.deadline, Timer::Fetch(key));
+        self.waiters.insert((waiter, timer));
+    }
+
+    pub fn remove(&mut self, key: u32, wheel: &mut Wheel<Timer>) -> Waiter {
+        let (waiter, timer) = self.waiters.remove(key as usize);
+        wheel.cancel(timer);
+        self.by_partition.remove(&(waiter.fetch.partition, key));
+        self.by_client.remove(&(waiter.caller.client, key));
+        waiter
+    }
+
+    /// Moves those that wait for a partition to `woken`.
+    pub fn wake(&mut self, partition: PartitionId, wheel: &mut Wheel<Timer>, woken: &mut Vec<Waiter>) {
+        while let Some(&(_, key)) = self.by_partition.range((partition, 0)..=(partition, u32::MAX)).next() {
+            woken.push(self.remove(key, wheel));
+        }
+    }
+
+    pub fn disconnect(&mut self, client: ClientId, wheel: &mut Wheel<Timer>) {
+        while let Some(&(_, key)) = self.by_client.range((client, 0)..=(client, u32::MAX)).next() {
+            self.remove(key, wheel);
+        }
+    }
+}

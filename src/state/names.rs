@@ -1,0 +1,53 @@
+//! Keeps each name once, for as long as anything uses it.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use slab::Slab;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct NameKey(u32);
+
+#[derive(Default)]
+pub(super) struct Names {
+    entries: Slab<Name>,
+    keys: HashMap<Arc<str>, NameKey>,
+}
+
+struct Name {
+    text: Arc<str>,
+    uses: usize,
+}
+
+impl Names {
+    pub fn find(&self, text: &str) -> Option<NameKey> {
+        self.keys.get(text).copied()
+    }
+
+    pub fn text(&self, key: NameKey) -> &Arc<str> {
+        &self.entries[key.0 as usize].text
+    }
+
+    pub fn uses(&self, text: &str) -> usize {
+        self.find(text).map_or(0, |key| self.entries[key.0 as usize].uses)
+    }
+
+    pub fn acquire(&mut self, text: &str) -> NameKey {
+        let key = self.find(text).unwrap_or_else(|| {
+            let text = Arc::<str>::from(text);
+            let key = NameKey(self.entries.insert(Name { text: text.clone(), uses: 0 }) as u32);
+            self.keys.insert(text, key);
+            key
+        });
+        self.entries[key.0 as usize].uses += 1;
+        key
+    }
+
+    pub fn release(&mut self, key: NameKey) {
+        let name = &mut self.entries[key.0 as usize];
+        name.uses -= 1;
+        if name.uses == 0 {
+            self.keys.remove(&self.entries.remove(key.0 as usize).text);
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! A frame is one group commit: a header, then records that each follow their length, then zeros to a block's end.
+
+use bytes::Bytes;
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use super::{FORMAT, Position};
+use crate::model::Millis;
+use crate::runtime::BLOCK;
+
+const MAGIC: [u8; 2] = *b"HP";
+/// A lone broker leads its log for ever.
+const LONE_TERM: u64 = 1;
+
+pub(super) const HEADER_BYTES: usize = size_of::<FrameHeader>();
+const LENGTH_BYTES: usize = size_of::<U32>();
+
+#[derive(Clone, Copy, FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C)]
+pub(super) struct FrameHeader {
+    /// Of the rest of the header, the log's identity and the frame's position.
+    checksum: U32,
+    magic: [u8; 2],
+    format: U16,
+    payload_len: U32,
+    payload_checksum: U32,
+    /// Counts the frames of this log from 1.
+    pub sequence: U64,
+    /// Every frame up to this sequence was durable before this one was submitted.
+    pub durable_sequence: U64,
+    term: U64,
+    /// Counts the frames that have records: each is one entry of a replicated log.
+    pub index: U64,
+    commit_index: U64,
+    pub time: U64,
+}
+
+/// How far a log has come with one of its frames.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Mark {
+    pub sequence: u64,
+    pub index: u64,
+    pub time: Millis,
+}
+
+impl FrameHeader {
+    pub fn new(payload: &[u8], mark: Mark, durable: Mark, identity: u64, at: Position) -> Self {
+        let mut header = Self {
+            checksum: 0.into(),
+            magic: MAGIC,
+            format: FORMAT.into(),
+            payload_len: (payload.len() as u32).into(),
+            payload_checksum: crc32c::crc32c(payload).into(),
+            sequence: mark.sequence.into(),
+            durable_sequence: durable.sequence.into(),
+            term: LONE_TERM.into(),
+            index: mark.index.into(),
+            commit_index: durable.index.into(),
+            time: mark.time.into(),
+        };
+        header.checksum = header.salted_checksum(identity, at).into();
+        header
+    }
+
+    /// The header at the start of `bytes`, if this log wrote one at this very position.
+    pub fn read(bytes: &[u8], identity: u64, at: Position) -> Option<Self> {
+        let (header, _) = Self::read_from_prefix(bytes).ok()?;
+        let ours = header.magic == MAGIC && header.checksum == header.salted_checksum(identity, at);
+        (ours && header.padded_len() <= at.bytes_left_in_file()).then_some(header)
+    }
+
+    pub fn mark(&self) -> Mark {
+        Mark { sequence: self.sequence.get(), index: self.index.get(), time: self.time.get() }
+    }
+
+    pub fn payload_len(&self) -> usize {
+        self.payload_len.get() as usize
+    }
+
+    pub fn padded_len(&self) -> usize {
+        (HEADER_BYTES + self.payload_len()).next_multiple_of(BLOCK)
+    }
+
+    pub fn matches(&self, payload: &[u8]) -> bool {
+        self.payload_checksum == crc32c::crc32c(payload)
+    }
+
+    fn salted_checksum(&self, identity: u64, at: Position) -> u32 {
+        let salt = [U64::new(identity), U64::new(u64::from(at.file) << 32 | u64::from(at.offset))];
+        crc32c::crc32c_append(crc32c::crc32c(salt.as_bytes()), &self.as_bytes()[size_of::<U32>()..])
+    }
+}
+
+pub(super) fn push_record(payload: &mut Vec<u8>, record: &[u8]) {
+    payload.extend_from_slice(U32::new(record.len() as u32).as_bytes());
+    payload.extend_from_slice(record);
+}
+
+/// A frame that is durable.
+pub struct Frame {
+    pub time: Millis,
+    pub(super) payload: Bytes,
+    /// Of the payload.
+    pub(super) position: Position,
+}
+
+impl Frame {
+    pub fn records(&self) -> impl Iterator<Item = (&[u8], Position)> {
+        let mut rest = &self.payload[..];
+        std::iter::from_fn(move || {
+            let position = self.position.after(self.payload.len() - rest.len() + LENGTH_BYTES);
+            let (len, after_len) = U32::read_from_prefix(rest).ok()?;
+            let record;
+            (record, rest) = after_len.split_at_checked(len.get() as usize).expect("the checksum covers the lengths");
+            Some((record, position))
+        })
+    }
+}
