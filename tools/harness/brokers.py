@@ -12,7 +12,7 @@ from typing import Self
 
 from harness import java
 
-START_DEADLINE_SECONDS = 120
+START_DEADLINE_SECONDS = 60
 
 
 def free_port() -> int:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from support.cases import scenario
 from support.client import Client
 from support.expect import expect_equal, expect_same_items
-from support.libraries import DISTINCT, EVERY, SPRING
+from support.libraries import DISTINCT, EVERY, GO, SPRING
 from support.messages import Arrival, Message, numbered
 from support.stage import QUEUES, Stage
 from support.waiting import settle, wait_until
@@ -15,9 +15,10 @@ from support.waiting import settle, wait_until
 NO_REBALANCE_TIMER = "-Drocketmq.client.rebalance.waitInterval=3600000"
 
 
-@scenario()
+@scenario([library for library in EVERY if library != GO])
 def consumer_starts_before_its_topic(stage: Stage) -> None:
-    client = stage.client(NO_REBALANCE_TIMER)
+    """Java 5 finds the topic only at its next route poll, 30 s on. Go refuses to start without a route."""
+    client = stage.client()
     client.start_consumer()
     settle()
     client.start_producer()
@@ -43,6 +44,7 @@ def tag_filter(stage: Stage) -> None:
 def group_rebalances(stage: Stage) -> None:
     first, second = stage.client(NO_REBALANCE_TIMER), stage.client(NO_REBALANCE_TIMER)
     first.start_producer()
+    first.send(Message("creates-the-topic"))
     rounds = itertools.count()
 
     def queues_read_by(*members: Client) -> list[list[int]]:
@@ -84,7 +86,8 @@ def offsets_survive_a_broker_crash(stage: Stage) -> None:
     before.kill()
 
     stage.crash_broker()
-    after = stage.producer_and_consumer()
+    after = stage.producer()
+    after.start_consumer()
     after.send_each(new)
     after.expect_deliveries([*unread, *new])
     after.call("stop-consumer")

@@ -66,14 +66,15 @@ def backlog_of_unknowns_with_a_slow_checker(stage: Stage) -> None:
 @scenario((JAVA_5, JAVA_4), quick=(), check_max=1000)
 def broker_crashes_under_load(stage: Stage) -> None:
     chance = random.Random(stage.seed)
-    witness = stage.client()
-    witness.start_consumer()
     load = start_load(stage, limit=1_000_000, unknown_percent=20, pause_ms=5, check_ms=0)
 
     def await_progress() -> None:
         sent = count(load, "sent")
         wait_until(lambda: count(load, "sent") > sent + 50, "sends to succeed")
 
+    await_progress()
+    witness = stage.client()
+    witness.start_consumer()
     for _ in range(CRASHES):
         await_progress()
         time.sleep(chance.uniform(0, 1.5))

@@ -125,15 +125,12 @@ def delay_runs_from_the_send_and_waits_for_the_commit(stage: Stage) -> None:
     delayed, rolled_back = (
         Message(key, properties={"HALFPIPE_DELAY_MS": f"{seconds}000"}) for key in ("delayed", "undone")
     )
-    overdue, ready = Message("overdue", properties={"HALFPIPE_DELAY_MS": "1"}), Message("ready")
+    overdue = Message("overdue", properties={"HALFPIPE_DELAY_MS": "1"})
     client = stage.producer_and_consumer()
-    client.send(ready)
-    client.await_deliveries([ready])  # Or a consumer that is slow to start would pass for the delay.
-
     client.begin(overdue)
     client.transact(rolled_back, "rollback")
     start = time.monotonic()
     client.transact(delayed, "commit")
-    expect_no_sooner(client.expect_deliveries([ready, delayed])[delayed.key], start, seconds)
+    expect_no_sooner(client.expect_deliveries([delayed])[delayed.key], start, seconds)
     client.end("commit")
     client.expect_deliveries([overdue])

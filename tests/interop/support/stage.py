@@ -9,6 +9,7 @@ from harness.brokers import Broker
 from support.client import Client
 from support.expect import expect_same_items
 from support.libraries import Library
+from support.messages import Message
 from support.waiting import settle, wait_until
 
 QUEUES = 4
@@ -39,8 +40,13 @@ class Stage:
         return client
 
     def producer_and_consumer(self) -> Client:
+        """The topic exists and the consumer is reading when this returns."""
         client = self.producer()
+        opening = Message("opening")
+        client.send(opening)
         client.start_consumer()
+        client.await_deliveries([opening])
+        client.deliveries.clear()
         return client
 
     def crash_broker(self) -> None:
