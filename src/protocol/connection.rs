@@ -56,11 +56,10 @@ struct Connection<S> {
 impl<S: Session> Connection<S> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         self.take_events();
-        let mut has_more = self.take_input(cx);
+        self.take_input(cx);
         self.take_events();
         let was_choked = self.unsent() >= UNSENT_BYTES;
         self.write(cx);
-        has_more |= was_choked && self.unsent() < UNSENT_BYTES;
         if self.idle > IDLE_LIMIT {
             tracing::info!(peer = %self.socket.peer, "closed a connection that had been idle for {} s", IDLE_LIMIT / 1000);
             return Poll::Ready(());
@@ -71,7 +70,7 @@ impl<S: Session> Connection<S> {
         }
         client.set_unsent(unsent);
         client.resume_fetches();
-        match has_more || client.has_events() {
+        match (was_choked && unsent < UNSENT_BYTES) || client.has_events() {
             true => cx.waker().wake_by_ref(),
             false => client.listen(cx),
         }
@@ -89,22 +88,18 @@ impl<S: Session> Connection<S> {
         }
     }
 
-    /// True if there may be more to take at once. It is left for the next turn, so that other connections get theirs.
-    fn take_input(&mut self, cx: &mut Context<'_>) -> bool {
-        let mut has_read = false;
+    fn take_input(&mut self, cx: &mut Context<'_>) {
         while !self.is_closing && self.unsent() < UNSENT_BYTES && self.session.client().may_submit() {
             match self.session.receive(self.input.unread(), &mut self.out) {
                 Ok(Progress::Consumed(bytes)) => self.input.consume(bytes),
-                Ok(Progress::Waits) => return self.session.client().has_events(),
+                Ok(Progress::Waits) if self.session.client().has_events() => self.take_events(),
+                Ok(Progress::Waits) => break,
                 Ok(Progress::NeedsInput) => match self.socket.poll_read(cx, self.input.room()) {
                     Poll::Pending => break,
                     Poll::Ready(Ok(0) | Err(_)) => self.is_closing = true,
                     Poll::Ready(Ok(bytes)) => {
                         self.input.received(bytes);
                         self.idle = 0;
-                        if std::mem::replace(&mut has_read, true) {
-                            return true;
-                        }
                     }
                 },
                 Err(fault) => {
@@ -113,7 +108,6 @@ impl<S: Session> Connection<S> {
                 }
             }
         }
-        false
     }
 
     fn write(&mut self, cx: &mut Context<'_>) {

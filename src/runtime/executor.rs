@@ -1,22 +1,25 @@
 use std::io;
 use std::time::Duration;
 
-use glommio::{GlommioError, LocalExecutor, LocalExecutorBuilder, Placement, ReactorErrorKind};
+use glommio::{LocalExecutor, LocalExecutorBuilder, Placement};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CpuSet, sched_getaffinity};
 
-/// How long tasks may run before sockets and disk are looked at again. glommio's default is 100 ms.
-const TURN: Duration = Duration::from_micros(500);
+/// Preemption is off. If its timer expires just before glommio looks at its tasks, as it does when the thread loses the
+/// CPU there, glommio goes to sleep although tasks are ready.
+const NEVER: Duration = Duration::from_secs(365 * 24 * 3600);
 /// Buffers that are registered with the kernel, if the memlock limit allows it.
 const IO_MEMORY: usize = 2 << 20;
+/// Below this glommio does not start.
+const MEMLOCK_BYTES: u64 = 512 << 10;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ExecutorError {
     #[error(
-        "the memlock limit is {have} bytes, and io_uring needs {need}. Raise it with `ulimit -l 8192`, \
+        "the memlock limit is {0} bytes, and io_uring needs {MEMLOCK_BYTES}. Raise it with `ulimit -l 8192`, \
          systemd's LimitMEMLOCK=8M or Docker's --ulimit memlock=8388608"
     )]
-    Memlock { have: u64, need: u64 },
+    Memlock(u64),
     #[error(
         "cannot start io_uring: {0}. Halfpipe needs Linux 5.8 or later, the sysctl kernel.io_uring_disabled at 0 and, \
          in a container, a seccomp profile that allows io_uring_setup, io_uring_enter and io_uring_register"
@@ -29,13 +32,12 @@ pub struct Executor(LocalExecutor);
 
 impl Executor {
     pub fn new(pin_to: Option<usize>) -> Result<Self, ExecutorError> {
+        if let Some(have) = getrlimit(Resource::Memlock).current.filter(|&have| have < MEMLOCK_BYTES) {
+            return Err(ExecutorError::Memlock(have));
+        }
         let builder = LocalExecutorBuilder::new(pin_to.map_or(Placement::Unbound, Placement::Fixed));
-        builder.preempt_timer(TURN).io_memory(IO_MEMORY).make().map(Self).map_err(|error| match error {
-            GlommioError::ReactorError(ReactorErrorKind::MemLockLimit(have, need)) => {
-                ExecutorError::Memlock { have, need }
-            }
-            other => ExecutorError::IoUring(other.to_string()),
-        })
+        let executor = builder.preempt_timer(NEVER).io_memory(IO_MEMORY).make();
+        executor.map(Self).map_err(|error| ExecutorError::IoUring(error.to_string()))
     }
 
     pub fn run<T>(&self, main: impl Future<Output = T>) -> T {

@@ -1,7 +1,11 @@
 //! Threads, disk, sockets and time. No other module names glommio.
 //!
-//! Two rules keep clear of glommio's faults. No task is cancelled, as that leaks it: a task is told to stop, and
-//! returns. No glommio timer is used, as each slows every turn of the reactor: [`Alarm`] is a kernel timer.
+//! Three rules keep clear of glommio's faults:
+//!
+//! - No task is cancelled, as that leaks it. A task is told to stop, and returns.
+//! - No glommio timer is used, as each slows every turn of the reactor. [`Alarm`] is a kernel timer.
+//! - Nothing preempts a task, so a task with long work must not wake itself. It does a slice, and then waits for
+//!   something that comes through the reactor: its socket, the disk, or an alarm for the present time.
 
 mod clock;
 mod direct_disk;

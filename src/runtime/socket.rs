@@ -1,35 +1,46 @@
-use std::io;
-use std::net::SocketAddr;
-use std::os::fd::{FromRawFd, IntoRawFd};
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+use std::task::{Context, Poll, ready};
 
-use futures_util::{AsyncRead, AsyncWrite};
-use glommio::net::TcpStream;
+use glommio::io::{PollState, PollableFd};
 
 /// A TCP connection that belongs to this thread's executor.
 pub struct Socket {
-    stream: TcpStream,
+    readable: PollState,
+    writable: PollState,
+    stream: PollableFd<TcpStream>,
     pub local: SocketAddr,
     pub peer: SocketAddr,
 }
 
 impl Socket {
-    pub fn adopt(accepted: std::net::TcpStream) -> io::Result<Self> {
-        accepted.set_nodelay(true)?;
+    pub fn adopt(stream: TcpStream) -> io::Result<Self> {
+        stream.set_nodelay(true)?;
+        stream.set_nonblocking(true)?;
         let canonical = |address: SocketAddr| SocketAddr::new(address.ip().to_canonical(), address.port());
-        let (local, peer) = (canonical(accepted.local_addr()?), canonical(accepted.peer_addr()?));
-        // SAFETY: the descriptor is an open TCP socket, and `into_raw_fd` gave up its only owner.
-        #[allow(unsafe_code)]
-        let stream = unsafe { TcpStream::from_raw_fd(accepted.into_raw_fd()) };
-        Ok(Self { stream, local, peer })
+        let (local, peer) = (canonical(stream.local_addr()?), canonical(stream.peer_addr()?));
+        let (readable, writable) = Default::default();
+        Ok(Self { readable, writable, stream: PollableFd::new(stream)?, local, peer })
     }
 
+    /// Each read waits for the reactor, so a busy connection gets one read a turn and starves nobody.
     pub fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_read(cx, buffer)
+        loop {
+            ready!(self.stream.poll_readable(cx, &mut self.readable))?;
+            match self.stream.get_ref().read(buffer) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                done => return Poll::Ready(done),
+            }
+        }
     }
 
     pub fn poll_write(&mut self, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, bytes)
+        loop {
+            match self.stream.get_ref().write(bytes) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                done => return Poll::Ready(done),
+            }
+            ready!(self.stream.poll_writable(cx, &mut self.writable))?;
+        }
     }
 }

@@ -149,11 +149,11 @@ impl Shard {
         self.outputs.drain(..)
     }
 
-    /// When to poll again, unless a request or the disk comes first.
+    /// When to poll again, unless a request or the disk comes first. It has passed already while there is work left.
     pub fn deadline(&self) -> Option<Millis> {
-        let earliest =
-            self.log.deadline().into_iter().chain(self.wheel.next_deadline().filter(|_| !self.is_stopping)).min()?;
-        Some(earliest.saturating_sub(self.ahead))
+        let timers = self.wheel.next_deadline().filter(|_| !self.is_stopping);
+        let checks = self.check_back.has_work().then_some(self.now);
+        Some([self.log.deadline(), timers, checks].into_iter().flatten().min()?.saturating_sub(self.ahead))
     }
 
     /// For a clean stop. True once all records are durable and witnessed.

@@ -21,7 +21,7 @@ impl Shard {
     pub fn poll(&mut self, cx: &mut Context<'_>, now: Millis) -> Result<(), StorageError> {
         self.now = self.now.max(now + self.ahead);
         if !self.is_stopping {
-            self.fire_timers(cx);
+            self.fire_timers();
         }
         while let Some(frame) = self.log.poll(cx, self.now)? {
             self.apply(frame);
@@ -37,13 +37,10 @@ impl Shard {
         while let Some(read) = self.reads.poll(cx)? {
             self.finish(read);
         }
-        if self.check_back.has_work() {
-            cx.waker().wake_by_ref();
-        }
         Ok(())
     }
 
-    fn fire_timers(&mut self, cx: &mut Context<'_>) {
+    fn fire_timers(&mut self) {
         let mut budget = TIMER_STEPS;
         while let Some(timer) = self.wheel.pop_due(self.now, &mut budget) {
             match timer {
@@ -51,9 +48,6 @@ impl Shard {
                 Timer::Checker(id) => self.check_back.retry(id),
                 Timer::Fetch(key) => self.woken.push(self.waiters.remove(key, &mut self.wheel)),
             }
-        }
-        if budget == 0 {
-            cx.waker().wake_by_ref();
         }
     }
 

@@ -1,1 +1,217 @@
+use super::record::{CommitOffset, CreateTopic, Decide, Hold};
+use super::*;
+use crate::model::Decider::{Checker, Sender};
+use crate::model::Outcome::{Committed, RolledBack};
+use crate::model::Verdict::{Commit, Rollback, Unknown};
+use crate::model::{Decider, PartitionId, Verdict};
 
+const PARTITION: PartitionId = PartitionId(3);
+const HOLD: Hold<'static> = Hold {
+    group: "g",
+    topic: "t",
+    partition: PARTITION,
+    undecided: true,
+    nonce: 99,
+    fingerprint: 0,
+    check_after: None,
+    delay: 0,
+};
+
+struct Machine {
+    state: State,
+    time: Millis,
+}
+
+impl Machine {
+    fn new() -> Self {
+        Self { state: State::new(ShardId(0)), time: 1000 }
+    }
+
+    fn apply(&mut self, record: Record<'_>) -> Result<Applied, Refusal> {
+        self.state.apply(&encode(record), Position::default(), self.time, &mut Vec::new()).unwrap()
+    }
+
+    fn hold(&mut self, hold: Hold<'_>) -> TxnId {
+        let mut message = Vec::new();
+        Message::plain(b"body").encode(&mut message);
+        let Ok(Applied::Held(txn)) = self.apply(Record::Hold { hold, message: &message }) else { panic!() };
+        txn
+    }
+
+    fn decide(&mut self, txn: TxnId, verdict: Verdict, by: Decider) -> Result<Option<Outcome>, Refusal> {
+        let decide = Decide { sequence: txn.sequence, nonce: txn.nonce, verdict, by, check_max: 2 };
+        let Applied::Decided(outcome) = self.apply(Record::Decide(decide))? else { panic!() };
+        Ok(outcome)
+    }
+
+    fn status(&self, txn: TxnId) -> Result<Status, Outcome> {
+        let transactions = &self.state.transactions;
+        transactions.find(txn.sequence, txn.nonce).unwrap().map(|key| transactions.held()[key].status)
+    }
+
+    fn delivered(&self) -> usize {
+        self.state.partitions.entries(PARTITION).len()
+    }
+}
+
+fn encode(record: Record<'_>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    record.encode(&mut bytes);
+    bytes
+}
+
+#[test]
+fn the_table_of_outcomes() {
+    let answers = [(Commit, Sender), (Commit, Checker), (Rollback, Sender), (Rollback, Checker), (Unknown, Checker)];
+    let (committed, rolled_back) = (Err(Committed), Err(RolledBack));
+    let (pending, parked, withdrawn) = (Ok(Status::Pending), Ok(Status::Parked), Ok(Status::Withdrawn));
+    // How it got there; then, for each answer, where it ends up and whether a conflict is listed.
+    let table: [(&[_], _, _); 5] = [
+        (&[], [committed, committed, rolled_back, withdrawn, pending], [0, 0, 0, 0, 0]),
+        (&[(Unknown, Checker); 2], [committed, committed, rolled_back, withdrawn, parked], [0, 0, 0, 0, 0]),
+        (&[(Rollback, Checker)], [committed, committed, rolled_back, withdrawn, withdrawn], [1, 1, 0, 0, 0]),
+        (&[(Commit, Sender)], [committed; 5], [0, 0, 1, 1, 0]),
+        (&[(Rollback, Sender)], [rolled_back; 5], [1, 1, 0, 0, 0]),
+    ];
+    for (history, statuses, conflicts) in table {
+        for (((verdict, by), status), conflicts) in answers.into_iter().zip(statuses).zip(conflicts) {
+            let mut machine = Machine::new();
+            let txn = machine.hold(HOLD);
+            history.iter().for_each(|&(verdict, by)| drop(machine.decide(txn, verdict, by)));
+            let before = machine.status(txn);
+            let reply = machine.decide(txn, verdict, by);
+            let case = format!("{history:?} then {verdict:?} by {by:?}");
+            assert_eq!(machine.status(txn), status, "{case}");
+            assert_eq!(machine.delivered(), usize::from(status == committed), "{case}");
+            assert_eq!(machine.state.transactions.conflicts().0, conflicts, "{case}");
+            match before {
+                Err(outcome) if conflicts > 0 => assert_eq!(reply, Err(Refusal::Conflict(outcome)), "{case}"),
+                _ => assert_eq!(reply, Ok(status.err()), "{case}"),
+            }
+        }
+    }
+}
+
+#[test]
+fn a_withdrawn_message_lapses_unless_a_commit_came_first() {
+    let mut machine = Machine::new();
+    let (lapses, commits) = (machine.hold(HOLD), machine.hold(Hold { fingerprint: 1, delay: 50, ..HOLD }));
+    for txn in [lapses, commits] {
+        machine.decide(txn, Rollback, Checker).unwrap();
+    }
+    machine.decide(commits, Commit, Sender).unwrap();
+    for txn in [lapses, commits] {
+        machine.apply(Record::Lapse { sequence: txn.sequence }).unwrap();
+    }
+    assert_eq!((machine.status(lapses), machine.status(commits)), (Err(RolledBack), Err(Committed)));
+    assert_eq!(machine.delivered(), 0, "its delay still holds");
+}
+
+#[test]
+fn a_wrong_nonce_or_sequence_decides_nothing() {
+    let mut machine = Machine::new();
+    let txn = machine.hold(HOLD);
+    for _ in 0..2 {
+        for wrong in [TxnId { nonce: 98, ..txn }, TxnId { sequence: 1, ..txn }] {
+            assert_eq!(machine.decide(wrong, Rollback, Sender), Err(Refusal::UnknownTransaction));
+        }
+        assert_eq!(machine.decide(txn, Commit, Sender), Ok(Some(Committed)));
+    }
+    assert_eq!(machine.delivered(), 1);
+}
+
+#[test]
+fn outcomes_are_bounded_by_count_and_by_time_and_a_forgotten_one_is_too_old_to_know() {
+    let mut outcomes = outcomes::Outcomes::default();
+    let pages = outcomes::PAGES as u64;
+    (0..=pages).for_each(|page| outcomes.remember(page * 1024, 5, Committed, page));
+    assert_eq!(outcomes.recall(0, 5), Err(Refusal::TooOldToKnow));
+    assert_eq!(outcomes.recall(pages * 1024, 5), Ok(Committed));
+    // A message that was parked for long is remembered from its decision.
+    outcomes.remember(1, 6, RolledBack, pages + outcomes::REMEMBER_FOR + 1);
+    assert_eq!(outcomes.recall(1, 6), Ok(RolledBack));
+    assert_eq!(outcomes.recall(pages * 1024, 5), Err(Refusal::TooOldToKnow));
+}
+
+#[test]
+fn twins_are_delivered_once_whatever_happens_to_them() {
+    for seed in 0..300 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut machine = Machine::new();
+        let mut model: Vec<(TxnId, u128, Option<Outcome>)> = Vec::new();
+        let mut deliveries = 0;
+        for _ in 0..60 {
+            if model.is_empty() || random.u8(..5) < 2 {
+                let fingerprint = u128::from(random.u8(..4)) << (random.u8(..2) * 64);
+                model.push((machine.hold(Hold { fingerprint, ..HOLD }), fingerprint, None));
+                continue;
+            }
+            let index = random.usize(..model.len());
+            let (txn, fingerprint, outcome) = model[index];
+            let answer =
+                (random.choice([Commit, Rollback, Unknown]).unwrap(), random.choice([Sender, Checker]).unwrap());
+            machine.decide(txn, answer.0, answer.1).ok();
+            match (outcome, answer) {
+                (None, (Commit, _)) => {
+                    let twins = model.iter_mut().filter(|other| other.1 == fingerprint && other.2.is_none());
+                    twins.for_each(|twin| twin.2 = Some(Committed));
+                    deliveries += 1;
+                }
+                (None, (Rollback, Sender)) => model[index].2 = Some(RolledBack),
+                _ => {}
+            }
+            assert_eq!(machine.delivered(), deliveries, "seed {seed}");
+            assert!(model.iter().all(|&(txn, _, outcome)| machine.status(txn).err() == outcome), "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn a_committed_twin_that_waits_for_its_delay_is_no_twin_of_a_later_message() {
+    let mut machine = Machine::new();
+    for _ in 0..2 {
+        let txn = machine.hold(Hold { delay: 50, ..HOLD });
+        machine.decide(txn, Commit, Sender).unwrap();
+    }
+    (0..2).for_each(|sequence| drop(machine.apply(Record::Release { sequence })));
+    assert_eq!(machine.delivered(), 2);
+}
+
+#[test]
+fn partitions_go_round_the_shards_and_a_topic_is_created_once() {
+    let mut machine = Machine::new();
+    let mut create = |name| match machine.apply(Record::CreateTopic(CreateTopic { name, partitions: 2, shards: 3 })) {
+        Ok(Applied::Topic(topic)) => {
+            topic.partitions.iter().map(|place| (place.id.0, place.shard.0)).collect::<Vec<_>>()
+        }
+        other => panic!("{other:?}"),
+    };
+    assert_eq!([create("a"), create("b"), create("a")], [[(0, 0), (1, 1)], [(2, 2), (3, 0)], [(0, 0), (1, 1)]]);
+}
+
+#[test]
+fn records_keep_their_bytes() {
+    let hold = Hold { fingerprint: 5, check_after: Some(6), delay: 7, ..HOLD };
+    let decide = Decide { sequence: 1, nonce: 2, verdict: Rollback, by: Checker, check_max: 15 };
+    let cases = [
+        (Record::Membership { node: 1 }, "01 0100000000000000"),
+        (Record::CreateTopic(CreateTopic { name: "t", partitions: 4, shards: 2 }), "02 04000000 0200 74"),
+        (Record::Append { partition: PARTITION, messages: b"m" }, "03 03000000 6d"),
+        (
+            Record::Hold { hold, message: b"m" },
+            "04 03000000 01 6300000000000000 05000000000000000000000000000000 0600000000000000 0700000000000000 01 01 67 74 6d",
+        ),
+        (Record::Decide(decide), "05 0100000000000000 0200000000000000 02 02 0f00"),
+        (Record::Release { sequence: 8 }, "06 0800000000000000"),
+        (Record::Lapse { sequence: 9 }, "07 0900000000000000"),
+        (
+            Record::CommitOffset(CommitOffset { group: "g", partition: PARTITION, offset: 1 }),
+            "08 03000000 0100000000000000 67",
+        ),
+    ];
+    for (record, hex) in cases {
+        assert_eq!(const_hex::encode(encode(record)), hex.replace(' ', ""));
+        assert_eq!(Record::decode(&encode(record)), Some(record));
+    }
+    assert_eq!(Record::decode(&[200, 0]), None);
+}

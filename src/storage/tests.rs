@@ -1,1 +1,221 @@
+use std::rc::Rc;
+use std::task::{Context, Waker};
 
+use super::files::file_name;
+use super::*;
+use crate::runtime::fake_disk::{FakeDisk, finish};
+use crate::runtime::{BLOCK, Disk};
+
+fn files(disk: &FakeDisk) -> LogFiles {
+    LogFiles::new(Rc::new(disk.clone()), 77)
+}
+
+fn frames(log: &mut Log, now: u64) -> Vec<Frame> {
+    let mut cx = Context::from_waker(Waker::noop());
+    (0..40).filter_map(|_| log.poll(&mut cx, now).unwrap()).collect()
+}
+
+fn durable(log: &mut Log, now: u64) -> Vec<Vec<u8>> {
+    frames(log, now).iter().flat_map(|frame| frame.records().map(|(record, _)| record.to_vec())).collect()
+}
+
+fn write(log: &mut Log, record: &[u8]) -> Vec<Vec<u8>> {
+    log.append(record);
+    log.hurry();
+    durable(log, 0)
+}
+
+/// A log with one frame for each record, and a witness.
+fn log_of(records: &[Vec<u8>]) -> (FakeDisk, Log) {
+    let disk = FakeDisk::default();
+    let mut log = finish(Log::create(files(&disk))).unwrap();
+    records.iter().for_each(|record| assert_eq!(write(&mut log, record).len(), 1));
+    durable(&mut log, 1000);
+    assert!(log.is_settled());
+    (disk, log)
+}
+
+fn reopen(disk: &FakeDisk) -> Result<(Log, Vec<Vec<u8>>), StorageError> {
+    let mut records = Vec::new();
+    let log = finish(recover(files(disk), |frame| {
+        records.extend(frame.records().map(|(record, _)| record.to_vec()));
+        Ok(())
+    }))?;
+    Ok((log, records))
+}
+
+fn damage(disk: &FakeDisk) -> (String, u64) {
+    match reopen(disk).map(|(_, records)| records.len()) {
+        Err(StorageError::Damaged { path, offset, .. }) => (path.display().to_string(), offset),
+        other => panic!("expected damage, found {other:?}"),
+    }
+}
+
+#[test]
+fn what_arrives_during_two_writes_goes_into_one_more() {
+    let (disk, mut log) = log_of(&[vec![0]]);
+    disk.hold_writes(true);
+    for number in 1..=5 {
+        assert!(write(&mut log, &[number]).is_empty());
+    }
+    assert_eq!(disk.in_flight(), 2);
+    disk.hold_writes(false);
+    let sizes: Vec<_> = frames(&mut log, 0).iter().map(|frame| frame.records().count()).collect();
+    assert_eq!(sizes, [1, 1, 3]);
+}
+
+#[test]
+fn a_frame_waits_for_the_one_before_it() {
+    let (disk, mut log) = log_of(&[vec![0]]);
+    disk.hold_writes(true);
+    write(&mut log, b"first");
+    write(&mut log, b"second");
+    disk.complete(1);
+    assert!(durable(&mut log, 0).is_empty());
+    disk.complete(0);
+    assert_eq!(durable(&mut log, 0), [b"first".to_vec(), b"second".to_vec()]);
+}
+
+#[test]
+fn what_nobody_waits_for_rides_with_the_next_frame_or_goes_when_idle() {
+    let (_, mut log) = log_of(&[vec![0]]);
+    log.append(b"rider");
+    assert!(durable(&mut log, 1000).is_empty());
+    assert_eq!(write(&mut log, b"urgent").len(), 2);
+    log.append(b"alone");
+    let deadline = log.deadline().unwrap();
+    assert_eq!(durable(&mut log, deadline), [b"alone"]);
+}
+
+#[test]
+fn an_idle_log_writes_one_witness_and_then_nothing() {
+    let (disk, mut log) = log_of(&[vec![0]]);
+    durable(&mut log, 1_000_000);
+    assert_eq!((disk.counts().0, log.deadline()), (2, None));
+}
+
+#[test]
+fn a_failed_write_is_an_error_and_never_a_frame() {
+    let (disk, mut log) = log_of(&[vec![0]]);
+    disk.fail_writes();
+    log.append(b"lost");
+    log.hurry();
+    let error = log.poll(&mut Context::from_waker(Waker::noop()), 0).err().unwrap();
+    assert_eq!(error.to_string(), "cannot write 0000000000.log: the disk is broken");
+}
+
+#[test]
+fn power_cuts_keep_all_that_was_durable_and_invent_nothing() {
+    for seed in 0..40 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (mut disk, mut log) = log_of(&[vec![0]]);
+        let (mut appended, mut acknowledged) = (vec![vec![0]], 1);
+        for _ in 0..6 {
+            disk.hold_writes(true);
+            for _ in 0..random.usize(1..12) {
+                let len = if seed % 8 == 0 && random.bool() { 900_000 } else { random.usize(1..3 * BLOCK) };
+                appended.push([&random.u64(..).to_le_bytes()[..], &vec![7; len]].concat());
+                acknowledged += write(&mut log, appended.last().unwrap()).len();
+                if random.bool() && disk.in_flight() > 0 {
+                    disk.complete(random.usize(..disk.in_flight()));
+                    acknowledged += durable(&mut log, random.u64(..1_000_000)).len();
+                }
+            }
+            let loss = random.u8(..3);
+            disk = disk.after_power_cut(|| random.u8(..4) >= loss * 2);
+            let recovered;
+            (log, recovered) = reopen(&disk).unwrap_or_else(|error| panic!("seed {seed}: {error}"));
+            assert!(recovered.len() >= acknowledged && appended.starts_with(&recovered), "seed {seed}");
+            (acknowledged, appended) = (recovered.len(), recovered);
+        }
+    }
+}
+
+#[test]
+fn a_write_that_landed_behind_a_hole_never_comes_back() {
+    let (disk, mut log) = log_of(&[vec![0]]);
+    disk.hold_writes(true);
+    write(&mut log, b"hole");
+    write(&mut log, b"ghost");
+    disk.complete(1);
+    let disk = disk.after_power_cut(|| false);
+    // The new frame takes the hole's place and number, so the ghost would follow it perfectly.
+    write(&mut reopen(&disk).unwrap().0, b"new");
+    assert_eq!(reopen(&disk).unwrap().1, [vec![0], b"new".to_vec()]);
+}
+
+#[test]
+fn a_flipped_bit_or_a_lost_block_in_any_frame_is_damage_at_that_frame() {
+    let (disk, _) = log_of(&vec![vec![9; BLOCK]; 3]);
+    let name = file_name(0);
+    for frame_start in [0, 2, 4].map(|block| block * BLOCK as u64) {
+        for offset in (0..70).chain([BLOCK as u64 + 10]) {
+            let disk = disk.after_power_cut(|| true);
+            disk.flip_bit(&name, frame_start + offset);
+            assert_eq!(damage(&disk), (name.clone(), frame_start), "byte {offset}");
+            assert_eq!(disk.counts().0, 0, "a damaged log is left as it is");
+        }
+        let disk = disk.after_power_cut(|| true);
+        disk.zero_block(&name, frame_start / BLOCK as u64);
+        assert_eq!(damage(&disk), (name.clone(), frame_start));
+    }
+}
+
+#[test]
+fn recovery_witnesses_a_last_frame_that_had_no_witness() {
+    let (disk, mut log) = log_of(&[vec![0]]);
+    write(&mut log, b"last");
+    durable(&mut reopen(&disk).unwrap().0, 5000);
+    disk.flip_bit(&file_name(0), 2 * BLOCK as u64 + 69);
+    assert_eq!(damage(&disk).1, 2 * BLOCK as u64);
+}
+
+#[test]
+fn a_log_of_many_files_needs_each_of_them_whole() {
+    let records: Vec<_> = (0..5).map(|number| vec![number; 3 << 20]).collect();
+    let (disk, _) = log_of(&records);
+    assert!(reopen(&disk).unwrap().1 == records);
+    let names: Vec<_> = disk.list().unwrap();
+    assert_eq!(names.len(), 5);
+    for lost in [&names[..1], &names[1..2], &names[2..], &names[3..]] {
+        let disk = disk.after_power_cut(|| true);
+        lost.iter().for_each(|name| disk.remove(name));
+        let error = reopen(&disk).err().unwrap().to_string();
+        assert!(error.starts_with(&format!("{} is missing", lost[0])), "{error}");
+    }
+    let (cut, wiped) = (disk.after_power_cut(|| true), disk.after_power_cut(|| true));
+    cut.truncate(&names[1], 8192);
+    assert_eq!(damage(&cut), (names[1].clone(), 8192));
+    wiped.zero_block(&names[1], 0);
+    assert_eq!(damage(&wiped), (names[1].clone(), 0));
+}
+
+#[test]
+fn the_files_of_another_log_do_not_pass() {
+    let (disk, _) = log_of(&[vec![0]]);
+    let recovered = finish(recover(LogFiles::new(Rc::new(disk), 78), |_| Ok(())));
+    assert!(matches!(recovered, Err(StorageError::Damaged { offset: 0, .. })));
+}
+
+#[test]
+fn the_tail_is_read_from_the_cache_and_the_rest_from_the_disk_with_its_checksum() {
+    let (disk, mut log) = log_of(&[]);
+    let (mut reader, mut locations) = (Reader::new(files(&disk), 2500), Vec::new());
+    for number in 0..5 {
+        log.append(&[number; 1000]);
+        log.hurry();
+        for frame in frames(&mut log, 0) {
+            locations.extend(frame.records().map(|(record, position)| Location::of(record, position)));
+            reader.remember(frame);
+        }
+    }
+    let load = |order: &[usize]| match reader.load(order.iter().map(|&index| locations[index])) {
+        Loaded::Now(found) => Ok(found),
+        Loaded::Later(reading) => finish(reading),
+    };
+    assert_eq!((load(&[4, 3]).unwrap(), disk.counts().1), (vec![vec![4; 1000].into(), vec![3; 1000].into()], 0));
+    let mixed: Vec<_> = load(&[2, 4, 0, 2, 1]).unwrap().iter().map(|bytes| bytes[999]).collect();
+    assert_eq!((mixed, disk.counts().1), (vec![2, 4, 0, 2, 1], 1));
+    disk.flip_bit(&file_name(0), BLOCK as u64 + 500);
+    assert!(matches!(load(&[1]), Err(StorageError::Damaged { offset: 4164..4200, .. })));
+}

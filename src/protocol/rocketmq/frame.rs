@@ -95,3 +95,57 @@ pub fn take_sized<'a, const N: usize>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> 
     let len = bytes.try_get_uint(N).ok()?;
     bytes.split_off(..len as usize)
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::super::writer::FrameWriter;
+    use super::*;
+
+    fn written(form: Form, header: Header, topic: &str, body: &[u8]) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        let frame = FrameWriter::begin(&mut bytes, form, header, Some(topic)).text("other", "x").text("b", topic);
+        frame.finish_with(|out| out.extend(body));
+        bytes
+    }
+
+    fn any_form() -> impl Strategy<Value = Form> {
+        prop_oneof![Just(Form::Json), Just(Form::Binary)]
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn what_is_written_reads_back_and_no_part_of_it_does(
+            form in any_form(), code: i16, opaque: i32, flag: i32, topic in "(?s).{1,40}", body: Vec<u8>,
+        ) {
+            let (header, mut fields) = (Header { code: code.into(), opaque, flag }, Fields::default());
+            let bytes = written(form, header, &topic, &body);
+            let frame = parse(&bytes, &mut fields).unwrap().unwrap();
+            prop_assert_eq!((frame.form, frame.header, frame.body, frame.len), (form, header, &body[..], bytes.len()));
+            prop_assert_eq!(fields.text(Field::Topic), Ok(&*topic));
+            prop_assert!((0..bytes.len()).all(|len| parse(&bytes[..len], &mut fields).unwrap().is_none()));
+        }
+
+        #[test]
+        fn a_mangled_frame_is_refused_or_read_within_its_bytes(form in any_form(), edits: [(prop::sample::Index, u8); 3]) {
+            let mut bytes = written(form, Header::default(), "topic", b"body");
+            edits.iter().for_each(|(index, byte)| *index.get_mut(&mut bytes) = *byte);
+            if let Ok(Some(frame)) = parse(&bytes, &mut Fields::default()) {
+                prop_assert!(frame.len <= bytes.len());
+            }
+        }
+    }
+
+    #[test]
+    fn json_fields_may_be_bare_or_null_and_unknown_keys_may_nest() {
+        let json = br#"{"x":[{"y":1}],"extFields":{"e":-1,"m":true,"b":null,"z":{"a":"1"}},"code":10}"#;
+        let mut fields = Fields::default();
+        assert_eq!(json_header::parse(json, &mut fields), Ok(Header { code: 10, opaque: 0, flag: 0 }));
+        assert_eq!((fields.required(Field::QueueId), fields.required(Field::Batch)), (Ok(-1), Ok(true)));
+        assert_eq!((fields.optional_text(Field::Topic), fields.optional_text(Field::ProducerGroup)), (None, None));
+    }
+}

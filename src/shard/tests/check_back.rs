@@ -1,0 +1,300 @@
+use std::collections::HashSet;
+
+use super::super::window::LONG_SILENCE;
+use super::*;
+use crate::model::Decider::Sender;
+use crate::model::Verdict::{Commit, Rollback, Unknown};
+
+const DAY: Millis = 24 * 3_600_000;
+
+/// A rig whose client 1 is a checker.
+fn rig() -> (Rig, ClientId) {
+    let mut rig = Rig::new();
+    rig.checker(client(1), Some(HOLD.topic));
+    (rig, client(1))
+}
+
+fn many_halves(rig: &mut Rig, from: ClientId, hold: Hold<'_>, count: usize) {
+    for number in 0..count {
+        let record = rig.hold_record(hold, Message::plain(number.to_string().as_bytes()));
+        rig.submit(from, Request::Write { urgent: true }, &record);
+    }
+    rig.poll();
+    assert_eq!(rig.replies.drain(..).filter(Result::is_ok).count(), count);
+}
+
+#[test]
+fn checks_come_on_time_until_the_message_is_parked_and_it_can_still_be_committed() {
+    let (mut rig, sender) = rig();
+    let txn = rig.half(sender);
+    for wait in [6001, 30_001, 30_001] {
+        rig.wait(wait);
+        assert_eq!(rig.take_checks(), [(rig.now, sender, txn)]);
+        rig.answer(sender, txn, Unknown);
+    }
+    rig.wait(400 * DAY);
+    rig.restart(Settings { check_max: 100, ..SETTINGS });
+    rig.checker(sender, None);
+    rig.wait(DAY);
+    assert_eq!((rig.status(txn), rig.take_checks()), (Ok(Status::Parked), vec![]));
+    rig.decide(sender, txn, Commit, Sender).unwrap();
+    assert_eq!(rig.delivered(), ["half"]);
+}
+
+#[test]
+fn the_senders_own_unknown_spends_no_check_and_moves_none() {
+    let (mut rig, sender) = rig();
+    let txn = rig.half(sender);
+    rig.wait(3000);
+    (0..10).for_each(|_| assert_eq!(rig.decide(sender, txn, Unknown, Sender), Ok(None)));
+    rig.wait(3001);
+    assert_eq!((rig.status(txn), rig.take_checks()), (Ok(Status::Pending), vec![(rig.now, sender, txn)]));
+}
+
+#[test]
+fn a_slow_commit_after_the_checkers_delivers_once_and_no_check_follows_even_after_a_restart() {
+    let (mut rig, sender) = rig();
+    let txn = rig.half(sender);
+    rig.wait(6001);
+    assert_eq!(rig.take_checks().len(), 1);
+    rig.answer(sender, txn, Commit);
+    for _ in 0..2 {
+        assert_eq!(rig.decide(sender, txn, Commit, Sender), Ok(Some(Outcome::Committed)));
+        rig.wait(DAY / 4);
+        rig.restart(SETTINGS);
+        rig.checker(sender, None);
+    }
+    assert_eq!((rig.delivered(), rig.take_checks()), (vec!["half".to_owned()], vec![]));
+}
+
+#[test]
+fn no_check_is_sent_while_a_decision_is_on_its_way_to_the_disk() {
+    let (mut rig, sender) = rig();
+    let txn = rig.half(sender);
+    rig.wait(5000);
+    rig.disk.hold_writes(true);
+    rig.ask(sender, Request::Decide { txn, verdict: Commit, by: Sender }, HOLD.group.as_bytes());
+    rig.wait(60_000);
+    assert_eq!(rig.take_checks(), []);
+}
+
+#[test]
+fn a_slow_commit_overrules_a_checkers_rollback_within_the_window_only() {
+    let (mut rig, sender) = rig();
+    let (in_time, too_late) = (rig.half(sender), rig.half(sender));
+    rig.wait(6001);
+    rig.take_checks().into_iter().for_each(|(_, _, txn)| rig.answer(sender, txn, Rollback));
+    rig.wait(SETTINGS.late_commit_window / 2);
+    rig.restart(SETTINGS);
+    rig.checker(sender, None);
+    rig.wait(SETTINGS.late_commit_window / 2);
+    assert_eq!((rig.delivered(), rig.take_checks()), (vec![], vec![]));
+    assert_eq!(rig.decide(sender, in_time, Commit, Sender), Ok(Some(Outcome::Committed)));
+    rig.wait(1);
+    assert_eq!(rig.decide(sender, too_late, Commit, Sender), Err(Refusal::Conflict(Outcome::RolledBack)));
+    assert_eq!(rig.delivered(), ["half"]);
+}
+
+#[test]
+fn producers_that_are_away_for_long_spend_nothing_and_are_asked_when_they_return() {
+    let (mut rig, sender) = rig();
+    let txn = rig.half(sender);
+    rig.notice(sender, Notice::Disconnected);
+    rig.wait(30 * DAY);
+    assert_eq!(rig.shard.deadline(), None, "an overdue message costs no timer");
+    rig.checker(client(2), None);
+    for _ in 0..SETTINGS.check_max {
+        assert_eq!((rig.status(txn), rig.take_checks()), (Ok(Status::Pending), vec![(rig.now, client(2), txn)]));
+        rig.answer(client(2), txn, Unknown);
+        rig.wait(30_001);
+    }
+}
+
+#[test]
+fn silence_spends_nothing_and_a_checker_that_leaves_hands_its_checks_on_at_once() {
+    let (mut rig, sender) = rig();
+    let txn = rig.half(sender);
+    rig.wait(6001 + 20 * 30_000);
+    assert_eq!((rig.status(txn), rig.take_checks().len()), (Ok(Status::Pending), 21));
+    rig.checker(client(2), None);
+    assert_eq!(rig.take_checks(), []);
+    rig.notice(sender, Notice::CheckerLeft { group: HOLD.group.into() });
+    assert_eq!(rig.take_checks(), [(rig.now, client(2), txn)]);
+}
+
+#[test]
+fn a_long_first_check_delay_or_a_producers_wrong_clock_changes_nothing_but_that_delay() {
+    for (check_after, born_at) in
+        [(Some(10 * DAY), 0), (Some(0), i64::MAX), (None, -1), (None, (START + 5 * DAY) as i64)]
+    {
+        let (mut rig, sender) = rig();
+        let txn = rig.hold(sender, Hold { check_after, ..HOLD }, Message { born_at, ..Message::plain(b"") });
+        rig.wait(check_after.unwrap_or(6000) + 1);
+        for _ in 0..SETTINGS.check_max {
+            assert_eq!(rig.take_checks(), [(rig.now, sender, txn)]);
+            rig.answer(sender, txn, Unknown);
+            rig.wait(30_001);
+        }
+        assert_eq!(rig.status(txn), Ok(Status::Parked));
+    }
+}
+
+#[test]
+fn a_broker_whose_clock_was_set_back_still_checks_on_time() {
+    let (mut rig, sender) = rig();
+    let txn = rig.half(sender);
+    rig.now -= 3 * DAY;
+    rig.restart(SETTINGS);
+    rig.checker(sender, None);
+    rig.wait(6001);
+    assert_eq!(rig.take_checks(), [(rig.now, sender, txn)]);
+}
+
+#[test]
+fn the_sender_is_asked_first_then_those_that_used_the_topic_then_the_rest() {
+    for answers in [true, false] {
+        let mut rig = Rig::with(Settings { check_max: 10, ..SETTINGS });
+        let (stranger, colleague, sender) = (client(1), client(2), client(3));
+        rig.checker(stranger, Some("another"));
+        rig.checker(colleague, Some(HOLD.topic));
+        rig.checker(sender, Some(HOLD.topic));
+        let txn = rig.half(sender);
+        rig.wait(6001);
+        for expected in [sender, colleague, stranger, sender] {
+            assert_eq!(rig.take_checks().iter().map(|check| check.1).collect::<Vec<_>>(), [expected]);
+            if answers {
+                rig.answer(expected, txn, Unknown);
+            }
+            rig.wait(30_001);
+        }
+    }
+}
+
+#[test]
+fn a_stranger_is_not_asked_just_because_the_sender_is_busy_or_gone() {
+    let (mut rig, sender) = rig();
+    rig.checker(client(2), None);
+    rig.checker(client(3), Some(HOLD.topic));
+    many_halves(&mut rig, sender, HOLD, 3000);
+    rig.wait(20_000);
+    assert!(rig.take_checks().iter().all(|check| check.1 == sender));
+    rig.notice(sender, Notice::Disconnected);
+    assert!(rig.checks.len() == 1000 && rig.checks.iter().all(|check| check.1 == client(3)));
+}
+
+#[test]
+fn a_slow_checker_gets_each_of_many_messages_once_and_never_more_than_its_window() {
+    let (mut rig, sender) = rig();
+    many_halves(&mut rig, sender, HOLD, 30_000);
+    rig.wait(6001);
+    let (mut queue, mut asked) = (VecDeque::new(), HashSet::new());
+    loop {
+        for (_, _, txn) in rig.take_checks() {
+            assert!(asked.insert(txn), "asked twice");
+            queue.push_back(txn);
+        }
+        assert!(queue.len() <= 1000);
+        if queue.is_empty() {
+            break;
+        }
+        // At 50 ms each, the last in its queue waits for longer than the check interval.
+        rig.wait(5000);
+        for txn in queue.drain(..queue.len().min(100)) {
+            rig.submit(sender, Request::Decide { txn, verdict: Commit, by: Decider::Checker }, HOLD.group.as_bytes());
+        }
+        rig.poll();
+    }
+    assert_eq!((asked.len(), rig.shard.state.partitions.entries(PARTITION).len()), (30_000, 30_000));
+}
+
+#[test]
+fn a_checker_that_hangs_is_only_probed_and_one_that_lost_its_queue_gets_a_new_window() {
+    let (mut rig, sender) = rig();
+    many_halves(&mut rig, sender, HOLD, 3000);
+    rig.wait(6001);
+    assert_eq!(rig.take_checks().len(), 1000);
+    rig.wait(10 * LONG_SILENCE);
+    let probes = rig.take_checks();
+    assert_eq!(probes.len(), 10);
+    rig.answer(sender, probes[9].2, Commit);
+    assert_eq!(rig.take_checks().len(), 1000);
+}
+
+#[test]
+fn messages_that_wait_for_a_hung_sender_move_on_to_another_member() {
+    let (mut rig, sender) = rig();
+    rig.checker(client(2), None);
+    many_halves(&mut rig, sender, HOLD, 1500);
+    rig.wait(6001 + 30_000);
+    while let Some((_, asked, txn)) = rig.checks.pop() {
+        if asked != sender {
+            rig.answer(asked, txn, Commit);
+        }
+    }
+    assert_eq!(rig.delivered().len(), 1500);
+}
+
+#[test]
+fn shards_and_groups_share_a_connections_window() {
+    let mut rig = Rig::with(Settings { shards: 4, ..SETTINGS });
+    let sender = client(1);
+    rig.checker(sender, None);
+    rig.notice(sender, Notice::Checker { group: "other".into(), topic: None, backlog: Backlog::default() });
+    many_halves(&mut rig, sender, HOLD, 1000);
+    rig.wait(10_000);
+    assert_eq!(rig.take_checks().len(), 125);
+    many_halves(&mut rig, sender, Hold { group: "other", ..HOLD }, 1000);
+    rig.wait(10_000);
+    assert_eq!(rig.take_checks().len(), 125, "the first group's silence leaves this one its room");
+}
+
+#[test]
+fn an_answer_on_another_connection_frees_the_slot_too() {
+    let (mut rig, sender) = rig();
+    many_halves(&mut rig, sender, HOLD, 1001);
+    rig.wait(6001);
+    let first = rig.take_checks()[0].2;
+    rig.answer(client(9), first, Commit);
+    assert_eq!(rig.take_checks().len(), 1);
+}
+
+#[test]
+fn a_checker_that_does_not_read_is_sent_nothing_until_it_does() {
+    let mut rig = Rig::new();
+    let backlog = rig.checker(client(1), None);
+    backlog.set_unsent(usize::MAX / 2);
+    rig.half(client(1));
+    rig.wait(10_000);
+    assert_eq!(rig.take_checks(), []);
+    backlog.set_unsent(0);
+    rig.wait(100);
+    assert_eq!(rig.take_checks().len(), 1);
+}
+
+#[test]
+fn another_group_cannot_decide() {
+    let (mut rig, sender) = rig();
+    let txn = rig.half(sender);
+    let reply = rig.ask(sender, Request::Decide { txn, verdict: Commit, by: Sender }, b"other");
+    assert_eq!((reply.unwrap().unwrap_err(), rig.status(txn)), (Refusal::UnknownTransaction, Ok(Status::Pending)));
+}
+
+#[test]
+fn a_delay_runs_from_the_send_keeps_the_order_and_never_ends_before_the_commit() {
+    let (mut rig, sender) = rig();
+    let mut send = |undecided, body: &str| {
+        rig.hold(sender, Hold { undecided, delay: 5000, ..HOLD }, Message::plain(body.as_bytes()))
+    };
+    let (early, _, _, late) = (send(true, "early"), send(false, "plain 1"), send(false, "plain 2"), send(true, "late"));
+    rig.decide(sender, early, Commit, Sender).unwrap();
+    rig.restart(SETTINGS);
+    rig.wait(5000);
+    assert_eq!(rig.delivered(), [""; 0]);
+    rig.wait(1);
+    assert_eq!(rig.delivered(), ["early", "plain 1", "plain 2"]);
+    rig.wait(DAY);
+    rig.decide(sender, late, Commit, Sender).unwrap();
+    rig.restart(SETTINGS);
+    rig.wait(DAY);
+    assert_eq!(rig.delivered(), ["early", "plain 1", "plain 2", "late"]);
+}

@@ -1,0 +1,213 @@
+//! A whole shard on a fake disk, with the time in the test's hands.
+
+mod check_back;
+mod durability;
+mod reading;
+
+use std::rc::Rc;
+use std::task::Waker;
+
+use super::*;
+use crate::model::{Decider, Message, Outcome, PartitionId, Refusal, Verdict};
+use crate::runtime::fake_disk::{FakeDisk, finish};
+use crate::state::Status;
+use crate::state::record::Hold;
+
+const START: Millis = 1_800_000_000_000;
+const PARTITION: PartitionId = PartitionId(0);
+const SETTINGS: Settings = Settings {
+    check_after: 6000,
+    check_interval: 30_000,
+    check_max: 3,
+    late_commit_window: 3_600_000,
+    cache_bytes: 1 << 20,
+    shards: 1,
+};
+const HOLD: Hold<'static> = Hold {
+    group: "payments",
+    topic: "orders",
+    partition: PARTITION,
+    undecided: true,
+    nonce: 7,
+    fingerprint: 0,
+    check_after: None,
+    delay: 0,
+};
+
+fn client(number: u64) -> ClientId {
+    ClientId::new(0, number)
+}
+
+struct Rig {
+    shard: Shard,
+    disk: FakeDisk,
+    now: Millis,
+    replies: VecDeque<Result<Reply, Refusal>>,
+    /// When each was sent, to whom, and about what.
+    checks: Vec<(Millis, ClientId, TxnId)>,
+    rebalances: Vec<ClientId>,
+    fingerprints: u128,
+}
+
+impl Rig {
+    fn new() -> Self {
+        Self::with(SETTINGS)
+    }
+
+    fn with(settings: Settings) -> Self {
+        let disk = FakeDisk::default();
+        let shard =
+            finish(Shard::create(ShardId(0), LogFiles::new(Rc::new(disk.clone()), 1), settings, START)).unwrap();
+        let (replies, checks, rebalances) = Default::default();
+        Self { shard, disk, now: START, replies, checks, rebalances, fingerprints: 0 }
+    }
+
+    /// Cuts the power, losing the writes in flight, and starts again.
+    fn restart(&mut self, settings: Settings) {
+        self.disk = self.disk.after_power_cut(|| false);
+        let files = LogFiles::new(Rc::new(self.disk.clone()), 1);
+        self.shard = finish(Shard::recover(ShardId(0), files, settings, self.now)).unwrap();
+        self.poll();
+    }
+
+    /// Polls for as long as the shard asks to be, as its core would.
+    fn poll(&mut self) {
+        #[derive(Default)]
+        struct Flag(std::sync::atomic::AtomicBool);
+        impl std::task::Wake for Flag {
+            fn wake(self: Arc<Self>) {
+                self.0.store(true, std::sync::atomic::Ordering::Relaxed);
+            }
+        }
+        let flag = Arc::new(Flag::default());
+        loop {
+            self.shard.poll(&mut Context::from_waker(&Waker::from(flag.clone())), self.now).unwrap();
+            for output in self.shard.outputs() {
+                match output {
+                    Output::Reply(_, reply) => self.replies.push_back(reply),
+                    Output::Check(client, check) => self.checks.push((self.now, client, check.txn)),
+                    Output::Rebalance(client, _) => self.rebalances.push(client),
+                }
+            }
+            let is_due = self.shard.deadline().is_some_and(|deadline| deadline <= self.now);
+            if !flag.0.swap(false, std::sync::atomic::Ordering::Relaxed) && !is_due {
+                return;
+            }
+        }
+    }
+
+    /// Lets time pass, polling at the shard's deadlines and at no other time.
+    fn wait(&mut self, span: Millis) {
+        let until = self.now + span;
+        while let Some(deadline) = self.shard.deadline().filter(|&deadline| deadline <= until) {
+            self.now = self.now.max(deadline);
+            self.poll();
+        }
+        self.now = until;
+    }
+
+    fn submit(&mut self, from: ClientId, request: Request, bytes: &[u8]) {
+        self.shard.request(Caller { client: from, token: 0, cost: 0 }, request, bytes, self.now);
+    }
+
+    /// The first reply that has not been taken, if there is one yet.
+    fn ask(&mut self, from: ClientId, request: Request, bytes: &[u8]) -> Option<Result<Reply, Refusal>> {
+        self.submit(from, request, bytes);
+        self.poll();
+        self.replies.pop_front()
+    }
+
+    fn hold_record(&mut self, hold: Hold<'_>, message: Message<'_>) -> Vec<u8> {
+        self.fingerprints += 1;
+        encode(Record::Hold { hold: Hold { fingerprint: self.fingerprints, ..hold }, message: &[] }, Some(message))
+    }
+
+    fn hold(&mut self, from: ClientId, hold: Hold<'_>, message: Message<'_>) -> TxnId {
+        let record = self.hold_record(hold, message);
+        match self.ask(from, Request::Write { urgent: true }, &record) {
+            Some(Ok(Reply::Held(txn))) => txn,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    fn half(&mut self, from: ClientId) -> TxnId {
+        self.hold(from, HOLD, Message::plain(b"half"))
+    }
+
+    fn append(&mut self, message: Message<'_>) {
+        let record = encode(Record::Append { partition: PARTITION, messages: &[] }, Some(message));
+        let reply = self.ask(client(0), Request::Write { urgent: true }, &record);
+        assert!(matches!(reply, Some(Ok(Reply::Appended { .. }))), "{reply:?}");
+    }
+
+    fn decide(
+        &mut self,
+        from: ClientId,
+        txn: TxnId,
+        verdict: Verdict,
+        by: Decider,
+    ) -> Result<Option<Outcome>, Refusal> {
+        match self.ask(from, Request::Decide { txn, verdict, by }, HOLD.group.as_bytes()).unwrap()? {
+            Reply::Decided(outcome) => Ok(outcome),
+            other => panic!("{other:?}"),
+        }
+    }
+
+    fn answer(&mut self, from: ClientId, txn: TxnId, verdict: Verdict) {
+        self.decide(from, txn, verdict, Decider::Checker).unwrap();
+    }
+
+    fn notice(&mut self, from: ClientId, notice: Notice) {
+        self.shard.notice(from, notice);
+        self.poll();
+    }
+
+    fn checker(&mut self, from: ClientId, topic: Option<&str>) -> Backlog {
+        let backlog = Backlog::default();
+        let notice =
+            Notice::Checker { group: HOLD.group.into(), topic: topic.map(Arc::from), backlog: backlog.clone() };
+        self.notice(from, notice);
+        backlog
+    }
+
+    fn take_checks(&mut self) -> Vec<(Millis, ClientId, TxnId)> {
+        std::mem::take(&mut self.checks)
+    }
+
+    fn status(&self, txn: TxnId) -> Result<Status, Outcome> {
+        let transactions = &self.shard.state.transactions;
+        transactions.find(txn.sequence, txn.nonce).unwrap().map(|key| transactions.held()[key].status)
+    }
+
+    fn fetch(&mut self, fetch: Fetch) -> Option<Fetched> {
+        self.ask(client(0), Request::Fetch(fetch), &[]).map(fetched)
+    }
+
+    /// The bodies in the partition.
+    fn delivered(&mut self) -> Vec<String> {
+        bodies(&self.fetch(Fetch { max_messages: u32::MAX, ..fetch_from(0) }).unwrap())
+    }
+}
+
+fn encode(record: Record<'_>, message: Option<Message<'_>>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    record.encode(&mut bytes);
+    message.into_iter().for_each(|message| message.encode(&mut bytes));
+    bytes
+}
+
+fn fetch_from(offset: u64) -> Fetch {
+    let backlog = Backlog::default();
+    Fetch { partition: PARTITION, offset, max_messages: 32, max_bytes: u32::MAX, wait: 0, filter: None, backlog }
+}
+
+fn fetched(reply: Result<Reply, Refusal>) -> Fetched {
+    match reply {
+        Ok(Reply::Fetched(fetched)) => fetched,
+        other => panic!("{other:?}"),
+    }
+}
+
+fn bodies(fetched: &Fetched) -> Vec<String> {
+    fetched.messages.iter().map(|each| String::from_utf8_lossy(Message::stored(&each.message).body).into()).collect()
+}

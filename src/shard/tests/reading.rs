@@ -1,0 +1,92 @@
+use super::*;
+use crate::model::{TagFilter, TagHash};
+
+fn append_tagged(rig: &mut Rig, tag: &str, hashed_as: &str) {
+    let (properties, tag_hash) = (&format!("TAGS\u{1}{tag}"), TagHash::of(Some(hashed_as)));
+    rig.append(Message { properties, tag_hash, ..Message::plain(tag.as_bytes()) });
+}
+
+fn filtered(expression: &str, offset: u64) -> Fetch {
+    Fetch { filter: TagFilter::parse(expression).unwrap().map(Arc::new), wait: 15_000, ..fetch_from(offset) }
+}
+
+#[test]
+fn delivery_is_in_commit_order_and_an_undecided_message_blocks_nobody() {
+    let mut rig = Rig::new();
+    let [_, second, third] =
+        ["first", "second", "third"].map(|body| rig.hold(client(1), HOLD, Message::plain(body.as_bytes())));
+    for txn in [third, second] {
+        rig.decide(client(1), txn, Verdict::Commit, Decider::Sender).unwrap();
+    }
+    assert_eq!(rig.delivered(), ["third", "second"]);
+    assert_eq!(rig.disk.counts().1, 0, "a reader at the tail causes no disk read");
+}
+
+#[test]
+fn a_fetch_keeps_to_its_limits_but_always_returns_one_message() {
+    let mut rig = Rig::new();
+    (0..5).for_each(|_| rig.append(Message::plain(&[0; 1000])));
+    for (max_messages, max_bytes, count) in [(2, u32::MAX, 2), (9, 3500, 3), (9, 1, 1), (9, u32::MAX, 4)] {
+        let fetched = rig.fetch(Fetch { max_messages, max_bytes, ..fetch_from(1) }).unwrap();
+        assert_eq!((fetched.messages.len(), fetched.next_offset, fetched.end_offset), (count, 1 + count as u64, 5));
+    }
+    assert_eq!(rig.fetch(Fetch { wait: 9000, ..fetch_from(6) }).unwrap().next_offset, 5);
+}
+
+#[test]
+fn a_filter_compares_the_tag_itself_where_hashes_agree() {
+    let mut rig = Rig::new();
+    [("a", "a"), ("x", "x"), ("imposter", "b"), ("b", "b")]
+        .into_iter()
+        .for_each(|(tag, hash)| append_tagged(&mut rig, tag, hash));
+    assert_eq!(bodies(&rig.fetch(filtered(" a || b", 0)).unwrap()), ["a", "b"]);
+    let nothing = rig.fetch(filtered("c", 0)).unwrap();
+    assert_eq!((nothing.messages.len(), nothing.next_offset), (0, 4));
+}
+
+#[test]
+fn a_waiting_fetch_sleeps_through_what_its_filter_drops_and_ends_at_its_deadline() {
+    let mut rig = Rig::new();
+    assert!(rig.fetch(filtered("a", 0)).is_none() && rig.fetch(filtered("b", 0)).is_none());
+    append_tagged(&mut rig, "x", "x");
+    assert!(rig.replies.is_empty());
+    append_tagged(&mut rig, "a", "a");
+    assert_eq!(bodies(&fetched(rig.replies.pop_front().unwrap())), ["a"]);
+    rig.wait(14_999);
+    assert!(rig.replies.is_empty());
+    rig.wait(1);
+    assert_eq!(fetched(rig.replies.pop_front().unwrap()).next_offset, 2);
+}
+
+#[test]
+fn a_client_that_leaves_takes_its_waiting_fetches_with_it() {
+    let mut rig = Rig::new();
+    rig.wait(1000);
+    rig.fetch(Fetch { wait: 15_000, ..fetch_from(0) });
+    rig.notice(client(0), Notice::Disconnected);
+    assert_eq!(rig.shard.deadline(), None);
+}
+
+#[test]
+fn nothing_is_read_for_a_client_whose_backlog_is_full() {
+    let mut rig = Rig::new();
+    rig.append(Message::plain(&vec![0; 4 << 20]));
+    let fetch = fetch_from(0);
+    let first = rig.fetch(fetch.clone());
+    assert!(matches!(rig.ask(client(0), Request::Fetch(fetch.clone()), &[]), Some(Ok(Reply::Deferred(_)))));
+    drop(first);
+    assert_eq!(rig.fetch(fetch).unwrap().messages.len(), 1);
+}
+
+#[test]
+fn a_group_hears_of_each_change_of_its_members_and_of_nothing_else() {
+    let mut rig = Rig::new();
+    for (number, name) in [(1, "b"), (2, "a"), (2, "a"), (3, "a")] {
+        rig.ask(client(number), Request::Join { name: name.into() }, b"g").unwrap().unwrap();
+    }
+    assert_eq!(std::mem::take(&mut rig.rebalances), [1, 1, 2, 1, 2, 3].map(client));
+    rig.notice(client(2), Notice::Disconnected);
+    assert_eq!(rig.rebalances, [1, 3].map(client));
+    let Some(Ok(Reply::Members(names))) = rig.ask(client(1), Request::Members, b"g") else { panic!() };
+    assert_eq!(names, ["a".into(), "b".into()]);
+}
