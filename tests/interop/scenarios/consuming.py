@@ -15,7 +15,7 @@ from support.waiting import settle, wait_until
 NO_REBALANCE_TIMER = "-Drocketmq.client.rebalance.waitInterval=3600000"
 
 
-@scenario([library for library in EVERY if library != GO])
+@scenario([library for library in EVERY if library != GO], quick=())
 def consumer_starts_before_its_topic(stage: Stage) -> None:
     """Java 5 finds the topic only at its next route poll, 30 s on. Go refuses to start without a route."""
     client = stage.client()
