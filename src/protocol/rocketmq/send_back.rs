@@ -1,7 +1,5 @@
 //! A consumer hands back a message that it failed on. A copy goes to its group's retry topic after a delay, or, when
 //! the retries are used up, to its dead-letter topic.
-//!
-//! Go's client takes any reply to this request for success, and then moves on. So a refusal would lose the message.
 
 use super::fields::Field;
 use super::outgoing::delay_of_level;
