@@ -1,6 +1,6 @@
-//! One connection's way into the broker: topics, fetches, groups and flow control. Sending is in `send.rs`.
+//! One connection's way into the broker: events, fetches and flow control. Its other calls are in the files beside.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Context;
@@ -9,27 +9,22 @@ use foldhash::{HashMap, HashSet};
 
 use super::Core;
 use super::inbox::{Event, Inbox};
-use crate::model::{ClientId, Millis, PartitionId, Placement, Refusal, ShardId, TagFilter, Topic, limits, names};
-use crate::shard::{Backlog, Caller, Fetch, Notice, Query, Reply, Request, Seek};
-use crate::state::record::{CommitOffset, CreateTopic, Record};
-
-const CATALOG: ShardId = ShardId(0);
-/// Consumer groups hash to these, and they are dealt out to the shards in turn. Stored data depends on it.
-const GROUP_SLOTS: usize = 1024;
+use crate::model::{ClientId, Millis, Placement, Refusal, ShardId, TagFilter, limits};
+use crate::shard::{Backlog, Caller, Fetch, Notice, Pulse, Query, Reply, Request, Seek};
+use crate::state::record::Record;
 
 /// The cost of unanswered requests at which one client waits.
 const BUDGET: usize = 8 << 20;
 /// What a request costs besides its bytes: the memory of its reply, roughly.
 const REQUEST_COST: usize = 256;
 const MEMBERS_COST: usize = 64 << 10;
+const LIST_COST: usize = 4 << 20;
 
 const FETCH_MESSAGES: u32 = 4096;
 const FETCH_BYTES: u32 = 1 << 20;
 const FETCH_WAIT: Millis = 300_000;
 /// Deferred fetches that go out again each time that there is room.
 const REFETCHES: usize = 16;
-/// Past this a checker is still asked, but is not known to use any further topic.
-const TOPICS_PER_CHECKER: usize = 1024;
 
 /// What a client would like of a fetch. The broker may return less, and sooner.
 #[derive(Clone, Copy)]
@@ -41,21 +36,48 @@ pub struct FetchLimits {
 
 pub struct Client {
     pub(super) core: Rc<Core>,
-    id: ClientId,
+    pub(super) id: ClientId,
     inbox: Rc<Inbox>,
-    backlog: Backlog,
+    pub(super) backlog: Backlog,
     /// The shard of each unanswered fetch, by its token.
     fetches: HashMap<u32, ShardId>,
     deferred: VecDeque<(u32, Fetch)>,
+    /// Groups whose news waits for room in the backlog.
+    rebalances: BTreeSet<Arc<str>>,
+    filters: HashMap<Box<str>, Arc<TagFilter>>,
+    filter_bytes: usize,
     /// The topics that it has sent to, for each producer group that it checks for.
-    producer_groups: HashMap<Arc<str>, HashSet<Arc<str>>>,
+    pub(super) producer_groups: HashMap<Arc<str>, (Pulse, HashSet<Arc<str>>)>,
+    /// How many topics it reads, for each consumer group that it is in.
+    pub(super) consumer_groups: HashMap<Arc<str>, usize>,
 }
 
 impl Client {
     pub fn connect(core: Rc<Core>) -> Self {
         let (id, inbox) = core.connect();
-        let (backlog, fetches, deferred, producer_groups) = Default::default();
-        Self { core, id, inbox, backlog, fetches, deferred, producer_groups }
+        let (backlog, fetches, deferred, rebalances, filters, producer_groups, consumer_groups) = Default::default();
+        Self {
+            core,
+            id,
+            inbox,
+            backlog,
+            fetches,
+            deferred,
+            rebalances,
+            filters,
+            filter_bytes: 0,
+            producer_groups,
+            consumer_groups,
+        }
+    }
+
+    /// Reads the clock once for all the requests of a turn.
+    pub fn begin_turn(&self) {
+        self.core.read_clock();
+    }
+
+    pub fn now(&self) -> Millis {
+        self.core.now()
     }
 
     /// Has the task woken when an event comes, or when there is room again.
@@ -65,22 +87,27 @@ impl Client {
 
     pub fn next_event(&mut self) -> Option<Event> {
         loop {
-            let event = self.inbox.events.borrow_mut().pop_front()?;
+            let Some(event) = self.inbox.events.borrow_mut().pop_front() else {
+                return self.has_rebalance().then(|| self.rebalances.pop_first()).flatten().map(Event::Rebalance);
+            };
             match event {
                 Event::Reply(token, Ok(Reply::Deferred(fetch))) => self.deferred.push_back((token, fetch)),
-                Event::Reply(token, Ok(Reply::Fetched(_))) => {
+                Event::Reply(token, Ok(Reply::Fetched(_)) | Err(_)) => {
                     self.fetches.remove(&token);
                     return Some(event);
                 }
-                // Clients also rebalance by the clock.
-                Event::Rebalance(_) if self.backlog.is_full() => {}
+                Event::Rebalance(group) => drop(self.rebalances.insert(group)),
                 event => return Some(event),
             }
         }
     }
 
     pub fn has_events(&self) -> bool {
-        !self.inbox.events.borrow().is_empty()
+        !self.inbox.events.borrow().is_empty() || self.has_rebalance()
+    }
+
+    fn has_rebalance(&self) -> bool {
+        !self.rebalances.is_empty() && !self.backlog.is_full()
     }
 
     /// Whether to take another request from the connection.
@@ -106,35 +133,21 @@ impl Client {
         }
     }
 
-    pub fn creates_topics(&self) -> bool {
-        self.core.settings.auto_create_topics
-    }
-
-    /// None also for a topic that this core has yet to look up.
-    pub fn known_topic(&self, name: &str) -> Option<Rc<Topic>> {
-        self.core.topic(name)
-    }
-
-    /// Replies with the topic, which is then known. `is_use` creates a missing one, unless that is turned off.
-    pub fn look_up_topic(&self, token: u32, name: &str, is_use: bool) -> Result<(), Refusal> {
-        if is_use && self.creates_topics() {
-            return self.ensure_topic(token, name);
+    /// Reads `*`, which needs no filter, or tags joined by `||`. All that use one expression share one filter.
+    pub fn filter(&mut self, expression: &str) -> Result<Option<Arc<TagFilter>>, Refusal> {
+        if let Some(filter) = self.filters.get(expression) {
+            return Ok(Some(filter.clone()));
         }
-        names::check_topic(name)?;
-        self.query(CATALOG, token, Query::Topic(name.into()));
-        Ok(())
-    }
-
-    /// Like [`Self::look_up_topic`], but a missing topic is always created.
-    pub fn ensure_topic(&self, token: u32, name: &str) -> Result<(), Refusal> {
-        names::check_topic(name)?;
-        let create = CreateTopic { name, partitions: limits::NEW_TOPIC_PARTITIONS, shards: self.core.settings.shards };
-        self.write(CATALOG, token, true, |record| Record::CreateTopic(create).encode(record));
-        Ok(())
-    }
-
-    pub fn look_up_topic_of(&self, token: u32, partition: PartitionId) {
-        self.query(CATALOG, token, Query::TopicOf(partition));
+        let Some(filter) = TagFilter::parse(expression)?.map(Arc::new) else { return Ok(None) };
+        if self.filter_bytes + expression.len() >= limits::FILTER_BYTES_PER_CONNECTION {
+            let unused = self.filters.extract_if(|_, filter| Arc::strong_count(filter) == 1);
+            self.filter_bytes -= unused.map(|(expression, _)| expression.len()).sum::<usize>();
+        }
+        let what = "bytes of filters on one connection";
+        Refusal::unless_room(self.filter_bytes + expression.len(), limits::FILTER_BYTES_PER_CONNECTION, what)?;
+        self.filter_bytes += expression.len();
+        self.filters.insert(expression.into(), filter.clone());
+        Ok(Some(filter))
     }
 
     pub fn fetch(
@@ -164,97 +177,33 @@ impl Client {
         self.query(partition.shard, token, Query::Offset { partition: partition.id, seek });
     }
 
-    /// Unless it is `urgent`, the offset rides with the next write of its shard.
-    pub fn commit_offset(
-        &self,
-        token: u32,
-        group: &str,
-        partition: PartitionId,
-        offset: u64,
-        urgent: bool,
-    ) -> Result<(), Refusal> {
-        let record = Record::CommitOffset(CommitOffset { group, partition, offset });
-        self.write(self.shard_of_group(group)?, token, urgent, |bytes| record.encode(bytes));
-        Ok(())
-    }
-
-    pub fn committed_offset(&self, token: u32, group: &str, partition: PartitionId) -> Result<(), Refusal> {
-        self.query(self.shard_of_group(group)?, token, Query::GroupOffset { group: group.into(), partition });
-        Ok(())
-    }
-
-    /// Makes the connection a member of a consumer group, until it leaves or closes.
-    pub fn join(&self, token: u32, group: &str, name: &str) -> Result<(), Refusal> {
-        if !(1..=limits::CLIENT_NAME_BYTES).contains(&name.len()) {
-            return Err(Refusal::BadRequest(format!("a client id has 1 to {} bytes", limits::CLIENT_NAME_BYTES)));
-        }
-        self.submit(self.shard_of_group(group)?, token, Request::Join { name: name.into() }, group.as_bytes());
-        Ok(())
-    }
-
-    pub fn leave(&self, group: &str) -> Result<(), Refusal> {
-        self.core.notify(self.shard_of_group(group)?, self.id, Notice::MemberLeft { group: group.into() });
-        Ok(())
-    }
-
-    pub fn members(&self, token: u32, group: &str) -> Result<(), Refusal> {
-        self.submit(self.shard_of_group(group)?, token, Request::Members, group.as_bytes());
-        Ok(())
-    }
-
-    /// Makes the connection a checker for a producer group, which has just used `topic`.
-    pub fn offer_checks(&mut self, group: &str, topic: Option<&Arc<str>>) -> Result<(), Refusal> {
-        let is_news =
-            |known: &HashSet<_>| topic.is_some_and(|new| !known.contains(new) && known.len() < TOPICS_PER_CHECKER);
-        match self.producer_groups.get(group) {
-            Some(topics) if !is_news(topics) => return Ok(()),
-            Some(_) => {}
-            None => {
-                names::check_group(group)?;
-                let what = "producer groups on one connection";
-                Refusal::unless_room(self.producer_groups.len(), limits::GROUPS_PER_CONNECTION, what)?;
-            }
-        }
-        let group = Arc::<str>::from(group);
-        self.producer_groups.entry(group.clone()).or_default().extend(topic.cloned());
-        self.tell_all(&Notice::Checker { group, topic: topic.cloned(), backlog: self.backlog.clone() });
-        Ok(())
-    }
-
-    pub fn stop_checks(&mut self, group: &str) {
-        if let Some((group, _)) = self.producer_groups.remove_entry(group) {
-            self.tell_all(&Notice::CheckerLeft { group });
-        }
-    }
-
-    fn shard_of_group(&self, group: &str) -> Result<ShardId, Refusal> {
-        names::check_group(group)?;
-        Ok(ShardId(names::bucket(group, GROUP_SLOTS) as u16 % self.core.settings.shards))
-    }
-
-    fn query(&self, shard: ShardId, token: u32, query: Query) {
+    pub(super) fn query(&self, shard: ShardId, token: u32, query: Query) {
         self.submit(shard, token, Request::Query(query), &[]);
     }
 
-    pub(super) fn write(&self, shard: ShardId, token: u32, urgent: bool, encode: impl FnOnce(&mut Vec<u8>)) {
-        let mut record = self.core.record.borrow_mut();
-        record.clear();
-        encode(&mut record);
-        self.submit(shard, token, Request::Write { urgent }, &record);
+    pub(super) fn write(&self, shard: ShardId, token: u32, record: Record<'_>, urgent: bool) {
+        let mut bytes = self.core.record.borrow_mut();
+        bytes.clear();
+        record.encode(&mut bytes);
+        self.submit(shard, token, Request::Write { urgent }, &bytes);
     }
 
     pub(super) fn submit(&self, shard: ShardId, token: u32, request: Request, bytes: &[u8]) {
         let cost = match request {
             // It may wait for minutes, so it is limited by count.
             Request::Fetch(_) => 0,
-            Request::Members => MEMBERS_COST,
+            Request::Members { .. } | Request::Join(_) | Request::Claim { .. } => MEMBERS_COST,
+            Request::Query(Query::Topic(_) | Query::TopicOf(_) | Query::Offset { .. } | Query::GroupOffset { .. }) => {
+                REQUEST_COST
+            }
+            Request::Query(_) => LIST_COST,
             _ => REQUEST_COST + bytes.len(),
         };
         self.inbox.in_flight.set(self.inbox.in_flight.get() + cost);
         self.core.submit(shard, Caller { client: self.id, token, cost: cost as u32 }, request, bytes);
     }
 
-    fn tell_all(&self, notice: &Notice) {
+    pub(super) fn tell_all(&self, notice: &Notice) {
         (0..self.core.settings.shards).for_each(|shard| self.core.notify(ShardId(shard), self.id, notice.clone()));
     }
 }

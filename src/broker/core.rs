@@ -47,6 +47,7 @@ enum Phase {
 pub struct Core {
     pub(super) settings: Settings,
     clock: Clock,
+    now: Cell<Millis>,
     router: RefCell<Router>,
     shards: RefCell<Vec<Shard>>,
     clients: RefCell<HashMap<ClientId, Rc<Inbox>>>,
@@ -71,6 +72,7 @@ impl Core {
         Rc::new(Self {
             settings,
             clock,
+            now: Cell::new(clock.now()),
             router: RefCell::new(router),
             shards: RefCell::new(shards),
             clients: RefCell::default(),
@@ -92,8 +94,8 @@ impl Core {
         let mut next_tick = self.clock.now() + TICK;
         poll_fn(|cx| {
             self.bell.listen(cx.waker());
+            let now = self.read_clock();
             self.take_mail(cx);
-            let now = self.clock.now();
             if next_tick <= now {
                 next_tick = now + TICK;
                 self.clients.borrow().values().for_each(|inbox| post(inbox, Event::Tick));
@@ -112,6 +114,15 @@ impl Core {
         .await
     }
 
+    pub(super) fn read_clock(&self) -> Millis {
+        self.now.set(self.clock.now());
+        self.now()
+    }
+
+    pub(super) fn now(&self) -> Millis {
+        self.now.get()
+    }
+
     pub fn stop(&self) {
         self.phase.set(Phase::Draining);
         self.bell.ring();
@@ -126,9 +137,11 @@ impl Core {
         if self.drained_cores.get() < router.cores() {
             return Ok(false);
         }
+        drop(router);
         let mut settled = true;
         for shard in self.shards.borrow_mut().iter_mut() {
             settled &= shard.poll_stop(cx, now)?;
+            shard.outputs().for_each(|output| self.dispatch(output));
         }
         Ok(settled)
     }
@@ -142,7 +155,12 @@ impl Core {
                         self.route(shard, caller, request, &batch.bytes[bytes])
                     }
                     Mail::Notice(shard, client, notice) => self.notify(shard, client, notice),
-                    Mail::Output(output) => self.dispatch(output),
+                    Mail::Peer(shard, message) => {
+                        let index = self.own_index(shard).expect("it was mailed to the shard's core");
+                        self.shards.borrow_mut()[index].receive(message);
+                    }
+                    Mail::Event(client, event, cost) => self.deliver(client, event, cost),
+                    Mail::TopicDeleted(name) => drop(self.topics.borrow_mut().remove(&name)),
                     Mail::Drained => self.drained_cores.set(self.drained_cores.get() + 1),
                 }
             }
@@ -160,7 +178,7 @@ impl Core {
         match self.own_index(shard) {
             Ok(index) => {
                 let shard = &mut self.shards.borrow_mut()[index];
-                shard.request(caller, request, bytes, self.clock.now());
+                shard.request(caller, request, bytes, self.now());
                 shard.outputs().for_each(|output| self.dispatch(output));
             }
             Err(core) => {
@@ -189,21 +207,34 @@ impl Core {
     }
 
     fn dispatch(&self, output: Output) {
-        let client = output.client();
         let mut router = self.router.borrow_mut();
-        if client.core() != router.index() {
-            return router.batch_for(client.core()).mail.push(Mail::Output(output));
-        }
-        let (event, cost) = match output {
-            Output::Reply(Caller { token, cost, .. }, reply) => {
-                if let Ok(Reply::Topic(topic)) = &reply {
-                    self.topics.borrow_mut().insert(topic.name.clone(), Rc::new(topic.clone()));
-                }
-                (Event::Reply(token, reply), cost as usize)
+        let (client, event, cost) = match output {
+            Output::Reply(Caller { client, token, cost }, reply) => (client, Event::Reply(token, reply), cost as usize),
+            Output::Check(client, check) => (client, Event::Check(check), 0),
+            Output::Rebalance(client, group) => (client, Event::Rebalance(group), 0),
+            // By mail even on this core, whose shards are in use now.
+            Output::Peer(shard, message) => {
+                let (core, _) = router.place(shard);
+                return router.batch_for(core).mail.push(Mail::Peer(shard, message));
             }
-            Output::Check(_, check) => (Event::Check(check), 0),
-            Output::Rebalance(_, group) => (Event::Rebalance(group), 0),
+            Output::TopicDeleted(name) => {
+                self.topics.borrow_mut().remove(&name);
+                let (own, cores) = (router.index(), router.cores());
+                let others = (0..cores).filter(|&core| core != own);
+                return others.for_each(|core| router.batch_for(core).mail.push(Mail::TopicDeleted(name.clone())));
+            }
         };
+        match client.core() == router.index() {
+            true => self.deliver(client, event, cost),
+            false => router.batch_for(client.core()).mail.push(Mail::Event(client, event, cost)),
+        }
+    }
+
+    /// Hands an event to a client of this core.
+    fn deliver(&self, client: ClientId, event: Event, cost: usize) {
+        if let Event::Reply(_, Ok(Reply::Topic(topic))) = &event {
+            self.topics.borrow_mut().insert(topic.name.clone(), Rc::new(topic.clone()));
+        }
         if let Some(inbox) = self.clients.borrow().get(&client) {
             inbox.in_flight.set(inbox.in_flight.get() - cost);
             post(inbox, event);

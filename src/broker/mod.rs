@@ -3,15 +3,19 @@
 //! Each thread has a [`Core`], which runs that thread's shards and routes to the others. Each connection has a
 //! [`Client`]. A call on it takes a token and returns at once; the reply comes later as an [`Event`] with that token.
 
+mod admin;
 mod client;
 mod core;
+mod groups;
 mod inbox;
 mod router;
 mod send;
 
 pub use self::core::{Core, CoreError, Settings, TICK};
-pub use crate::shard::{Check, Delivery, Fetched, Reply, Seek};
+pub use crate::shard::{Check, Delivery, Fetched, Reply, Search, Seek, Story};
+pub use crate::state::Sent;
+pub use crate::state::record::Once;
 pub use client::{Client, FetchLimits};
 pub use inbox::Event;
 pub use router::Router;
-pub use send::{Labels, Outgoing, Timing};
+pub use send::{Labels, Outgoing, Shipment};

@@ -4,19 +4,24 @@
 //! answered, and each message that is read counts against its client's backlog.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use futures_util::StreamExt;
 
+use super::Event;
 use crate::model::{ClientId, ShardId};
-use crate::shard::{Caller, Notice, Output, Request};
+use crate::shard::{Caller, Notice, PeerMessage, Request};
 
 pub(super) enum Mail {
     /// The range is in the batch's bytes.
     Request(ShardId, Caller, Request, Range<usize>),
     Notice(ShardId, ClientId, Notice),
-    Output(Output),
+    Peer(ShardId, PeerMessage),
+    /// With the cost of the request that it answers.
+    Event(ClientId, Event, usize),
+    TopicDeleted(Arc<str>),
     /// The sending core is stopping, and all its requests have been answered.
     Drained,
 }

@@ -1,12 +1,16 @@
 //! Sending and deciding: which partition a message goes to, and which record it becomes.
 
-use xxhash_rust::xxh3::xxh3_128;
+use std::rc::Rc;
+
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128, xxh3_128_with_seed};
 use zerocopy::IntoBytes;
 
 use super::Client;
-use crate::model::{Decider, Message, Millis, Refusal, Topic, TxnId, Verdict, limits, names};
+use crate::model::{
+    Decider, Envelope, Message, Millis, Refusal, ShardId, Topic, TxnId, Verdict, limits, names, properties,
+};
 use crate::shard::Request;
-use crate::state::record::{Hold, Record};
+use crate::state::record::{Hold, Once, Record};
 
 /// What a producer calls a message.
 #[derive(Clone, Copy, Default)]
@@ -19,121 +23,141 @@ pub struct Labels<'a> {
     pub order_key: Option<&'a str>,
 }
 
-/// When a message may be delivered.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Timing {
-    pub after_commit: bool,
-    /// For a half message, if not the broker's setting.
-    pub check_after: Option<Millis>,
-    pub delay: Millis,
-}
-
 #[derive(Clone, Copy)]
 pub struct Outgoing<'a> {
     pub message: Message<'a>,
     pub labels: Labels<'a>,
-    pub timing: Timing,
+    /// The client's choice, which an order key overrides.
+    pub partition: Option<u32>,
+    pub delay: Millis,
 }
 
-impl Outgoing<'_> {
-    /// What can be refused before the topic is known, so that a bad message creates none.
-    pub fn check(messages: &[Self]) -> Result<(), Refusal> {
+/// One send: a transaction over any partitions, or plain messages for a single one.
+#[derive(Clone, Copy)]
+pub struct Shipment<'a> {
+    pub group: &'a str,
+    pub messages: &'a [Outgoing<'a>],
+    pub is_half: bool,
+    /// For a half message, if not the broker's setting.
+    pub check_after: Option<Millis>,
+    /// For a send that its producer may repeat.
+    pub once: Option<Once>,
+}
+
+impl<'a> Shipment<'a> {
+    pub fn plain(group: &'a str, messages: &'a [Outgoing<'a>]) -> Self {
+        Self { group, messages, is_half: false, check_after: None, once: None }
+    }
+
+    /// What can be refused before the topics are known, so that a bad send creates none.
+    pub fn check(&self) -> Result<(), Refusal> {
+        names::check_group(self.group)?;
         let illegal = |cause: String| Err(Refusal::IllegalMessage(cause));
-        if !(1..=limits::BATCH_MESSAGES).contains(&messages.len()) {
-            return illegal(format!("a batch has 1 to {} messages", limits::BATCH_MESSAGES));
+        if !(1..=limits::BATCH_MESSAGES).contains(&self.messages.len()) {
+            return illegal(format!("a batch or a transaction has 1 to {} messages", limits::BATCH_MESSAGES));
         }
-        for Outgoing { message, timing, .. } in messages {
+        let mut bytes = 0;
+        for Outgoing { message, delay, .. } in self.messages {
             message.check_size()?;
-            if timing.delay > limits::DELAY {
-                return illegal(format!("a delay of {} ms is over the limit of {}", timing.delay, limits::DELAY));
+            if *delay > limits::DELAY {
+                return illegal(format!("a delay of {delay} ms is over the limit of {}", limits::DELAY));
             }
-            if timing.is_held() && messages.len() > 1 {
-                return illegal("a batch cannot hold a half message or a delayed one".to_owned());
-            }
+            bytes += message.body.len() + message.properties.len();
         }
-        let bytes: usize = messages.iter().map(|each| each.message.body.len() + each.message.properties.len()).sum();
-        if messages.len() > 1 && bytes > limits::BODY_BYTES {
-            return illegal(format!("a batch of {bytes} bytes is over the limit of {}", limits::BODY_BYTES));
+        if self.messages.len() > 1 && bytes > limits::BODY_BYTES {
+            return illegal(format!(
+                "{bytes} bytes in one batch or transaction are over the limit of {}",
+                limits::BODY_BYTES
+            ));
+        }
+        if self.once.is_some_and(|once| once.sequence.wrapping_sub(once.floor) >= limits::REPEATABLE_SENDS_PER_PRODUCER)
+        {
+            let limit = limits::REPEATABLE_SENDS_PER_PRODUCER;
+            return Err(Refusal::BadRequest(format!(
+                "the id of a send must be at its floor, or less than {limit} above"
+            )));
         }
         Ok(())
     }
 
-    /// Twins differ in nothing that a retry keeps. Keys and tag count too, because an application that reuses one
-    /// message object sends new content under the old id.
-    fn fingerprint(&self, group: &str, topic: &str) -> Option<u128> {
-        let Labels { message_id, keys, tag, order_key } = self.labels;
-        let labels = [group, topic, message_id?, keys.unwrap_or(""), tag.unwrap_or(""), order_key.unwrap_or("")];
-        let parts = labels.map(str::as_bytes).into_iter().chain([self.message.body]);
-        Some(parts.fold(0, |digest, part| xxh3_128([digest, xxh3_128(part)].as_bytes())))
+    /// Twins differ in nothing that a retry keeps. Properties count too, because an application that reuses one message
+    /// object sends new content under the old id. Without an id there are no twins, which zero stands for.
+    fn fingerprint(&self, topics: &[Rc<Topic>]) -> u128 {
+        if self.messages[0].labels.message_id.is_none() {
+            return 0;
+        }
+        let digest = |earlier, (outgoing, topic): (&Outgoing<'_>, &Rc<Topic>)| {
+            let Message { body, properties, user_flag, .. } = outgoing.message;
+            let kept = properties::pairs(properties).filter(|(name, _)| !properties::may_change_on_retry(name));
+            // A sum, because Go's client lists them in another order each time.
+            let hashes = kept.map(|(name, value)| xxh3_128_with_seed(value.as_bytes(), xxh3_64(name.as_bytes())));
+            let properties = hashes.fold(user_flag as u128, u128::wrapping_add);
+            let [group, topic, body] = [self.group.as_bytes(), topic.name.as_bytes(), body].map(xxh3_128);
+            xxh3_128([earlier, group, topic, properties, body].as_bytes())
+        };
+        self.messages.iter().zip(topics).fold(0, digest)
     }
-}
 
-impl Timing {
-    pub fn is_held(&self) -> bool {
-        self.after_commit || self.delay > 0
+    /// The partition for some of the messages, which go to one together. `spread` decides if nothing else does.
+    fn partition(&self, messages: &[Outgoing<'_>], topic: &Topic, spread: u64) -> Result<u32, Refusal> {
+        let partition_of = |key| names::bucket(key, topic.partitions.len()) as u32;
+        let mut ordered = messages.iter().filter_map(|outgoing| outgoing.labels.order_key).map(partition_of);
+        let by_order = ordered.next();
+        if ordered.any(|other| Some(other) != by_order) {
+            return Err(Refusal::IllegalMessage(
+                "the order keys of this batch belong to different partitions".to_owned(),
+            ));
+        }
+        // Twins must meet on one shard.
+        let by_id = || messages[0].labels.message_id.filter(|_| self.is_half).map(partition_of);
+        let any = || (spread % topic.partitions.len() as u64) as u32;
+        Ok(by_order.or(messages[0].partition).or_else(by_id).unwrap_or_else(any))
     }
 }
 
 impl Client {
-    /// Sends messages that passed [`Outgoing::check`] to one partition, and returns its number. `wanted` is the
-    /// client's choice, which an order key overrides. The reply is `Held` for a half or delayed message.
-    pub fn send(
-        &self,
-        token: u32,
-        group: &str,
-        topic: &Topic,
-        wanted: Option<u32>,
-        messages: &[Outgoing<'_>],
-    ) -> Result<u32, Refusal> {
-        names::check_group(group)?;
-        let (first, nonce) = (&messages[0], self.core.nonce());
-        let number =
-            choose_partition(topic, wanted, messages)?.unwrap_or((nonce % topic.partitions.len() as u64) as u32);
-        let placement = topic.partition(number)?;
-        let record = match first.timing {
-            timing if !timing.is_held() => Record::Append { partition: placement.id, messages: &[] },
-            Timing { after_commit, check_after, delay } => {
-                let unique = || u128::from(nonce) << 64 | u128::from(self.core.nonce());
-                let hold = Hold {
-                    group,
-                    topic: &topic.name,
-                    partition: placement.id,
-                    undecided: after_commit,
-                    nonce,
-                    fingerprint: first.fingerprint(group, &topic.name).unwrap_or_else(unique),
-                    check_after,
-                    delay,
-                };
-                Record::Hold { hold, message: &[] }
-            }
+    /// Sends what has passed [`Shipment::check`], and returns the partition of its first message. `topics` has the
+    /// topic of each message of a transaction, or the one topic of plain messages.
+    pub fn send(&self, token: u32, shipment: &Shipment<'_>, topics: &[Rc<Topic>]) -> Result<u32, Refusal> {
+        let Shipment { group, messages, is_half, check_after, once } = *shipment;
+        let nonce = self.core.nonce();
+        // A repeat has to reach the shard that remembers the first.
+        let spread = once.map_or(nonce, |once| xxh3_64([once.producer, once.sequence].as_bytes()));
+        let mut record = self.core.record.borrow_mut();
+        record.clear();
+        once.into_iter().for_each(|once| Record::Once { once, inner: &[] }.encode(&mut record));
+        let head = match is_half {
+            true => Record::Hold {
+                hold: Hold { group, nonce, fingerprint: shipment.fingerprint(topics), check_after },
+                envelopes: &[],
+            },
+            false => Record::Append { group, envelopes: &[] },
         };
-        self.write(placement.shard, token, true, |bytes| {
-            record.encode(bytes);
-            messages.iter().for_each(|outgoing| outgoing.message.encode(bytes));
-        });
-        Ok(number)
+        head.encode(&mut record);
+        let mut first: Option<(u32, ShardId)> = None;
+        for (together, topic) in messages.chunks(if is_half { 1 } else { messages.len() }).zip(topics) {
+            let partition = shipment.partition(together, topic, spread)?;
+            let placement = topic.partition(partition)?;
+            first.get_or_insert((partition, placement.shard));
+            for &Outgoing { message, delay, .. } in together {
+                Envelope { topic: &topic.name, partition, placement, delay, message }.encode(&mut record);
+            }
+        }
+        let (partition, owner) = first.expect("a shipment has a message");
+        self.submit(owner, token, Request::Write { urgent: true }, &record);
+        Ok(partition)
     }
 
+    /// An operator needs no `group`.
     pub fn decide(&self, token: u32, group: &str, txn: TxnId, verdict: Verdict, by: Decider) -> Result<(), Refusal> {
-        if txn.shard.0 >= self.core.settings.shards {
-            return Err(Refusal::UnknownTransaction);
+        if by != Decider::Operator {
+            names::check_group(group)?;
         }
-        self.submit(txn.shard, token, Request::Decide { txn, verdict, by }, group.as_bytes());
+        self.submit(self.owner_of(txn)?, token, Request::Decide { txn, verdict, by }, group.as_bytes());
         Ok(())
     }
-}
 
-/// None if any will do.
-fn choose_partition(topic: &Topic, wanted: Option<u32>, messages: &[Outgoing<'_>]) -> Result<Option<u32>, Refusal> {
-    let partition_of = |key| names::bucket(key, topic.partitions.len()) as u32;
-    let mut ordered = messages.iter().filter_map(|outgoing| outgoing.labels.order_key).map(partition_of);
-    match ordered.next() {
-        Some(first) if ordered.all(|other| other == first) => Ok(Some(first)),
-        Some(_) => {
-            Err(Refusal::IllegalMessage("the order keys of this batch belong to different partitions".to_owned()))
-        }
-        // A client may name another queue when it retries, and twins must meet on one shard.
-        None if messages[0].timing.after_commit => Ok(messages[0].labels.message_id.map(partition_of)),
-        None => Ok(wanted),
+    pub(super) fn owner_of(&self, txn: TxnId) -> Result<ShardId, Refusal> {
+        Some(txn.shard).filter(|shard| shard.0 < self.shards()).ok_or(Refusal::UnknownTransaction)
     }
 }

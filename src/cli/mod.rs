@@ -1,64 +1,138 @@
 //! The command line. It exits 0 on success, 1 on a failure and 2 on a wrong call.
 
+mod bench;
 mod config_file;
+mod consume;
+mod demo;
+mod group;
+mod output;
+mod produce;
+mod serve;
+mod topic;
+mod txn;
 
-use std::io::Write;
-use std::path::PathBuf;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::{CommandFactory, FromArgMatches, Parser};
-use tracing_appender::non_blocking::NonBlockingBuilder;
+use anyhow::anyhow;
+use clap::{Args, CommandFactory, Parser};
 
-use crate::server;
-
-/// Log lines that may wait for a slow reader. Later ones are dropped, so that logging never stalls a shard.
-const WAITING_LOG_LINES: usize = 16_384;
+use crate::client::{self, Client, ErrorCode};
+use output::{Output, printable};
 
 /// A message broker whose messages commit together with the sender's database transaction
 #[derive(Parser)]
-#[command(name = "halfpipe", version)]
+#[command(name = "halfpipe", version, after_help = "New here? Try `halfpipe demo`.")]
 enum Command {
-    /// Run the broker
-    #[command(after_help = "A flag overrides its variable, and a variable overrides the configuration file.")]
-    Serve {
-        /// A TOML file whose keys are the names of these flags
-        #[arg(long, env = "HALFPIPE_CONFIG", value_name = "FILE")]
-        config: Option<PathBuf>,
-        #[command(flatten)]
-        settings: server::Settings,
+    /// Show commit, rollback and check-back on a broker of its own
+    Demo,
+    Serve(serve::Serve),
+    /// Create, list, describe and delete topics
+    Topic(Remote<Nested<topic::Command>>),
+    /// Send each line of standard input as a message
+    Produce(Remote<produce::Produce>),
+    /// Print the body of each message on a line
+    Consume(Remote<consume::Consume>),
+    /// Find out why transactions are open, and settle them
+    Txn(Remote<Nested<txn::Command>>),
+    /// List, describe and reset consumer groups
+    Group(Remote<Nested<group::Command>>),
+    /// Measure the rate and latency of transactions
+    Bench(Remote<bench::Bench>),
+    /// Print a script that completes commands in a shell
+    #[command(after_help = "Example:\n  source <(halfpipe completions bash)")]
+    Completions {
+        shell: clap_complete::Shell,
     },
 }
 
+#[derive(Args)]
+struct Nested<C: clap::Subcommand> {
+    #[command(subcommand)]
+    command: C,
+}
+
+#[derive(Args)]
+struct Remote<C: Args> {
+    #[command(flatten)]
+    command: C,
+    /// The broker's native port
+    #[arg(long, global = true, env = "HALFPIPE_SERVER", value_name = "HOST:PORT", default_value = "127.0.0.1:7400")]
+    #[arg(display_order = 100)]
+    server: String,
+    /// Print one JSON object per line
+    #[arg(long, global = true, display_order = 101)]
+    json: bool,
+}
+
+impl<C: Args> Remote<C> {
+    fn run(self, run: impl AsyncFnOnce(C, Client, &mut Output) -> anyhow::Result<()>) -> anyhow::Result<()> {
+        block_on(async {
+            let client = Client::connect(self.server).await?;
+            let mut output = Output::new(self.json);
+            let result = run(self.command, client, &mut output).await;
+            result.and(output.flush().map_err(Into::into))
+        })
+    }
+}
+
 pub fn main() -> ExitCode {
-    let Command::Serve { settings, .. } = parse().unwrap_or_else(|error| error.exit());
-    // A panic would otherwise end one core's thread, and leave the others serving.
-    let report_panic = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        report_panic(panic);
-        std::process::abort();
-    }));
-    let (log, flush_on_drop) =
-        NonBlockingBuilder::default().buffered_lines_limit(WAITING_LOG_LINES).finish(std::io::stderr());
-    tracing_subscriber::fmt().with_writer(log).with_target(false).init();
-    let result = server::serve(settings);
-    drop(flush_on_drop);
+    let result = match Command::parse() {
+        Command::Demo => demo::run(),
+        Command::Serve(serve) => serve.run(),
+        Command::Topic(remote) => remote.run(async |nested, client, output| nested.command.run(&client, output).await),
+        Command::Txn(remote) => remote.run(async |nested, client, output| nested.command.run(&client, output).await),
+        Command::Group(remote) => remote.run(async |nested, client, output| nested.command.run(&client, output).await),
+        Command::Produce(remote) => remote.run(produce::Produce::run),
+        Command::Consume(remote) => remote.run(consume::Consume::run),
+        Command::Bench(remote) => {
+            let server = remote.server.clone();
+            remote.run(async |bench, client, output| bench.run(&server, client, output).await)
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "halfpipe", &mut script);
+            io::stdout().write_all(&script).map_err(Into::into)
+        }
+    };
     match result {
         Ok(()) => ExitCode::SUCCESS,
+        // Whoever read the output has seen enough.
+        Err(error)
+            if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
         Err(error) => {
-            writeln!(std::io::stderr(), "error: {error}").ok();
+            let advice = error.downcast_ref().and_then(advice).map_or(String::new(), |advice| format!("\n{advice}"));
+            writeln!(io::stderr(), "error: {}{advice}", printable(error.to_string().as_bytes())).ok();
             ExitCode::FAILURE
         }
     }
 }
 
-/// The file's values become the defaults of a second pass, which flags and variables then override.
-fn parse() -> Result<Command, clap::Error> {
-    let first_pass = Command::try_parse()?;
-    let Command::Serve { config: Some(path), .. } = &first_pass else { return Ok(first_pass) };
-    let command = Command::command();
-    let serve = command.find_subcommand("serve").expect("it is declared above");
-    let serve = config_file::apply(path, serve.clone()).map_err(|cause| {
-        clap::Error::raw(clap::error::ErrorKind::InvalidValue, format!("{}: {cause}\n", path.display()))
-    })?;
-    Command::from_arg_matches(&command.mut_subcommand("serve", |_| serve).try_get_matches()?)
+fn advice(error: &client::Error) -> Option<&'static str> {
+    match (error, error.code()) {
+        (client::Error::Connect { .. }, _) => {
+            Some("Start one with `halfpipe serve`, or name its native port with --server HOST:PORT.")
+        }
+        (client::Error::Unknown { .. }, _) => {
+            Some("Look at the broker's log, and see whether the command took effect before you repeat it.")
+        }
+        (_, Some(ErrorCode::UnknownTopic)) => Some("`halfpipe topic list` shows the topics that exist."),
+        (_, Some(ErrorCode::UnknownTransaction)) => {
+            Some("`halfpipe txn list` shows the open transactions and their ids.")
+        }
+        (_, Some(ErrorCode::WrongVersion)) => Some("Use the `halfpipe` command of the broker's release."),
+        _ => None,
+    }
+}
+
+fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+    // A second thread pays only where the broker leaves cores free.
+    let mut builder = match std::thread::available_parallelism().map_or(1, usize::from) {
+        ..=3 => tokio::runtime::Builder::new_current_thread(),
+        _ => tokio::runtime::Builder::new_multi_thread(),
+    };
+    builder.enable_all().build().map_err(|error| anyhow!("cannot start the client's runtime: {error}"))?.block_on(work)
 }

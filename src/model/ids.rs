@@ -1,6 +1,7 @@
 use std::fmt;
+use std::str::FromStr;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ShardId(pub u16);
 
 /// Names a partition of any topic. Never reused.
@@ -49,10 +50,19 @@ impl TxnId {
     }
 }
 
-/// Leaves out the nonce, so that reading a log gives no power to decide.
+/// 32 hexadecimal digits: the number, then the nonce.
 impl fmt::Display for TxnId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016X}", self.number())
+        write!(f, "{:016X}{:016X}", self.number(), self.nonce)
+    }
+}
+
+impl FromStr for TxnId {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let both = u128::from_str_radix(text, 16).ok().filter(|_| text.len() == 32);
+        both.and_then(|both| Self::from_number((both >> 64) as u64, both as u64)).ok_or("this is no transaction id")
     }
 }
 
@@ -76,7 +86,7 @@ impl Handle {
     }
 }
 
-const _: () = assert!((super::limits::PARTITIONS as u64) << OFFSET_BITS <= HALF_BIT);
+const _: () = assert!((super::limits::PARTITIONS_EVER as u64) << OFFSET_BITS <= HALF_BIT);
 const _: () = assert!((super::limits::SHARDS as u64) << SEQUENCE_BITS <= HALF_BIT);
 
 #[cfg(test)]
@@ -100,5 +110,7 @@ mod tests {
         assert_eq!(TxnId::from_number(txn.number(), 8), Some(txn));
         assert_eq!(TxnId::from_number(Handle::new(PartitionId(3), 1).0, 8), None);
         assert_eq!(TxnId::from_number(u64::MAX, 8), None);
+        assert_eq!(txn.to_string().to_lowercase().parse(), Ok(txn));
+        assert!(txn.to_string()[1..].parse::<TxnId>().is_err());
     }
 }

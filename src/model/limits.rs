@@ -3,6 +3,8 @@
 use super::Millis;
 
 pub const BODY_BYTES: usize = 4 << 20;
+/// A compressed body that is larger than this reaches readers of other protocols as it is.
+pub const INFLATED_BODY_BYTES: usize = 8 << 20;
 pub const PROPERTY_BYTES: usize = i16::MAX as usize;
 pub const BATCH_MESSAGES: usize = 10_000;
 pub const DELAY: Millis = 366 * 24 * 3_600_000;
@@ -14,6 +16,9 @@ pub const FILTER_TAGS: usize = 1024;
 
 pub const SHARDS: u16 = 256;
 pub const PARTITIONS: usize = 400_000;
+/// Ids are not used again. This leaves room below 2^22 for the creations that are in flight.
+pub const PARTITIONS_EVER: usize = 3_000_000;
+pub const PARTITIONS_PER_TOPIC: u32 = 10_000;
 pub const NEW_TOPIC_PARTITIONS: u32 = 4;
 
 /// Undecided and delayed messages.
@@ -21,10 +26,16 @@ pub const HELD_PER_SHARD: usize = 8_000_000;
 pub const HELD_PER_GROUP_AND_SHARD: usize = 2_000_000;
 /// Pairs of consumer group and partition that have a stored offset.
 pub const OFFSETS_PER_SHARD: usize = 2_000_000;
+/// Producers, and their sends that may still be repeated.
+pub const REPEATABLE_SENDS_PER_SHARD: usize = 2_000_000;
+pub const REPEATABLE_SENDS_PER_PRODUCER: u64 = 65_536;
+/// A producer that has sent nothing to a shard for this long is forgotten there.
+pub const RESEND_WITHIN: Millis = 15 * 60_000;
 pub const MEMBERS_PER_GROUP: usize = 4096;
 
 pub const CONNECTIONS: usize = 65_536;
 pub const GROUPS_PER_CONNECTION: usize = 1024;
+pub const FILTER_BYTES_PER_CONNECTION: usize = 256 << 10;
 pub const FETCHES_PER_CONNECTION: usize = 32_768;
 /// Half of the queue in which RocketMQ's Java client keeps checks.
 pub const UNANSWERED_CHECKS_PER_CONNECTION: u32 = 1000;

@@ -119,11 +119,6 @@ impl<'a> Message<'a> {
         Some((message, rest))
     }
 
-    /// Reads a message that came from storage, which has checked it against its checksum.
-    pub fn stored(bytes: &'a [u8]) -> Self {
-        Self::split_from(bytes).expect("only well-formed messages are indexed").0
-    }
-
     #[cfg(test)]
     pub fn plain(body: &'a [u8]) -> Self {
         Self {

@@ -1,5 +1,8 @@
 //! A message's properties, as one text: name, U+0001, value, U+0002, and so on.
 
+use super::Refusal;
+use super::names::excerpt;
+
 pub const MESSAGE_ID: &str = "UNIQ_KEY";
 pub const TAG: &str = "TAGS";
 pub const KEYS: &str = "KEYS";
@@ -9,19 +12,37 @@ pub const DELAY_MS: &str = "HALFPIPE_DELAY_MS";
 const AFTER_NAME: u8 = 1;
 const AFTER_VALUE: u8 = 2;
 
-/// The pairs that have a value: RocketMQ's clients take an empty one for none.
 pub fn pairs(text: &str) -> impl Iterator<Item = (&str, &str)> {
     let mut start = 0;
     memchr::memchr_iter(AFTER_VALUE, text.as_bytes()).chain([text.len()]).filter_map(move |end| {
         let pair = &text[std::mem::replace(&mut start, end + 1)..end];
         let name_end = pair.bytes().position(|byte| byte == AFTER_NAME)?;
-        Some((&pair[..name_end], &pair[name_end + 1..])).filter(|(_, value)| !value.is_empty())
+        Some((&pair[..name_end], &pair[name_end + 1..]))
     })
 }
 
-/// Where a name repeats, the last value counts, as it does in the clients.
+/// Where a name repeats the last value counts, and an empty one is none, as in RocketMQ's clients.
 pub fn get<'a>(text: &'a str, name: &str) -> Option<&'a str> {
-    pairs(text).filter(|(other, _)| *other == name).map(|(_, value)| value).last()
+    pairs(text).filter(|(other, value)| *other == name && !value.is_empty()).map(|(_, value)| value).last()
+}
+
+/// Those that are no user's: they have a field of their own, or are part of RocketMQ's protocol.
+pub fn is_reserved(name: &str) -> bool {
+    matches!(name, MESSAGE_ID | TAG | KEYS | ORDER_KEY | DELAY_MS | "WAIT" | "DELAY" | "TRAN_MSG" | "PGROUP")
+}
+
+/// Clients set the first after a send, and tracing agents set the others anew for each attempt.
+pub fn may_change_on_retry(name: &str) -> bool {
+    matches!(name, "__transactionId__" | "traceparent" | "tracestate" | "b3" | "uber-trace-id")
+        || ["sw8", "X-B3-", "x-datadog-"].iter().any(|prefix| name.starts_with(prefix))
+}
+
+pub fn push(text: &mut String, name: &str, value: &str) -> Result<(), Refusal> {
+    if [name, value].iter().any(|part| memchr::memchr2(AFTER_NAME, AFTER_VALUE, part.as_bytes()).is_some()) {
+        return Err(Refusal::IllegalMessage(format!("property {} contains U+0001 or U+0002", excerpt(name))));
+    }
+    text.extend([name, "\u{1}", value, "\u{2}"]);
+    Ok(())
 }
 
 /// `text` with the `additions`, which replace properties of the same names. If they do not fit, `text` as it is.
@@ -41,7 +62,7 @@ mod tests {
     #[test]
     fn the_last_separator_is_optional_and_broken_pairs_are_passed_over() {
         let found: Vec<_> = pairs("a\u{1}é\u{2}broken\u{2}empty\u{1}\u{2}\u{2}b\u{1}2").collect();
-        assert_eq!(found, [("a", "é"), ("b", "2")]);
+        assert_eq!(found, [("a", "é"), ("empty", ""), ("b", "2")]);
         assert_eq!(pairs("").count(), 0);
     }
 

@@ -17,9 +17,13 @@ pub enum Refusal {
     Unsupported(String),
     #[error("topic {0} does not exist")]
     UnknownTopic(String),
+    #[error("the topic has been deleted")]
+    TopicDeleted,
+    #[error("this connection has not joined the consumer group")]
+    NotMember,
     #[error("no message has this id")]
     UnknownMessage,
-    #[error("no transaction of this producer group has this id")]
+    #[error("no transaction has this id, or it belongs to another producer group")]
     UnknownTransaction,
     #[error("the transaction was decided too long ago to know its outcome")]
     TooOldToKnow,

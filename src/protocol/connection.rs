@@ -9,7 +9,7 @@ use crate::broker::{Client, Event, TICK};
 use crate::model::Millis;
 use crate::runtime::Socket;
 
-/// RocketMQ's clients call at least every 30 s, so one that is silent for this long is gone.
+/// Clients call at least every 30 s, so one that is silent for this long is gone.
 const IDLE_LIMIT: Millis = 120_000;
 /// No more requests are taken while this much waits for the socket.
 const UNSENT_BYTES: usize = 4 << 20;
@@ -55,6 +55,7 @@ struct Connection<S> {
 
 impl<S: Session> Connection<S> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        self.session.client().begin_turn();
         self.take_events();
         self.take_input(cx);
         self.take_events();

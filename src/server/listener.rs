@@ -12,7 +12,23 @@ use super::{Port, ServerError};
 const BACKLOG: i32 = 4096;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    RocketMq,
+    Native,
+}
+
+impl std::fmt::Display for Protocol {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::RocketMq => "rocketmq",
+            Self::Native => "native",
+        })
+    }
+}
+
 pub(super) struct Accepted {
+    pub protocol: Protocol,
     pub stream: TcpStream,
     /// Counts against the limit of connections until it is dropped.
     pub seat: Arc<()>,
@@ -22,50 +38,47 @@ pub(super) struct Accepted {
 pub(super) type Door = UnboundedSender<Accepted>;
 
 pub(super) struct Listener {
+    pub protocol: Protocol,
+    pub address: SocketAddr,
     socket: TcpListener,
-    address: SocketAddr,
 }
 
 impl Listener {
     /// None if the port is off.
-    pub fn bind(host: IpAddr, port: Port) -> Result<Option<Self>, ServerError> {
+    pub fn bind(protocol: Protocol, host: IpAddr, port: Port) -> Result<Option<Self>, ServerError> {
         let Port(Some(port)) = port else { return Ok(None) };
         let address = SocketAddr::new(host, port);
         let bind = || {
             let socket = TcpListener::bind(address)?;
             rustix::net::listen(&socket, BACKLOG)?;
-            Ok(Some(Self { address: socket.local_addr()?, socket }))
+            Ok(Some(Self { protocol, address: socket.local_addr()?, socket }))
         };
         bind().map_err(|source: io::Error| {
             let advice = match source.kind() {
-                ErrorKind::AddrInUse => "Stop the program that has this port, or choose another with --rocketmq-port",
-                ErrorKind::PermissionDenied => "Choose a port above 1023 with --rocketmq-port",
-                _ => "Check that --host is an address of this machine",
+                ErrorKind::AddrInUse => {
+                    format!("Stop the program that has this port, or choose another with --{protocol}-port")
+                }
+                ErrorKind::PermissionDenied => format!("Choose a port above 1023 with --{protocol}-port"),
+                _ => "Check that --host is an address of this machine".to_owned(),
             };
             ServerError::Listen { address, source, advice }
         })
     }
 
-    pub fn address(&self) -> SocketAddr {
-        self.address
+    /// All listeners share the `seats`.
+    pub fn spawn(self, doors: Vec<Door>, seats: Arc<()>, max_seats: usize) -> io::Result<()> {
+        let thread = std::thread::Builder::new().name(self.protocol.to_string());
+        thread.spawn(move || self.run(&doors, &seats, max_seats)).map(drop)
     }
 
-    pub fn spawn(self, doors: Vec<Door>, max_connections: usize) -> io::Result<()> {
-        std::thread::Builder::new()
-            .name("listener".to_owned())
-            .spawn(move || self.run(&doors, max_connections))
-            .map(drop)
-    }
-
-    fn run(&self, doors: &[Door], max_connections: usize) {
-        let seats = Arc::new(());
+    fn run(&self, doors: &[Door], seats: &Arc<()>, max_seats: usize) {
         for door in doors.iter().cycle() {
             match self.socket.accept() {
-                Ok((_, peer)) if Arc::strong_count(&seats) > max_connections => {
-                    tracing::warn!(%peer, "closed a connection: the limit of {max_connections} connections is reached");
+                Ok((_, peer)) if Arc::strong_count(seats) > max_seats => {
+                    tracing::warn!(%peer, "closed a connection: the limit of about {max_seats} connections is reached");
                 }
                 Ok((stream, _)) => {
-                    if door.unbounded_send(Accepted { stream, seat: seats.clone() }).is_err() {
+                    if door.unbounded_send(Accepted { protocol: self.protocol, stream, seat: seats.clone() }).is_err() {
                         return;
                     }
                 }

@@ -1,22 +1,24 @@
-//! Starting and stopping the broker: one thread for each core, one for each listener, and this one for signals.
+//! Starting and stopping the broker: one thread for each core, one for each listener, and the caller's, which waits.
 
 mod listener;
 mod settings;
 mod worker;
 
-use std::io::{self, Write};
+use std::io;
+use std::net::SocketAddr;
 use std::sync::{Arc, mpsc};
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-pub use settings::{Port, Settings};
+pub use listener::Protocol;
+pub use settings::{Port, Settings, span};
 
 use crate::broker::{CoreError, Router};
 use crate::model::limits;
 use crate::runtime::{self, Clock, ExecutorError};
 use crate::storage::{Directory, DirectoryError, OPEN_FILES_PER_READER, StorageError};
-use listener::Listener;
+use listener::{Door, Listener};
 use worker::Worker;
 
 #[derive(Debug, thiserror::Error)]
@@ -27,7 +29,7 @@ pub enum ServerError {
     )]
     OpenToAll(std::net::IpAddr),
     #[error("cannot listen on {address}: {source}. {advice}")]
-    Listen { address: std::net::SocketAddr, source: io::Error, advice: &'static str },
+    Listen { address: SocketAddr, source: io::Error, advice: String },
     #[error(
         "the limit of {have} open files is too low: this broker needs {need}. Raise it with `ulimit -n` or systemd's LimitNOFILE"
     )]
@@ -47,69 +49,96 @@ pub enum ServerError {
 /// What the other threads tell this one.
 enum News {
     Opened,
-    Signal,
+    Stop,
     Ended(Result<(), ServerError>),
 }
 
-/// Serves until SIGTERM or SIGINT. After an error the process must end, as other threads may still be serving.
-pub fn serve(settings: Settings) -> Result<(), ServerError> {
-    if !settings.host.to_canonical().is_loopback() && !settings.allow_anonymous {
-        return Err(ServerError::OpenToAll(settings.host));
-    }
-    let (reporter, news) = mpsc::channel();
-    forward_signals(reporter.clone())?;
-    let listener = Listener::bind(settings.host, settings.rocketmq_port)?;
-    let cores =
-        settings.cores.map_or_else(|| std::thread::available_parallelism().map(usize::from), |n| Ok(n.into()))?;
-    let cores = cores.min(limits::SHARDS.into());
-    let directory = Arc::new(Directory::open(&settings.data_dir, settings.shards.unwrap_or(cores as u16))?);
-    if settings.shards.is_some_and(|wanted| wanted != directory.shards()) {
-        tracing::warn!("--shards is for a new directory: this one keeps its {}", directory.shards());
-    }
-    let max_connections = max_connections(cores, directory.shards())?;
-
-    // Pinning helps only where the broker has the CPUs to itself.
-    let cpus = Some(runtime::allowed_cpus()?).filter(|cpus| cpus.len() == cores);
-    let (settings, clock) = (Arc::new(settings), Clock::start());
-    let mut doors = Vec::new();
-    for router in Router::for_cores(cores) {
-        let cpu = cpus.as_ref().map(|cpus| cpus[router.index()]);
-        let worker = Worker { router, cpu, clock, settings: settings.clone(), directory: directory.clone() };
-        doors.push(worker.spawn(reporter.clone())?);
-    }
-    for _ in 0..cores {
-        match news.recv() {
-            Ok(News::Opened) => {}
-            Ok(News::Ended(failure)) => return failure,
-            // Nothing was served, and recovery may be cut short at any point.
-            Ok(News::Signal) | Err(_) => return Ok(()),
-        }
-    }
-    directory.finish()?;
-    tracing::info!(cores, shards = directory.shards(), directory = ?settings.data_dir, "started");
-    let mut announcement = String::new();
-    if let Some(listener) = listener {
-        announcement = format!("listening rocketmq {}\n", listener.address());
-        listener.spawn(doors.clone(), max_connections)?;
-    }
-    // Whoever started the broker may have closed its output, which is no reason to stop.
-    writeln!(io::stdout(), "{announcement}ready").ok();
-
-    let mut running = cores;
-    while running > 0 {
-        match news.recv() {
-            Ok(News::Ended(result)) => running -= result.map(|()| 1)?,
-            _ => doors.iter().for_each(|door| door.close_channel()),
-        }
-    }
-    tracing::info!("stopped");
-    Ok(())
+/// A running broker. After an error the process must end, as other threads may still be serving.
+pub struct Server {
+    addresses: Vec<(Protocol, SocketAddr)>,
+    doors: Vec<Door>,
+    reporter: mpsc::Sender<News>,
+    news: mpsc::Receiver<News>,
 }
 
-fn forward_signals(reporter: mpsc::Sender<News>) -> io::Result<()> {
-    let mut signals = Signals::new([SIGTERM, SIGINT])?;
-    let forward = move || signals.forever().try_for_each(|_| reporter.send(News::Signal));
-    std::thread::Builder::new().name("signals".to_owned()).spawn(forward).map(drop)
+impl Server {
+    /// Returns when the broker can serve.
+    pub fn start(settings: Settings) -> Result<Self, ServerError> {
+        if !settings.host.to_canonical().is_loopback() && !settings.allow_anonymous {
+            return Err(ServerError::OpenToAll(settings.host));
+        }
+        abort_on_panic();
+        let mut listeners = Vec::new();
+        for (protocol, port) in [(Protocol::RocketMq, settings.rocketmq_port), (Protocol::Native, settings.native_port)]
+        {
+            listeners.extend(Listener::bind(protocol, settings.host, port)?);
+        }
+        let cores =
+            settings.cores.map_or_else(|| std::thread::available_parallelism().map(usize::from), |n| Ok(n.into()))?;
+        let cores = cores.min(limits::SHARDS.into());
+        let directory = Arc::new(Directory::open(&settings.data_dir, settings.shards.unwrap_or(cores as u16))?);
+        if settings.shards.is_some_and(|wanted| wanted != directory.shards()) {
+            tracing::warn!("--shards is for a new directory: this one keeps its {}", directory.shards());
+        }
+        let max_connections = max_connections(cores, directory.shards())?;
+
+        // Pinning helps only where the broker has the CPUs to itself.
+        let cpus = Some(runtime::allowed_cpus()?).filter(|cpus| cpus.len() == cores);
+        let (settings, clock, (reporter, news)) = (Arc::new(settings), Clock::start(), mpsc::channel());
+        let mut doors = Vec::new();
+        for router in Router::for_cores(cores) {
+            let cpu = cpus.as_ref().map(|cpus| cpus[router.index()]);
+            let worker = Worker { router, cpu, clock, settings: settings.clone(), directory: directory.clone() };
+            doors.push(worker.spawn(reporter.clone())?);
+        }
+        for news in news.iter().take(cores) {
+            if let News::Ended(failure) = news {
+                failure?;
+            }
+        }
+        directory.finish()?;
+        tracing::info!(cores, shards = directory.shards(), directory = ?settings.data_dir, "started");
+        let (addresses, seats) = (listeners.iter().map(|each| (each.protocol, each.address)).collect(), Arc::new(()));
+        listeners.into_iter().try_for_each(|listener| listener.spawn(doors.clone(), seats.clone(), max_connections))?;
+        Ok(Self { addresses, doors, reporter, news })
+    }
+
+    pub fn addresses(&self) -> &[(Protocol, SocketAddr)] {
+        &self.addresses
+    }
+
+    /// Has SIGTERM and SIGINT call [`Self::stop`].
+    pub fn stop_on_signals(&self) -> io::Result<()> {
+        let (mut signals, reporter) = (Signals::new([SIGTERM, SIGINT])?, self.reporter.clone());
+        let forward = move || signals.forever().try_for_each(|_| reporter.send(News::Stop));
+        std::thread::Builder::new().name("signals".to_owned()).spawn(forward).map(drop)
+    }
+
+    pub fn stop(&self) {
+        self.doors.iter().for_each(Door::close_channel);
+    }
+
+    /// Returns when the broker has stopped, and all that it took in is durable.
+    pub fn wait(self) -> Result<(), ServerError> {
+        let mut running = self.doors.len();
+        while running > 0 {
+            match self.news.recv() {
+                Ok(News::Ended(result)) => running -= result.map(|()| 1)?,
+                _ => self.stop(),
+            }
+        }
+        tracing::info!("stopped");
+        Ok(())
+    }
+}
+
+/// A panic would otherwise end one core's thread, and leave the others serving.
+fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
 }
 
 /// Connections must never use up the descriptors that storage needs.

@@ -34,6 +34,10 @@ pub struct Settings {
     #[arg(long, env = "HALFPIPE_ROCKETMQ_PORT", value_name = "PORT", default_value = "9876")]
     pub rocketmq_port: Port,
 
+    /// The native protocol, for the Rust client and the command line; 0 takes a free port, and "off" none
+    #[arg(long, env = "HALFPIPE_NATIVE_PORT", value_name = "PORT", default_value = "7400")]
+    pub native_port: Port,
+
     /// The number of threads [default: the cores that the process may use]
     #[arg(long, env = "HALFPIPE_CORES", value_name = "N", value_parser = value_parser!(u16).range(1..=limits::SHARDS.into()))]
     pub cores: Option<u16>,
@@ -110,7 +114,7 @@ fn advertised_host(text: &str) -> Result<String, &'static str> {
     is_name.then(|| text.to_owned()).ok_or("give a host name or an IP address, without a port")
 }
 
-fn span(text: &str) -> Result<Millis, String> {
+pub fn span(text: &str) -> Result<Millis, String> {
     let duration =
         humantime::parse_duration(text).map_err(|error| format!("{error}; write it like 500ms, 6s or 72h"))?;
     Millis::try_from(duration.as_millis()).map_err(|_| "it is too long".to_owned())

@@ -7,11 +7,11 @@ use std::sync::{Arc, mpsc};
 use futures_channel::mpsc::{UnboundedReceiver, unbounded};
 use futures_util::StreamExt;
 
-use super::listener::{Accepted, Door};
+use super::listener::{Accepted, Door, Protocol};
 use super::{News, ServerError, Settings};
 use crate::broker::{self, Client, Core, Router};
 use crate::model::ShardId;
-use crate::protocol::{self, rocketmq::RocketMq};
+use crate::protocol::{self, Session, native::Native, rocketmq::RocketMq};
 use crate::runtime::{self, Clock, Executor, Socket};
 use crate::shard::Shard;
 use crate::storage::{Directory, StorageError};
@@ -62,15 +62,23 @@ impl Worker {
 }
 
 async fn admit(mut connections: UnboundedReceiver<Accepted>, core: Rc<Core>, settings: Arc<Settings>) {
-    while let Some(Accepted { stream, seat }) = connections.next().await {
+    while let Some(Accepted { protocol, stream, seat }) = connections.next().await {
         // This fails only if the client has gone already.
         let Ok(socket) = Socket::adopt(stream) else { continue };
-        let session =
-            RocketMq::new(Client::connect(core.clone()), socket.local, socket.peer, settings.advertise.as_deref());
-        runtime::spawn(async move {
-            protocol::serve(socket, session).await;
-            drop(seat);
-        });
+        let (client, local, peer) = (Client::connect(core.clone()), socket.local, socket.peer);
+        match protocol {
+            Protocol::RocketMq => {
+                seat_for(socket, RocketMq::new(client, local, peer, settings.advertise.as_deref()), seat)
+            }
+            Protocol::Native => seat_for(socket, Native::new(client, peer), seat),
+        }
     }
     core.stop();
+}
+
+fn seat_for(socket: Socket, session: impl Session + 'static, seat: Arc<()>) {
+    runtime::spawn(async move {
+        protocol::serve(socket, session).await;
+        drop(seat);
+    });
 }

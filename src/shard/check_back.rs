@@ -12,14 +12,16 @@ use foldhash::HashMap;
 use super::backlog::Reservation;
 use super::checkers::{CheckerId, Checkers};
 use super::watches::{Queue, Stage, Watches};
-use super::{Backlog, Settings, Timer};
-use crate::model::{ClientId, Millis, limits};
-use crate::state::{HeldKey, HeldMessages, Status};
+use super::{Backlog, Pulse, Settings, Timer};
+use crate::model::{ClientId, Decider, Millis, Waiting, limits};
+use crate::state::{Held, HeldKey, HeldMessages, Status};
 use crate::storage::Location;
 use crate::timer::Wheel;
 
 /// How soon to look again at a checker that has not yet read what it was sent.
 const BACKLOG_RETRY: Millis = 10;
+/// More than this are of checkers that never answer.
+const OVERTAKEN: usize = 16_384;
 
 /// The parts of the shard that check-back works with.
 pub(super) struct Scope<'a> {
@@ -42,11 +44,14 @@ pub(super) struct CheckBack {
     watches: Watches,
     checkers: Checkers,
     overdue: HashMap<Arc<str>, Queue>,
+    /// Who was asked about each sequence that another has decided since.
+    overtaken: HashMap<u64, CheckerId>,
 }
 
 impl CheckBack {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, watches: Watches::default(), checkers: Checkers::default(), overdue: HashMap::default() }
+        let (watches, checkers, overdue, overtaken) = Default::default();
+        Self { settings, watches, checkers, overdue, overtaken }
     }
 
     pub fn watch(&mut self, key: HeldKey, sender: ClientId, scope: &mut Scope<'_>) {
@@ -65,8 +70,26 @@ impl CheckBack {
         self.watches.set_timer(key, None, wheel);
     }
 
+    /// An answer is on its way to the log. Applying it sets the next deadline, and until then there is nothing to ask.
+    pub fn suspend(&mut self, key: HeldKey, sequence: u64, by: Decider, wheel: &mut Wheel<Timer>) {
+        if let (Stage::Asked { checker, .. }, Decider::Sender | Decider::Operator) = (self.watches[key].stage, by) {
+            if self.overtaken.len() == OVERTAKEN {
+                self.overtaken.clear();
+            }
+            self.overtaken.insert(sequence, checker);
+        }
+        self.forget(key, wheel);
+    }
+
+    pub fn is_due(&self, key: HeldKey) -> bool {
+        self.watches[key].stage != Stage::NotDue
+    }
+
     /// The timer of a pending message has fired.
     pub fn due(&mut self, key: HeldKey, scope: &mut Scope<'_>) {
+        if let Some(id) = self.checker_of(key) {
+            self.checkers[id].window.update(scope.now);
+        }
         let connected = |id| self.checkers.get(id);
         let an_interval_ago = scope.now.saturating_sub(self.settings.check_interval);
         let keeps_its_place = match self.watches[key].stage {
@@ -87,11 +110,12 @@ impl CheckBack {
         self.assign(key, scope);
     }
 
-    /// A client has answered a check. `key` is the message, if it is still undecided.
+    /// A client has answered a check. `key` is the message, if it is still pending.
     pub fn answered(&mut self, client: ClientId, group: &str, sequence: u64, key: Option<HeldKey>, now: Millis) {
         // Java answers on another connection when the route gives a host name.
         let answerer = self.checkers.find(client, group).filter(|&id| self.checkers[id].window.unanswered() > 0);
-        if let Some(id) = answerer.or_else(|| self.checker_of(key?)) {
+        let asked = self.overtaken.remove(&sequence).filter(|&id| self.checkers.get(id).is_some());
+        if let Some(id) = answerer.or(asked).or_else(|| self.checker_of(key?)) {
             self.checkers[id].window.answer(sequence, now);
             self.mark_connection_ready(id);
         }
@@ -105,8 +129,15 @@ impl CheckBack {
         }
     }
 
-    pub fn add_checker(&mut self, client: ClientId, group: Arc<str>, topic: Option<Arc<str>>, backlog: Backlog) {
-        self.checkers.add(client, group, topic, backlog);
+    pub fn add_checker(
+        &mut self,
+        client: ClientId,
+        group: Arc<str>,
+        topic: Option<Arc<str>>,
+        backlog: Backlog,
+        pulse: Pulse,
+    ) {
+        self.checkers.add(client, group, topic, backlog, pulse);
     }
 
     /// Removes the client as a checker of one group, or of all. What it had not answered is overdue.
@@ -129,6 +160,27 @@ impl CheckBack {
         self.checkers.mark_ready(id);
     }
 
+    pub fn deadline(&self, held: &Held) -> Option<Millis> {
+        // Frame times are rounded down, and no wait may end early.
+        let after = |span: Millis| Some(held.since.saturating_add(span).saturating_add(1));
+        match held.status {
+            Status::Pending if held.checks == 0 => after(held.check_after().unwrap_or(self.settings.check_after)),
+            Status::Pending => after(self.settings.check_interval),
+            Status::Parked => None,
+            Status::Withdrawn => after(self.settings.late_commit_window),
+            Status::Delayed => Some(held.release_at),
+        }
+    }
+
+    pub fn waiting(&self, key: HeldKey, held: &HeldMessages) -> Waiting {
+        match self.watches[key].stage {
+            Stage::NotDue => Waiting::Deadline,
+            _ if self.checkers.of_group(held.group(key)).is_empty() => Waiting::Checker,
+            Stage::Asked { .. } if self.checker_of(key).is_some() => Waiting::Answer,
+            _ => Waiting::Turn,
+        }
+    }
+
     pub fn has_work(&self) -> bool {
         self.checkers.any_ready()
     }
@@ -149,12 +201,13 @@ impl CheckBack {
 
     /// Asks a checker one thing, or hands out one overdue message of its group. False if neither can be done.
     fn step(&mut self, id: CheckerId, scope: &mut Scope<'_>, planned: &mut Vec<PlannedCheck>) -> bool {
+        self.checkers[id].window.update(scope.now);
         let has_room = self.has_room(id);
         let checker = &mut self.checkers[id];
         if checker.waiting.is_empty() && !self.overdue.contains_key(&checker.group) {
             return false;
         }
-        let window_opens = if has_room { scope.now } else { checker.window.probe_at() };
+        let window_opens = if has_room { scope.now } else { checker.window.opens_at() };
         let free_at = window_opens.max(scope.now + if checker.backlog.is_full() { BACKLOG_RETRY } else { 0 });
         if free_at > scope.now {
             let earlier = checker.retry.replace(scope.wheel.set(free_at, Timer::Checker(id)));
@@ -162,7 +215,7 @@ impl CheckBack {
             return false;
         }
         if let Some(key) = checker.waiting.pop(&self.watches) {
-            let (sequence, location) = (scope.held[key].sequence, scope.held[key].message.location);
+            let (sequence, location) = (scope.held[key].sequence, scope.held[key].envelopes.location);
             let place = checker.window.send(sequence, !has_room, scope.now);
             self.watches.enter(key, Stage::Asked { checker: id, place });
             checker.asked.push(key, &self.watches);
@@ -182,7 +235,9 @@ impl CheckBack {
         let window = limits::UNANSWERED_CHECKS_PER_CONNECTION / u32::from(self.settings.shards);
         let roles = self.checkers.of_client(self.checkers[id].client);
         let unanswered = |&id: &CheckerId| self.checkers[id].window.unanswered();
-        unanswered(&id) < (window / roles.len() as u32).max(1) && roles.iter().map(unanswered).sum::<u32>() < window
+        let (own, share) = (unanswered(&id), (window / roles.len() as u32).max(1));
+        // A group that filled the window while it was alone, and fell silent, must not shut out a later one.
+        own < share && (roles.iter().map(unanswered).sum::<u32>() < window || own <= share / 16)
     }
 
     fn mark_connection_ready(&mut self, id: CheckerId) {
@@ -209,18 +264,8 @@ impl CheckBack {
     }
 
     fn schedule(&mut self, key: HeldKey, scope: &mut Scope<'_>) {
-        let (held, settings) = (&scope.held[key], &self.settings);
-        // Frame times are rounded down, and no wait may end early.
-        let after = |span: Millis| Some(held.since.saturating_add(span).saturating_add(1));
-        let deadline = match held.status {
-            Status::Pending if held.checks == 0 => after(held.check_after().unwrap_or(settings.check_after)),
-            Status::Pending => after(settings.check_interval),
-            Status::Parked => None,
-            Status::Withdrawn => after(settings.late_commit_window),
-            Status::Delayed => Some(held.release_at),
-        };
         self.watches.enter(key, Stage::NotDue);
-        self.watches.set_timer(key, deadline, scope.wheel);
+        self.watches.set_timer(key, self.deadline(&scope.held[key]), scope.wheel);
     }
 
     fn wait_an_interval(&mut self, key: HeldKey, scope: &mut Scope<'_>) {

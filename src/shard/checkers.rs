@@ -8,7 +8,7 @@ use foldhash::{HashMap, HashSet};
 
 use super::Backlog;
 use super::watches::Queue;
-use super::window::Window;
+use super::window::{Pulse, Window};
 use crate::model::ClientId;
 use crate::timer::TimerKey;
 
@@ -57,13 +57,13 @@ impl Checkers {
         self.of_client(client).iter().copied().find(|&id| *self[id].group == *group)
     }
 
-    pub fn add(&mut self, client: ClientId, group: Arc<str>, topic: Option<Arc<str>>, backlog: Backlog) {
+    pub fn add(&mut self, client: ClientId, group: Arc<str>, topic: Option<Arc<str>>, backlog: Backlog, pulse: Pulse) {
         let id = self.find(client, &group).unwrap_or_else(|| {
             self.last_id = self.last_id.wrapping_add(1);
             let id = CheckerId(self.last_id);
             self.by_group.entry(group.clone()).or_default().push(id);
             self.by_client.entry(client).or_default().push(id);
-            let (window, waiting, asked, topics) = Default::default();
+            let (window, (waiting, asked, topics)) = (Window::new(pulse), Default::default());
             let checker =
                 Checker { client, group, backlog, window, waiting, asked, retry: None, topics, is_ready: false };
             self.checkers.insert(id, checker);
@@ -85,6 +85,9 @@ impl Checkers {
     /// Whom to ask on a message's `turn`: its sender, then the others that used its topic, then the rest of its group.
     /// `spread` shares different messages out among equals.
     pub fn choose(&self, group: &str, topic: &str, sender: ClientId, turn: u16, spread: u64) -> Option<CheckerId> {
+        if let Some(id) = self.find(sender, group).filter(|_| turn == 0) {
+            return Some(id);
+        }
         let members = self.of_group(group);
         let rank = |id: CheckerId| match &self[id] {
             checker if checker.client == sender => 0,

@@ -7,7 +7,7 @@ use slab::Slab;
 
 use super::backlog::Reservation;
 use super::{Caller, Delivery, Fetch, Fetched, Timer};
-use crate::model::{ClientId, Message, Millis, PartitionId};
+use crate::model::{ClientId, Envelope, Millis, PartitionId};
 use crate::state::Entry;
 use crate::storage::Location;
 use crate::timer::{TimerKey, Wheel};
@@ -56,17 +56,17 @@ impl Plan {
         Fetch { offset: self.end_offset, ..self.fetch }
     }
 
-    pub fn locations(&self) -> impl ExactSizeIterator<Item = Location> {
+    pub fn locations(&self) -> impl Iterator<Item = Location> {
         self.entries.iter().map(|(_, entry)| entry.location)
     }
 
     pub fn finish(self, loaded: Vec<Bytes>) -> Fetched {
         let Self { fetch, entries, next_offset, end_offset, reservation } = self;
         let deliver =
-            |((offset, entry), message): ((u64, Entry), Bytes)| Delivery { offset, time: entry.time(), message };
+            |((offset, entry), envelope): ((u64, Entry), Bytes)| Delivery { offset, time: entry.time(), envelope };
         let mut messages: Vec<_> = entries.into_iter().zip(loaded).map(deliver).collect();
         if let Some(filter) = fetch.filter {
-            messages.retain(|delivery| filter.passes(&Message::stored(&delivery.message)));
+            messages.retain(|delivery| filter.passes(&Envelope::stored(&delivery.envelope).message));
         }
         Fetched { messages, next_offset, end_offset, _reservation: reservation }
     }

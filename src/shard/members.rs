@@ -1,17 +1,26 @@
-//! Who is in each consumer group. This is not logged: clients announce themselves again after a restart.
+//! Who is in each consumer group, and who has claimed which partition. This is not logged: clients announce themselves
+//! again after a restart.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::Output;
-use crate::model::{ClientId, Refusal, limits};
+use super::{Member, Output};
+use crate::model::{ClientId, PartitionId, Refusal, Topic, limits};
+
+#[derive(Default)]
+struct Group {
+    /// A client that reconnects has two connections for a while, under one name.
+    members: BTreeMap<ClientId, Member>,
+    /// A partition changes hands only when its holder lets go, so the next one starts where that one stopped.
+    claims: HashMap<PartitionId, ClientId>,
+}
 
 #[derive(Default)]
 pub(super) struct Members {
-    /// The name that each connection goes by. A client that reconnects has two connections for a while.
-    groups: HashMap<Arc<str>, BTreeMap<ClientId, Arc<str>>>,
+    groups: BTreeMap<Arc<str>, Group>,
     by_client: HashMap<ClientId, BTreeSet<Arc<str>>>,
 }
 
@@ -20,32 +29,33 @@ impl Members {
         &mut self,
         group: &str,
         client: ClientId,
-        name: Arc<str>,
+        member: Member,
         out: &mut Vec<Output>,
     ) -> Result<(), Refusal> {
         let group = Arc::<str>::from(group);
-        let members = self.groups.entry(group.clone()).or_default();
+        let members = &mut self.groups.entry(group.clone()).or_default().members;
         match members.get(&client) {
-            Some(known) if *known == name => return Ok(()),
+            Some(known) if *known == member => return Ok(()),
             Some(_) => {}
             None => Refusal::unless_room(members.len(), limits::MEMBERS_PER_GROUP, "members of a consumer group")?,
         }
-        members.insert(client, name);
+        members.insert(client, member);
         self.by_client.entry(client).or_default().insert(group.clone());
         self.tell(&group, out);
         Ok(())
     }
 
-    pub fn leave(&mut self, group: &Arc<str>, client: ClientId, out: &mut Vec<Output>) {
+    pub fn leave(&mut self, name: &str, client: ClientId, out: &mut Vec<Output>) {
         if let Some(groups) = self.by_client.get_mut(&client) {
-            groups.remove(group);
+            groups.remove(name);
         }
-        let Some(members) = self.groups.get_mut(group) else { return };
-        if members.remove(&client).is_some() {
-            if members.is_empty() {
-                self.groups.remove(group);
+        let Some(group) = self.groups.get_mut(name) else { return };
+        if group.members.remove(&client).is_some() {
+            group.claims.retain(|_, holder| *holder != client);
+            if group.members.is_empty() {
+                self.groups.remove(name);
             }
-            self.tell(group, out);
+            self.tell(name, out);
         }
     }
 
@@ -55,13 +65,47 @@ impl Members {
         }
     }
 
-    pub fn names(&self, group: &str) -> Vec<Arc<str>> {
-        let names: BTreeSet<_> = self.groups.get(group).into_iter().flat_map(BTreeMap::values).cloned().collect();
-        names.into_iter().collect()
+    /// Lets go of the client's other partitions of the topic, and returns those of the `wanted` that it now holds.
+    pub fn claim(
+        &mut self,
+        name: &str,
+        client: ClientId,
+        topic: &Topic,
+        wanted: &BTreeSet<u32>,
+        out: &mut Vec<Output>,
+    ) -> Result<Vec<u32>, Refusal> {
+        let group = self.groups.get_mut(name).filter(|group| group.members.contains_key(&client));
+        let claims = &mut group.ok_or(Refusal::NotMember)?.claims;
+        let (mut held, mut has_let_go) = (Vec::new(), false);
+        for (number, placement) in (0..).zip(topic.partitions.iter()) {
+            if wanted.contains(&number) && *claims.entry(placement.id).or_insert(client) == client {
+                held.push(number);
+            } else if claims.get(&placement.id) == Some(&client) {
+                claims.remove(&placement.id);
+                has_let_go = true;
+            }
+        }
+        if has_let_go {
+            self.tell(name, out);
+        }
+        Ok(held)
     }
 
-    fn tell(&self, group: &Arc<str>, out: &mut Vec<Output>) {
-        let clients = self.groups.get(group).into_iter().flat_map(BTreeMap::keys);
-        out.extend(clients.map(|&client| Output::Rebalance(client, group.clone())));
+    /// The sorted names of the members, or of those that read `topic`.
+    pub fn names(&self, group: &str, topic: Option<&str>) -> Vec<Arc<str>> {
+        let members = self.groups.get(group).into_iter().flat_map(|group| group.members.values());
+        let readers = members.filter(|member| topic.is_none_or(|topic| member.topics.contains(topic)));
+        readers.map(|member| member.name.clone()).collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// By name.
+    pub fn groups_after(&self, name: &str) -> impl Iterator<Item = &Arc<str>> {
+        self.groups.range::<str, _>((Bound::Excluded(name), Bound::Unbounded)).map(|(group, _)| group)
+    }
+
+    fn tell(&self, name: &str, out: &mut Vec<Output>) {
+        if let Some((name, group)) = self.groups.get_key_value(name) {
+            out.extend(group.members.keys().map(|&client| Output::Rebalance(client, name.clone())));
+        }
     }
 }

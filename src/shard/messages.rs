@@ -1,14 +1,17 @@
 //! What goes into a shard, and what comes out. All of it can cross to another core.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::Pulse;
 use super::backlog::{Backlog, Reservation};
 use crate::model::{
-    ClientId, Decider, Handle, Millis, Outcome, PartitionId, Refusal, TagFilter, Topic, TxnId, Verdict,
+    Answer, ClientId, Conflict, Decider, Handle, Millis, Outcome, PartitionId, Refusal, ShardId, TagFilter, Topic,
+    TxnId, TxnState, Verdict, Waiting,
 };
-use crate::state::Applied;
+use crate::state::{Applied, Sent};
 
 /// Where a reply goes. The shard hands it back untouched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,14 +22,14 @@ pub struct Caller {
     pub cost: u32,
 }
 
-/// Each gets exactly one reply. It comes with some bytes, so that a name or a record needs no allocation.
+/// Each gets exactly one reply. It comes with some bytes, so that it needs no allocation: the record of a `Write`, or
+/// else the name of the group that it is about.
 #[derive(Debug)]
 pub enum Request {
-    /// The bytes are a record. Unless it is `urgent` it waits for a frame to ride with.
+    /// Unless it is `urgent` it waits for a frame to ride with.
     Write {
         urgent: bool,
     },
-    /// The bytes are the producer group.
     Decide {
         txn: TxnId,
         verdict: Verdict,
@@ -34,21 +37,49 @@ pub enum Request {
     },
     Fetch(Fetch),
     Query(Query),
-    /// The bytes are the consumer group.
-    Join {
-        name: Arc<str>,
+    Join(Member),
+    Members {
+        topic: Option<Arc<str>>,
     },
-    /// The bytes are the consumer group.
-    Members,
+    Claim {
+        topic: Box<Topic>,
+        wanted: BTreeSet<u32>,
+    },
 }
 
-/// Answered once all that reached the shard before it has been applied.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Member {
+    pub name: Arc<str>,
+    pub topics: BTreeSet<Box<str>>,
+}
+
+/// Answered once all that reached the shard before it has been applied. A list by name comes in pages, and ends with
+/// an empty one.
 #[derive(Debug)]
 pub enum Query {
     Topic(Arc<str>),
     TopicOf(PartitionId),
-    Offset { partition: PartitionId, seek: Seek },
-    GroupOffset { group: Arc<str>, partition: PartitionId },
+    /// Of ids in rising order.
+    TopicsOf(Vec<PartitionId>),
+    Topics {
+        after: Arc<str>,
+    },
+    Offset {
+        partition: PartitionId,
+        seek: Seek,
+    },
+    GroupOffset {
+        group: Arc<str>,
+        partition: PartitionId,
+    },
+    /// Those in which the group has an offset.
+    GroupPartitions(Arc<str>),
+    Groups {
+        after: Arc<str>,
+    },
+    Story(TxnId),
+    Stories(Box<Search>),
+    Conflicts,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -59,6 +90,18 @@ pub enum Seek {
     /// The first message of this time or later, or else the end.
     Time(Millis),
     Handle(Handle),
+}
+
+/// Which held transactions to list.
+#[derive(Debug, Default)]
+pub struct Search {
+    /// Zero, or the `next` of the page before.
+    pub from: u32,
+    pub state: Option<TxnState>,
+    pub group: Option<Arc<str>>,
+    pub topic: Option<Box<str>>,
+    /// A key or a message id.
+    pub label: Option<Box<str>>,
 }
 
 #[derive(Clone, Debug)]
@@ -82,6 +125,7 @@ pub enum Notice {
         group: Arc<str>,
         topic: Option<Arc<str>>,
         backlog: Backlog,
+        pulse: Pulse,
     },
     CheckerLeft {
         group: Arc<str>,
@@ -92,21 +136,40 @@ pub enum Notice {
     Disconnected,
 }
 
+/// From one shard to another. They arrive in order, and are lost only with the process.
+#[derive(Debug)]
+pub enum PeerMessage {
+    /// Marker records.
+    Markers(Vec<Vec<u8>>),
+    Confirmed {
+        by: ShardId,
+        number: u64,
+    },
+}
+
 #[derive(Debug)]
 pub enum Reply {
     Done,
     Topic(Topic),
-    Appended {
-        first_offset: u64,
-    },
-    Held(TxnId),
+    Topics(Vec<Topic>),
+    Sent(Sent),
     /// None while the transaction is still open.
     Decided(Option<Outcome>),
     Fetched(Fetched),
     /// The client's backlog is full. It is to ask again when there is room.
     Deferred(Fetch),
     Offset(Option<u64>),
-    Members(Vec<Arc<str>>),
+    Names(Vec<Arc<str>>),
+    Partitions(Vec<PartitionId>),
+    Claimed(Vec<u32>),
+    Stories {
+        stories: Vec<Story>,
+        next: Option<u32>,
+    },
+    Conflicts {
+        total: u64,
+        latest: Vec<Conflict>,
+    },
 }
 
 impl From<Applied> for Reply {
@@ -114,8 +177,7 @@ impl From<Applied> for Reply {
         match applied {
             Applied::Done => Self::Done,
             Applied::Topic(topic) => Self::Topic(topic),
-            Applied::Appended { first_offset } => Self::Appended { first_offset },
-            Applied::Held(txn) => Self::Held(txn),
+            Applied::Sent(sent) => Self::Sent(sent),
             Applied::Decided(outcome) => Self::Decided(outcome),
         }
     }
@@ -134,8 +196,8 @@ pub struct Fetched {
 pub struct Delivery {
     pub offset: u64,
     pub time: Millis,
-    /// For [`crate::model::Message::stored`].
-    pub message: Bytes,
+    /// For [`crate::model::Envelope::stored`].
+    pub envelope: Bytes,
 }
 
 /// The question whether a half message's local transaction committed.
@@ -143,27 +205,44 @@ pub struct Delivery {
 pub struct Check {
     pub txn: TxnId,
     pub group: Arc<str>,
-    pub topic: Arc<str>,
-    pub partition: PartitionId,
     /// Counts from 1, and rises with each answer of "unknown".
     pub attempt: u32,
-    pub time: Millis,
-    pub message: Bytes,
+    pub sent_at: Millis,
+    pub envelopes: Bytes,
     pub(super) _reservation: Reservation,
+}
+
+/// What is known of a transaction. Of a decided one, that is its outcome and the answers that are still remembered.
+#[derive(Debug)]
+pub struct Story {
+    pub txn: TxnId,
+    pub state: TxnState,
+    /// The shard's time when it told this.
+    pub now: Millis,
+    pub group: Option<Arc<str>>,
+    pub sent_at: Millis,
+    pub checks: u16,
+    pub waiting: Option<Waiting>,
+    pub deadline: Option<Millis>,
+    /// Left out of lists.
+    pub answers: Vec<Answer>,
+    pub envelopes: Bytes,
+}
+
+impl Story {
+    pub(super) fn bare(txn: TxnId, state: TxnState, now: Millis) -> Self {
+        let (group, sent_at, checks, waiting, deadline, answers, envelopes) = Default::default();
+        Self { txn, state, now, group, sent_at, checks, waiting, deadline, answers, envelopes }
+    }
 }
 
 #[derive(Debug)]
 pub enum Output {
     Reply(Caller, Result<Reply, Refusal>),
     Check(ClientId, Box<Check>),
-    /// The members of this consumer group have changed.
+    /// The members or claims of this consumer group have changed.
     Rebalance(ClientId, Arc<str>),
-}
-
-impl Output {
-    pub fn client(&self) -> ClientId {
-        match self {
-            Self::Reply(Caller { client, .. }, _) | Self::Check(client, _) | Self::Rebalance(client, _) => *client,
-        }
-    }
+    Peer(ShardId, PeerMessage),
+    /// For every core.
+    TopicDeleted(Arc<str>),
 }

@@ -9,9 +9,11 @@
 mod backlog;
 mod check_back;
 mod checkers;
+mod courier;
 mod fetches;
 mod members;
 mod messages;
+mod queries;
 mod reads;
 mod requests;
 #[cfg(test)]
@@ -26,7 +28,11 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 pub use backlog::Backlog;
-pub use messages::{Caller, Check, Delivery, Fetch, Fetched, Notice, Output, Query, Reply, Request, Seek};
+pub use messages::{
+    Caller, Check, Delivery, Fetch, Fetched, Member, Notice, Output, PeerMessage, Query, Reply, Request, Search, Seek,
+    Story,
+};
+pub use window::Pulse;
 
 use crate::model::{ClientId, Millis, ShardId, TxnId};
 use crate::state::record::Record;
@@ -56,11 +62,11 @@ enum Timer {
     Checker(checkers::CheckerId),
 }
 
-/// A message that has just had its last check.
+/// A message that has just been parked, and is to be named in the log.
 struct Parked {
     txn: TxnId,
     group: Arc<str>,
-    topic: Arc<str>,
+    checks: u16,
     location: Location,
 }
 
@@ -83,6 +89,8 @@ pub struct Shard {
     reads: reads::Reads,
     waiters: fetches::Waiters,
     check_back: CheckBack,
+    courier: courier::Courier,
+    parked: VecDeque<Parked>,
     members: members::Members,
     outputs: Vec<Output>,
 
@@ -120,7 +128,10 @@ impl Shard {
     fn new(state: State, log: Log, files: LogFiles, settings: Settings, now: Millis) -> Self {
         let (mut wheel, mut check_back) = (Wheel::default(), CheckBack::new(settings));
         let (held, ahead) = (state.transactions.held(), log.time().saturating_sub(now));
-        for key in held.keys() {
+        // Oldest first, so that messages with one deadline keep their order.
+        let mut keys: Vec<_> = held.keys_from(0).collect();
+        keys.sort_by_cached_key(|&key| held[key].sequence);
+        for key in keys {
             check_back.watch(key, ClientId::NOBODY, &mut Scope { held, wheel: &mut wheel, now: now + ahead });
         }
         Self {
@@ -137,6 +148,8 @@ impl Shard {
             reads: reads::Reads::new(Reader::new(files, settings.cache_bytes)),
             waiters: fetches::Waiters::default(),
             check_back,
+            courier: courier::Courier::default(),
+            parked: VecDeque::new(),
             members: members::Members::default(),
             outputs: Vec::new(),
             record: Vec::new(),
@@ -166,10 +179,20 @@ impl Shard {
     }
 
     fn stage(&mut self, record: Record<'_>, caller: Option<Caller>) {
-        self.record.clear();
-        record.encode(&mut self.record);
-        self.log.append(&self.record);
+        self.stage_lazily(record, caller);
         self.log.hurry();
+    }
+
+    fn stage_lazily(&mut self, record: Record<'_>, caller: Option<Caller>) {
+        let mut bytes = std::mem::take(&mut self.record);
+        bytes.clear();
+        record.encode(&mut bytes);
+        self.stage_bytes(&bytes, caller);
+        self.record = bytes;
+    }
+
+    fn stage_bytes(&mut self, record: &[u8], caller: Option<Caller>) {
+        self.log.append(record);
         self.callers.push_back(caller);
     }
 

@@ -10,11 +10,16 @@ use futures_util::stream::FuturesUnordered;
 use super::Caller;
 use super::check_back::PlannedCheck;
 use super::fetches::Plan;
+use super::queries::Listing;
+use crate::model::ShardId;
+use crate::state::Marker;
 use crate::storage::{Frame, Loaded, Reader, StorageError};
 
 pub(super) enum Purpose {
     Fetch(Caller, Plan),
     Checks(Vec<PlannedCheck>),
+    Markers(ShardId, Vec<Marker>),
+    Listing(Box<Listing>),
     /// To name the message in the log.
     Parked(super::Parked),
 }
@@ -35,11 +40,17 @@ impl Reads {
         self.reader.remember(frame);
     }
 
+    pub fn under_way(&self) -> usize {
+        self.from_disk.len()
+    }
+
     /// Returns the read at once if the cache has all of it.
     pub fn start(&mut self, purpose: Purpose) -> Option<Read> {
         let loaded = match &purpose {
             Purpose::Fetch(_, plan) => self.reader.load(plan.locations()),
             Purpose::Checks(checks) => self.reader.load(checks.iter().map(|check| check.location)),
+            Purpose::Markers(_, markers) => self.reader.load(markers.iter().flat_map(Marker::locations).copied()),
+            Purpose::Listing(listing) => self.reader.load(listing.locations()),
             Purpose::Parked(parked) => self.reader.load([parked.location].into_iter()),
         };
         match loaded {

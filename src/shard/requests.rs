@@ -2,9 +2,8 @@
 
 use super::fetches::{Plan, Waiter};
 use super::reads::Purpose;
-use super::{Caller, Notice, Output, Query, Reply, Request, Seek, Shard};
-use crate::model::names::excerpt;
-use crate::model::{ClientId, Decider, Millis, Refusal, TxnId, Verdict, limits};
+use super::{Caller, Notice, Output, PeerMessage, Reply, Request, Shard};
+use crate::model::{ClientId, Decider, Envelope, Millis, Refusal, TxnId, Verdict, limits};
 use crate::state::Status;
 use crate::state::record::{Decide, Record};
 
@@ -15,26 +14,29 @@ impl Shard {
     /// The owner must poll soon after.
     pub fn request(&mut self, caller: Caller, request: Request, bytes: &[u8], now: Millis) {
         self.now = self.now.max(now + self.ahead);
-        let name = || str::from_utf8(bytes).expect("the broker sent a name");
+        let group = || str::from_utf8(bytes).expect("the broker sent a name");
         let answer = match request {
             Request::Write { urgent } => self.write(caller, bytes, urgent),
-            Request::Decide { txn, verdict, by } => self.decide(caller, txn, name(), verdict, by),
+            Request::Decide { txn, verdict, by } => self.decide(caller, txn, group(), verdict, by),
             Request::Fetch(fetch) => {
                 // One that starts behind the end learns at once how far its filter has got.
-                let at_end = fetch.offset == self.state.partitions.entries(fetch.partition).len() as u64;
-                self.fetch(Waiter { caller, deadline: self.now + if at_end { fetch.wait } else { 0 }, fetch });
-                Ok(None)
+                let at_end =
+                    self.state.partitions.entries(fetch.partition).is_ok_and(|all| fetch.offset == all.len() as u64);
+                return self.fetch(Waiter { caller, deadline: self.now + if at_end { fetch.wait } else { 0 }, fetch });
             }
-            Request::Query(query) if self.callers.is_empty() => self.answer(&query).map(Some),
+            Request::Query(query) if self.callers.is_empty() => return self.answer(caller, query),
             Request::Query(query) => {
                 self.queries.push_back((self.applied_records + self.callers.len() as u64, caller, query));
-                self.log.hurry();
-                Ok(None)
+                return self.log.hurry();
             }
-            Request::Join { name: member } => {
-                self.members.join(name(), caller.client, member, &mut self.outputs).map(|()| Some(Reply::Done))
+            Request::Join(member) => {
+                self.members.join(group(), caller.client, member, &mut self.outputs).map(|()| Some(Reply::Done))
             }
-            Request::Members => Ok(Some(Reply::Members(self.members.names(name())))),
+            Request::Members { topic } => Ok(Some(Reply::Names(self.members.names(group(), topic.as_deref())))),
+            Request::Claim { topic, wanted } => {
+                let held = self.members.claim(group(), caller.client, &topic, &wanted, &mut self.outputs);
+                held.map(|held| Some(Reply::Claimed(held)))
+            }
         };
         self.outputs.extend(answer.transpose().map(|reply| Output::Reply(caller, reply)));
     }
@@ -42,7 +44,9 @@ impl Shard {
     /// The owner must poll soon after.
     pub fn notice(&mut self, client: ClientId, notice: Notice) {
         match notice {
-            Notice::Checker { group, topic, backlog } => self.check_back.add_checker(client, group, topic, backlog),
+            Notice::Checker { group, topic, backlog, pulse } => {
+                self.check_back.add_checker(client, group, topic, backlog, pulse)
+            }
             Notice::CheckerLeft { group } => self.check_back.remove_checker(client, Some(&group), &mut self.wheel),
             Notice::MemberLeft { group } => self.members.leave(&group, client, &mut self.outputs),
             Notice::Disconnected => {
@@ -53,37 +57,73 @@ impl Shard {
         }
     }
 
-    /// Limits are held against the applied state, so the records in flight can overshoot them by a little.
-    fn write(&mut self, caller: Caller, record: &[u8], urgent: bool) -> Answer {
-        match Record::decode(record).expect("the broker encoded the record") {
-            Record::CreateTopic(create) => match self.state.catalog.topic(create.name) {
-                Some(topic) => return Ok(Some(Reply::Topic(topic.clone()))),
-                None => Refusal::unless_room(self.state.catalog.partition_count(), limits::PARTITIONS, "partitions")?,
-            },
-            Record::Hold { hold, .. } => {
-                let held = self.state.transactions.held();
-                let what = "undecided or delayed messages of one group on one shard";
-                Refusal::unless_room(held.count_in_group(hold.group), limits::HELD_PER_GROUP_AND_SHARD, what)?;
-                Refusal::unless_room(
-                    held.count(),
-                    limits::HELD_PER_SHARD,
-                    "undecided or delayed messages on one shard",
-                )?;
+    /// The owner must poll soon after.
+    pub fn receive(&mut self, message: PeerMessage) {
+        match message {
+            PeerMessage::Markers(records) => {
+                records.iter().for_each(|record| self.stage_bytes(record, None));
+                self.log.hurry();
             }
-            Record::CommitOffset(commit) => match self.state.offsets.get(commit.group, commit.partition) {
-                // Idle consumers repeat their offsets for ever.
-                Some(offset) if offset == commit.offset && self.callers.is_empty() => return Ok(Some(Reply::Done)),
-                Some(_) => {}
-                None => {
-                    Refusal::unless_room(self.state.offsets.count(), limits::OFFSETS_PER_SHARD, "consumer offsets")?
-                }
-            },
-            _ => {}
+            PeerMessage::Confirmed { by, number } => {
+                self.courier.confirmed(by, number);
+                // If this note is lost, the markers are merely sent again.
+                self.stage_lazily(Record::Confirmed { by, number }, None);
+            }
         }
-        self.log.append(record);
-        self.callers.push_back(Some(caller));
+    }
+
+    fn write(&mut self, caller: Caller, record: &[u8], urgent: bool) -> Answer {
+        if let Some(reply) = self.admit(record)? {
+            return Ok(Some(reply));
+        }
+        self.stage_bytes(record, Some(caller));
         if urgent {
             self.log.hurry();
+        }
+        Ok(None)
+    }
+
+    /// Limits are held against the applied state, so the records in flight can overshoot them by a little.
+    fn admit(&self, record: &[u8]) -> Answer {
+        let (state, is_idle) = (&self.state, self.callers.is_empty());
+        let room_to_hold = |group| {
+            let held = state.transactions.held();
+            if held.count() >= limits::HELD_PER_GROUP_AND_SHARD {
+                let what = "undecided or delayed messages of one group on one shard";
+                Refusal::unless_room(held.count_in_group(group), limits::HELD_PER_GROUP_AND_SHARD, what)?;
+            }
+            Refusal::unless_room(held.count(), limits::HELD_PER_SHARD, "undecided or delayed messages on one shard")
+        };
+        match Record::decode(record).expect("the broker encoded the record") {
+            Record::Once { once, inner } => {
+                // A repeat must get its first result, whatever room there is now.
+                if !state.producers.knows(once) {
+                    let size = state.producers.size_at(self.now).unwrap_or(0);
+                    Refusal::unless_room(size, limits::REPEATABLE_SENDS_PER_SHARD, "repeatable sends on one shard")?;
+                    return self.admit(inner);
+                }
+            }
+            Record::CreateTopic { name, partitions, .. } => match state.catalog.topic(name) {
+                Some(topic) if is_idle => return Ok(Some(Reply::Topic(topic.clone()))),
+                Some(_) => {}
+                None => {
+                    let ((live, ever), more) = (state.catalog.partition_counts(), partitions as usize - 1);
+                    Refusal::unless_room(live + more, limits::PARTITIONS, "partitions")?;
+                    Refusal::unless_room(ever + more, limits::PARTITIONS_EVER, "partitions ever created")?;
+                }
+            },
+            Record::Hold { hold, .. } => room_to_hold(hold.group)?,
+            Record::Append { group, envelopes } => {
+                room_to_hold(group)
+                    .or_else(|full| if Envelope::stored(envelopes).delay > 0 { Err(full) } else { Ok(()) })?;
+            }
+            Record::CommitOffset { group, partition, offset } => match state.offsets.get(group, partition) {
+                // Idle consumers repeat their offsets for ever.
+                Some(stored) if stored == offset && is_idle => return Ok(Some(Reply::Done)),
+                Some(_) => {}
+                None => Refusal::unless_room(state.offsets.count(), limits::OFFSETS_PER_SHARD, "consumer offsets")?,
+            },
+            _ => {}
         }
         Ok(None)
     }
@@ -92,18 +132,24 @@ impl Shard {
     fn decide(&mut self, caller: Caller, txn: TxnId, group: &str, verdict: Verdict, by: Decider) -> Answer {
         let transactions = &self.state.transactions;
         let found = transactions.find(txn.sequence, txn.nonce)?;
-        if found.is_ok_and(|key| **transactions.held().group(key) != *group) {
+        if by != Decider::Operator && found.is_ok_and(|key| **transactions.held().group(key) != *group) {
             return Err(Refusal::UnknownTransaction);
         }
+        let pending = found.ok().filter(|&key| transactions.held()[key].status == Status::Pending);
         if by == Decider::Checker {
-            self.check_back.answered(caller.client, group, txn.sequence, found.ok(), self.now);
+            self.check_back.answered(caller.client, group, txn.sequence, pending, self.now);
         }
-        if verdict == Verdict::Unknown && (by == Decider::Sender || found.is_err()) {
+        // A checker that was stalled answers each repeat of one check, and that spends only the one.
+        let counts = match by {
+            Decider::Sender => false,
+            Decider::Checker => pending.is_some_and(|key| self.check_back.is_due(key)),
+            Decider::Operator => found.is_ok(),
+        };
+        if verdict == Verdict::Unknown && !counts {
             return Ok(Some(Reply::Decided(found.err())));
         }
-        // Applying the record sets the next deadline. Until then there is nothing to ask.
-        if let Some(key) = found.ok().filter(|&key| transactions.held()[key].status == Status::Pending) {
-            self.check_back.forget(key, &mut self.wheel);
+        if let Some(key) = pending {
+            self.check_back.suspend(key, txn.sequence, by, &mut self.wheel);
         }
         let decide =
             Decide { sequence: txn.sequence, nonce: txn.nonce, verdict, by, check_max: self.settings.check_max };
@@ -112,7 +158,10 @@ impl Shard {
     }
 
     pub(super) fn fetch(&mut self, Waiter { caller, fetch, deadline }: Waiter) {
-        let entries = self.state.partitions.entries(fetch.partition);
+        let entries = match self.state.partitions.entries(fetch.partition) {
+            Ok(entries) => entries,
+            Err(refusal) => return self.outputs.push(Output::Reply(caller, Err(refusal))),
+        };
         if fetch.offset < entries.len() as u64 && fetch.backlog.is_full() {
             return self.outputs.push(Output::Reply(caller, Ok(Reply::Deferred(fetch))));
         }
@@ -121,29 +170,6 @@ impl Shard {
             self.waiters.add(Waiter { caller, fetch: plan.into_fetch_from_end(), deadline }, &mut self.wheel);
         } else {
             self.read(Purpose::Fetch(caller, plan));
-        }
-    }
-
-    pub(super) fn answer(&self, query: &Query) -> Result<Reply, Refusal> {
-        let catalog = &self.state.catalog;
-        match *query {
-            Query::Topic(ref name) => {
-                catalog.topic(name).cloned().map(Reply::Topic).ok_or_else(|| Refusal::UnknownTopic(excerpt(name)))
-            }
-            Query::TopicOf(partition) => {
-                catalog.topic_of(partition).cloned().map(Reply::Topic).ok_or(Refusal::UnknownMessage)
-            }
-            Query::GroupOffset { ref group, partition } => Ok(Reply::Offset(self.state.offsets.get(group, partition))),
-            Query::Offset { partition, seek } => {
-                let entries = self.state.partitions.entries(partition);
-                let end = entries.len() as u64;
-                Ok(Reply::Offset(Some(match seek {
-                    Seek::Start => 0,
-                    Seek::End => end,
-                    Seek::Time(time) => entries.partition_point(|entry| entry.time() < time) as u64,
-                    Seek::Handle(handle) => handle.offset_below(end).ok_or(Refusal::UnknownMessage)?,
-                })))
-            }
         }
     }
 }

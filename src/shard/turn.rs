@@ -1,4 +1,4 @@
-//! One turn of a shard: apply what is durable, fire timers, send checks, finish reads, start the next write.
+//! One turn of a shard: fire timers, apply what is durable, start the next write, send markers and checks, finish reads.
 
 use std::task::Context;
 
@@ -6,15 +6,17 @@ use bytes::Bytes;
 
 use super::check_back::PlannedCheck;
 use super::reads::{Purpose, Read};
-use super::{Check, Output, Parked, Reply, Shard, Timer};
-use crate::model::{ClientId, Message, Millis, properties};
+use super::{Check, Output, Parked, PeerMessage, Reply, Shard, Timer};
+use crate::model::{Answer, ClientId, Conflict, Envelope, Millis, properties};
 use crate::state::record::Record;
-use crate::state::{Applied, Conflict, Effect, HeldKey, Status};
+use crate::state::{Effect, HeldKey, Status};
 use crate::storage::{Frame, StorageError};
 
 // Background work per turn, sized to about 100 µs each, so that live traffic keeps its latency.
 const TIMER_STEPS: usize = 1024;
 const CHECK_STEPS: usize = 128;
+/// Parked messages are named in the log while fewer reads than this are under way.
+const READS_TO_NAME: usize = 64;
 
 impl Shard {
     /// Does all that can be done without waiting. An error must end the process.
@@ -26,6 +28,9 @@ impl Shard {
         while let Some(frame) = self.log.poll(cx, self.now)? {
             self.apply(frame);
         }
+        while let Some((_, caller, query)) = self.queries.pop_front_if(|(after, ..)| *after <= self.applied_records) {
+            self.answer(caller, query);
+        }
         let mut woken = std::mem::take(&mut self.woken);
         woken.drain(..).for_each(|waiter| self.fetch(waiter));
         self.woken = woken;
@@ -34,9 +39,19 @@ impl Shard {
             let planned = check_back.plan(CHECK_STEPS, &mut scope);
             self.read(Purpose::Checks(planned));
         }
-        while let Some(read) = self.reads.poll(cx)? {
-            self.finish(read);
+        loop {
+            if let Some((to, markers)) = self.courier.plan(&self.state.markers) {
+                self.read(Purpose::Markers(to, markers));
+            } else if let Some(parked) = self.parked.pop_front_if(|_| self.reads.under_way() < READS_TO_NAME) {
+                self.read(Purpose::Parked(parked));
+            } else if let Some(read) = self.reads.poll(cx)? {
+                self.finish(read);
+            } else {
+                break;
+            }
         }
+        let free = self.courier.free_replies(&self.state.markers);
+        self.outputs.extend(free.map(|(caller, reply)| Output::Reply(caller, Ok(reply))));
         Ok(())
     }
 
@@ -67,47 +82,52 @@ impl Shard {
 
     fn apply(&mut self, frame: Frame) {
         let mut effects = std::mem::take(&mut self.effects);
-        let mut parked = Vec::new();
         for (record, position) in frame.records() {
             let caller = self.callers.pop_front().expect("each record was staged with its caller");
             let applied = self.state.apply(record, position, frame.time, &mut effects).expect("this release wrote it");
-            let sender = caller.map(|caller| caller.client).filter(|_| matches!(applied, Ok(Applied::Held(_))));
-            for effect in effects.drain(..) {
-                self.carry_out(effect, sender, &mut parked);
-            }
-            self.outputs.extend(caller.map(|caller| Output::Reply(caller, applied.map(Reply::from))));
             self.applied_records += 1;
-            while let Some((_, caller, query)) = self.queries.pop_front_if(|(after, ..)| *after <= self.applied_records)
-            {
-                self.outputs.push(Output::Reply(caller, self.answer(&query)));
+            let awaits_markers = effects.contains(&Effect::AwaitsMarkers);
+            for effect in effects.drain(..) {
+                self.carry_out(effect, caller.map_or(ClientId::NOBODY, |caller| caller.client));
+            }
+            match (caller, applied.map(Reply::from)) {
+                (Some(caller), Ok(reply)) if awaits_markers => {
+                    self.courier.hold_reply(&self.state.markers, caller, reply)
+                }
+                (Some(caller), reply) => self.outputs.push(Output::Reply(caller, reply)),
+                (None, _) => {}
             }
         }
         self.effects = effects;
         self.reads.remember(frame);
-        parked.into_iter().for_each(|parked| self.read(Purpose::Parked(parked)));
     }
 
-    /// `sender` is there if the record was a new held message.
-    fn carry_out(&mut self, effect: Effect, sender: Option<ClientId>, parked: &mut Vec<Parked>) {
+    fn carry_out(&mut self, effect: Effect, sender: ClientId) {
         match effect {
-            Effect::Grew(partition) => self.waiters.wake(partition, &mut self.wheel, &mut self.woken),
+            Effect::Touched(partition) => self.waiters.wake(partition, &mut self.wheel, &mut self.woken),
+            Effect::Added(key) => {
+                let (check_back, mut scope) = self.check_back();
+                check_back.watch(key, sender, &mut scope);
+            }
             Effect::Changed(key) => {
                 let (check_back, mut scope) = self.check_back();
-                match sender {
-                    Some(sender) => check_back.watch(key, sender, &mut scope),
-                    None => check_back.changed(key, &mut scope),
-                }
+                check_back.changed(key, &mut scope);
                 let (txn, held) = (self.state.transactions.id(key), self.state.transactions.held());
                 if held[key].status == Status::Parked {
-                    let (group, topic) = (held.group(key).clone(), held.topic(key).clone());
-                    parked.push(Parked { txn, group, topic, location: held[key].message.location });
+                    let (group, checks, location) =
+                        (held.group(key).clone(), held[key].checks, held[key].envelopes.location);
+                    self.parked.push_back(Parked { txn, group, checks, location });
                 }
             }
             Effect::Removed(key) => self.check_back.forget(key, &mut self.wheel),
-            Effect::Conflict(Conflict { txn, verdict, by, outcome, .. }) => {
-                let (on_this_shard, _) = self.state.transactions.conflicts();
-                tracing::warn!(%txn, ?verdict, ?by, %outcome, on_this_shard, "conflict: an answer contradicts an earlier one");
+            Effect::Conflict(Conflict { txn, answer: Answer { verdict, by, .. }, outcome }) => {
+                tracing::warn!(%txn, ?verdict, ?by, %outcome, "conflict: an answer contradicts an earlier one");
             }
+            Effect::Confirm { to, number } => {
+                self.outputs.push(Output::Peer(to, PeerMessage::Confirmed { by: self.state.shard, number }));
+            }
+            Effect::TopicDeleted(topic) => self.outputs.push(Output::TopicDeleted(topic.name)),
+            Effect::AwaitsMarkers => {}
         }
     }
 
@@ -123,17 +143,23 @@ impl Shard {
                 self.outputs.push(Output::Reply(caller, Ok(Reply::Fetched(plan.finish(loaded)))));
             }
             Purpose::Checks(planned) => {
-                planned.into_iter().zip(loaded).for_each(|(planned, message)| self.send_check(planned, message));
+                planned.into_iter().zip(loaded).for_each(|(planned, envelopes)| self.send_check(planned, envelopes));
             }
-            Purpose::Parked(Parked { txn, group, topic, .. }) => {
-                let property = |name| properties::get(Message::stored(&loaded[0]).properties, name);
+            Purpose::Markers(to, markers) => {
+                let records = self.courier.records(self.state.shard, to, &markers, loaded);
+                self.outputs.push(Output::Peer(to, PeerMessage::Markers(records)));
+            }
+            Purpose::Listing(listing) => self.outputs.push(listing.finish(loaded)),
+            Purpose::Parked(Parked { txn, group, checks, .. }) => {
+                let Envelope { topic, message, .. } = Envelope::stored(&loaded[0]);
+                let property = |name| properties::get(message.properties, name);
                 let (message_id, keys) = (property(properties::MESSAGE_ID), property(properties::KEYS));
-                tracing::warn!(%txn, %group, %topic, message_id, keys, "parked a half message: every check was answered \"unknown\"");
+                tracing::warn!(%txn, %group, %topic, message_id, keys, checks, "parked a half message; see `halfpipe txn show`");
             }
         }
     }
 
-    fn send_check(&mut self, planned: PlannedCheck, message: Bytes) {
+    fn send_check(&mut self, planned: PlannedCheck, envelopes: Bytes) {
         let held = self.state.transactions.held();
         let Some(key) = held.find(planned.sequence).filter(|&key| held[key].status == Status::Pending) else {
             return self.check_back.take_back(planned.checker);
@@ -141,11 +167,9 @@ impl Shard {
         let check = Check {
             txn: self.state.transactions.id(key),
             group: held.group(key).clone(),
-            topic: held.topic(key).clone(),
-            partition: held[key].partition,
             attempt: u32::from(held[key].checks) + 1,
-            time: held[key].since,
-            message,
+            sent_at: held[key].sent_at,
+            envelopes,
             _reservation: planned.reservation,
         };
         self.outputs.push(Output::Check(planned.client, Box::new(check)));

@@ -1,17 +1,18 @@
 //! Topics, and the shard of each partition. Only shard 0 has any.
 
+use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::sync::Arc;
 
-use foldhash::HashMap;
-
-use super::record::CreateTopic;
 use crate::model::{PartitionId, Placement, ShardId, Topic};
 
+/// A topic's partitions have consecutive ids.
 #[derive(Default)]
 pub struct Catalog {
-    topics: HashMap<Arc<str>, Topic>,
-    /// The topic of each partition, by its id.
-    owners: Vec<Arc<str>>,
+    topics: BTreeMap<Arc<str>, Topic>,
+    by_first_partition: BTreeMap<PartitionId, Arc<str>>,
+    partitions: usize,
+    ids_used: u32,
 }
 
 impl Catalog {
@@ -20,21 +21,37 @@ impl Catalog {
     }
 
     pub fn topic_of(&self, partition: PartitionId) -> Option<&Topic> {
-        self.topic(self.owners.get(partition.0 as usize)?)
+        let (_, name) = self.by_first_partition.range(..=partition).next_back()?;
+        self.topic(name).filter(|topic| topic.number_of(partition).is_some())
     }
 
-    pub fn partition_count(&self) -> usize {
-        self.owners.len()
+    /// By name.
+    pub fn topics_after(&self, name: &str) -> impl Iterator<Item = &Topic> {
+        self.topics.range::<str, _>((Bound::Excluded(name), Bound::Unbounded)).map(|(_, topic)| topic)
+    }
+
+    /// How many partitions there are, and how many there have ever been.
+    pub fn partition_counts(&self) -> (usize, usize) {
+        (self.partitions, self.ids_used as usize)
     }
 
     /// A topic that exists stays as it is.
-    pub(super) fn create(&mut self, create: CreateTopic<'_>) -> Topic {
-        let entry = self.topics.entry(create.name.into()).or_insert_with_key(|name| {
-            let first = self.owners.len() as u32;
-            self.owners.extend((0..create.partitions).map(|_| name.clone()));
-            let place = |id| Placement { id: PartitionId(id), shard: ShardId((id % u32::from(create.shards)) as u16) };
-            Topic { name: name.clone(), partitions: (first..first + create.partitions).map(place).collect() }
+    pub(super) fn create(&mut self, name: &str, partitions: u32, shards: u16) -> Topic {
+        let entry = self.topics.entry(name.into()).or_insert_with_key(|name| {
+            let ids = self.ids_used..self.ids_used + partitions;
+            self.ids_used = ids.end;
+            self.partitions += ids.len();
+            self.by_first_partition.insert(PartitionId(ids.start), name.clone());
+            let place = |id| Placement { id: PartitionId(id), shard: ShardId((id % u32::from(shards)) as u16) };
+            Topic { name: name.clone(), partitions: ids.map(place).collect() }
         });
         entry.clone()
+    }
+
+    pub(super) fn delete(&mut self, name: &str) -> Option<Topic> {
+        let topic = self.topics.remove(name)?;
+        self.by_first_partition.remove(&topic.partitions[0].id);
+        self.partitions -= topic.partitions.len();
+        Some(topic)
     }
 }

@@ -1,7 +1,6 @@
 //! The table of held messages: those that are in the log and have no offset yet. It is built to keep millions.
 
-use std::collections::BTreeMap;
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
@@ -13,7 +12,8 @@ use slab::Slab;
 use super::Stored;
 use super::names::{NameKey, Names};
 use super::record::Hold;
-use crate::model::{Millis, PartitionId};
+use super::transactions::Part;
+use crate::model::{Millis, PartitionId, TxnState};
 
 /// A place in the table. It is used again once its message has left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,23 +26,33 @@ impl HeldKey {
     }
 }
 
+/// The states of a transaction in which it is held. [`TxnState`] explains them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
-    /// Undecided, and checked back.
     Pending,
-    /// Undecided, and no longer checked: it has had all its checks.
     Parked,
-    /// A checker said rollback, and a commit can still overrule that.
     Withdrawn,
-    /// Committed, or never in doubt, and waiting for its time.
     Delayed,
+}
+
+impl From<Status> for TxnState {
+    fn from(status: Status) -> Self {
+        match status {
+            Status::Pending => Self::Pending,
+            Status::Parked => Self::Parked,
+            Status::Withdrawn => Self::Withdrawn,
+            Status::Delayed => Self::Delayed,
+        }
+    }
 }
 
 pub struct Held {
     pub sequence: u64,
     pub nonce: u64,
-    pub message: Stored,
+    /// All of them, end to end. The partition, the topic and the time of release are those of the first.
+    pub envelopes: Stored,
     pub partition: PartitionId,
+    pub sent_at: Millis,
     pub status: Status,
     /// When it was sent, or last got an answer that counted.
     pub since: Millis,
@@ -64,14 +74,22 @@ impl Held {
     pub fn check_after(&self) -> Option<Millis> {
         Some(self.check_after).filter(|&after| after != Millis::MAX)
     }
+
+    /// Gives it all its checks anew, the first at once.
+    pub(super) fn resume(&mut self) {
+        (self.status, self.checks, self.check_after) = (Status::Pending, 0, 0);
+    }
 }
 
 #[derive(Default)]
 pub struct HeldMessages {
     messages: Slab<Held>,
-    by_sequence: BTreeMap<u64, HeldKey>,
-    /// One member of each ring of twins. The hash is kept so that growing the table reads no message.
+    // Both tables keep each hash, so that growing them reads no message.
+    by_sequence: HashTable<(u32, HeldKey)>,
+    /// One member of each ring of twins.
     rings: HashTable<(u32, HeldKey)>,
+    /// No key has ever been as high as this.
+    keys_end: usize,
     hasher: RandomState,
     groups: Names,
     topics: Names,
@@ -79,12 +97,15 @@ pub struct HeldMessages {
 
 impl HeldMessages {
     pub fn find(&self, sequence: u64) -> Option<HeldKey> {
-        self.by_sequence.get(&sequence).copied()
+        let hash = self.hash(sequence);
+        let found =
+            self.by_sequence.find(spread(hash), |&(other, key)| other == hash && self[key].sequence == sequence);
+        found.map(|&(_, key)| key)
     }
 
-    /// Oldest first.
-    pub fn keys(&self) -> impl Iterator<Item = HeldKey> {
-        self.by_sequence.values().copied()
+    /// In the order of their indexes, from that one on.
+    pub fn keys_from(&self, index: usize) -> impl Iterator<Item = HeldKey> {
+        (index..self.keys_end).filter(|&index| self.messages.contains(index)).map(|index| HeldKey(index as u32))
     }
 
     pub fn count(&self) -> usize {
@@ -103,27 +124,29 @@ impl HeldMessages {
         self.topics.text(self[key].topic)
     }
 
-    pub(super) fn insert(&mut self, sequence: u64, hold: &Hold<'_>, message: Stored, time: Millis) -> HeldKey {
+    pub(super) fn insert(&mut self, sequence: u64, hold: &Hold<'_>, topic: &str, part: Part, time: Millis) -> HeldKey {
         let key = HeldKey(self.messages.vacant_key() as u32);
+        self.keys_end = self.keys_end.max(key.index() + 1);
         self.messages.insert(Held {
             sequence,
             nonce: hold.nonce,
-            message,
-            partition: hold.partition,
-            status: if hold.undecided { Status::Pending } else { Status::Delayed },
+            envelopes: part.stored,
+            partition: part.placement.id,
+            sent_at: time,
+            status: Status::Pending,
             since: time,
             checks: 0,
-            // Frame times are rounded down, and a delay must never end early.
-            release_at: if hold.delay == 0 { 0 } else { time.saturating_add(hold.delay).saturating_add(1) },
+            release_at: part.release_at,
             check_after: hold.check_after.unwrap_or(Millis::MAX),
             group: self.groups.acquire(hold.group),
-            topic: self.topics.acquire(hold.topic),
+            topic: self.topics.acquire(topic),
             fingerprint: [hold.fingerprint as u64, (hold.fingerprint >> 64) as u64],
             previous_twin: key,
             next_twin: key,
         });
-        self.by_sequence.insert(sequence, key);
-        if hold.undecided {
+        let hash = self.hash(sequence);
+        self.by_sequence.insert_unique(spread(hash), (hash, key), |&(hash, _)| spread(hash));
+        if hold.fingerprint != 0 {
             self.join_twins(key);
         }
         key
@@ -132,7 +155,8 @@ impl HeldMessages {
     pub(super) fn remove(&mut self, key: HeldKey) -> Held {
         self.leave_twins(key);
         let held = self.messages.remove(key.index());
-        self.by_sequence.remove(&held.sequence);
+        let entry = self.by_sequence.find_entry(spread(self.hash(held.sequence)), |&(_, other)| other == key);
+        entry.expect("each message is in the table").remove();
         self.groups.release(held.group);
         self.topics.release(held.topic);
         held
@@ -143,8 +167,11 @@ impl HeldMessages {
     }
 
     pub(super) fn leave_twins(&mut self, key: HeldKey) {
-        let Held { previous_twin, next_twin, .. } = self[key];
-        if let Ok(mut ring) = self.rings.find_entry(spread(self.hash(key)), |&(_, member)| member == key) {
+        let Held { previous_twin, next_twin, fingerprint, .. } = self[key];
+        if fingerprint == [0, 0] {
+            return;
+        }
+        if let Ok(mut ring) = self.rings.find_entry(spread(self.hash(fingerprint)), |&(_, member)| member == key) {
             match next_twin == key {
                 true => drop(ring.remove()),
                 false => ring.get_mut().1 = next_twin,
@@ -155,7 +182,7 @@ impl HeldMessages {
     }
 
     fn join_twins(&mut self, key: HeldKey) {
-        let (hash, fingerprint) = (self.hash(key), self[key].fingerprint);
+        let (hash, fingerprint) = (self.hash(self[key].fingerprint), self[key].fingerprint);
         let is_twin = |&(_, other): &(u32, HeldKey)| self.messages[other.index()].fingerprint == fingerprint;
         match self.rings.entry(spread(hash), is_twin, |&(hash, _)| spread(hash)) {
             Entry::Vacant(ring) => drop(ring.insert((hash, key))),
@@ -172,8 +199,8 @@ impl HeldMessages {
         self[after].previous_twin = before;
     }
 
-    fn hash(&self, key: HeldKey) -> u32 {
-        self.hasher.hash_one(self[key].fingerprint) as u32
+    fn hash(&self, value: impl Hash) -> u32 {
+        self.hasher.hash_one(value) as u32
     }
 }
 

@@ -1,4 +1,4 @@
-//! One shard's state machine: the catalog, partitions, held messages and consumer offsets.
+//! One shard's state machine: the catalog, partitions, held messages, producers and consumer offsets.
 //!
 //! [`State::apply`] is the only thing that changes it. It does no I/O and reads no clock and no setting, so live
 //! traffic and recovery come to the same offsets and ids. It cannot refuse a record for lack of room either: the shard
@@ -6,10 +6,13 @@
 
 mod catalog;
 mod held;
+mod history;
+mod markers;
 mod names;
 mod offsets;
 mod outcomes;
 mod partitions;
+mod producers;
 pub mod record;
 #[cfg(test)]
 mod tests;
@@ -17,18 +20,26 @@ mod transactions;
 
 pub use catalog::Catalog;
 pub use held::{Held, HeldKey, HeldMessages, Status};
+pub use history::History;
+pub use markers::{Content, Marker, Markers};
 pub use offsets::Offsets;
 pub use partitions::{Entry, Partitions, Stored};
-pub use transactions::{Conflict, Transactions};
+pub use producers::Producers;
+pub use transactions::Transactions;
 
-use crate::model::{Message, Millis, Outcome, Refusal, ShardId, Topic, TxnId};
+use crate::model::names::excerpt;
+use crate::model::{Conflict, Envelope, Millis, Outcome, PartitionId, Placement, Refusal, ShardId, Topic, TxnId};
 use crate::storage::{Location, Position};
 use record::Record;
+use transactions::{Part, Step};
 
 pub struct State {
+    pub shard: ShardId,
     pub catalog: Catalog,
     pub partitions: Partitions,
     pub transactions: Transactions,
+    pub markers: Markers,
+    pub producers: Producers,
     pub offsets: Offsets,
 }
 
@@ -37,84 +48,179 @@ pub struct State {
 pub enum Applied {
     Done,
     Topic(Topic),
-    Appended {
-        first_offset: u64,
-    },
-    Held(TxnId),
+    Sent(Sent),
     /// None while the transaction is still open.
     Decided(Option<Outcome>),
 }
 
-/// What the shard has to do after a record. A key in here is valid until the next record is applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sent {
+    Appended {
+        first_offset: u64,
+    },
+    /// A half message, or a delayed one.
+    Held(TxnId),
+}
+
+/// What the shard has to do after a record. A key in here is valid until the next record is applied.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Effect {
-    /// A partition has new messages.
-    Grew(crate::model::PartitionId),
-    /// A held message is new, or has another status or deadline.
+    /// A partition has new messages, or is gone.
+    Touched(PartitionId),
+    Added(HeldKey),
+    /// A held message has another status or deadline.
     Changed(HeldKey),
     /// A held message was delivered or dropped.
     Removed(HeldKey),
     Conflict(Conflict),
+    /// The record's work is not whole until the markers so far have been confirmed.
+    AwaitsMarkers,
+    /// A marker is durable here.
+    Confirm {
+        to: ShardId,
+        number: u64,
+    },
+    TopicDeleted(Topic),
 }
 
 /// The bytes are no record of this release.
 #[derive(Debug, PartialEq, Eq)]
 pub struct UnknownRecord;
 
+/// When and where a record became durable.
+#[derive(Clone, Copy)]
+struct Source {
+    time: Millis,
+    /// When its messages were sent. It is earlier than `time` for those that came in a marker.
+    sent_at: Millis,
+    end: Position,
+}
+
+impl Source {
+    /// Reads the envelope at the start of `rest`, which runs to the record's end.
+    fn take_part<'a>(&self, rest: &mut &'a [u8]) -> Result<(&'a str, Part), UnknownRecord> {
+        let (envelope, after) = Envelope::split_from(rest).ok_or(UnknownRecord)?;
+        let location = Location::of(&rest[..rest.len() - after.len()], self.end.before(rest.len()));
+        *rest = after;
+        // Frame times are rounded down, and a delay must never end early.
+        let release_at =
+            if envelope.delay == 0 { 0 } else { self.sent_at.saturating_add(envelope.delay).saturating_add(1) };
+        let stored = Stored { location, tag_hash: envelope.message.tag_hash };
+        Ok((envelope.topic, Part { placement: envelope.placement, stored, release_at }))
+    }
+}
+
+type Application = Result<Result<Applied, Refusal>, UnknownRecord>;
+
 impl State {
     pub fn new(shard: ShardId) -> Self {
-        Self {
-            catalog: Catalog::default(),
-            partitions: Partitions::default(),
-            transactions: Transactions::new(shard),
-            offsets: Offsets::default(),
-        }
+        let (catalog, partitions, markers, producers, offsets) = Default::default();
+        Self { shard, catalog, partitions, transactions: Transactions::new(shard), markers, producers, offsets }
     }
 
     /// Applies the record that is durable at `position`, in a frame of that `time`.
-    pub fn apply(
-        &mut self,
-        bytes: &[u8],
-        position: Position,
-        time: Millis,
-        effects: &mut Vec<Effect>,
-    ) -> Result<Result<Applied, Refusal>, UnknownRecord> {
-        // Messages are always the end of a record.
-        let split_message = |messages| {
-            let (message, rest) = Message::split_from(messages).ok_or(UnknownRecord)?;
-            let encoded: &[u8] = &messages[..messages.len() - rest.len()];
-            let location = Location::of(encoded, position.after(bytes.len() - messages.len()));
-            Ok((Stored { location, tag_hash: message.tag_hash }, rest))
-        };
-        let mut step = transactions::Step { partitions: &mut self.partitions, time, effects };
-        Ok(match Record::decode(bytes).ok_or(UnknownRecord)? {
-            Record::Membership { .. } => Ok(Applied::Done),
-            Record::CreateTopic(create) => Ok(Applied::Topic(self.catalog.create(create))),
-            Record::Append { partition, mut messages } => {
-                let first_offset = step.partitions.entries(partition).len() as u64;
-                while !messages.is_empty() {
-                    let stored;
-                    (stored, messages) = split_message(messages)?;
-                    step.deliver(partition, stored);
+    pub fn apply(&mut self, record: &[u8], position: Position, time: Millis, effects: &mut Vec<Effect>) -> Application {
+        self.apply_from(record, Source { time, sent_at: time, end: position.after(record.len()) }, effects)
+    }
+
+    fn apply_from(&mut self, record: &[u8], source: Source, effects: &mut Vec<Effect>) -> Application {
+        let mut step =
+            Step { partitions: &mut self.partitions, markers: &mut self.markers, time: source.time, effects };
+        match Record::decode(record).ok_or(UnknownRecord)? {
+            Record::Append { group, envelopes } => return self.append(group, envelopes, source, effects),
+            Record::Hold { hold, envelopes } => return self.hold(&hold, envelopes, source, effects),
+            Record::Decide(decide) => return Ok(self.transactions.decide(decide, &mut step).map(Applied::Decided)),
+            Record::CreateTopic { name, partitions, shards } => {
+                return Ok(Ok(Applied::Topic(self.catalog.create(name, partitions, shards))));
+            }
+            Record::DeleteTopic { name, shards } => return Ok(self.delete_topic(name, shards, source, effects)),
+            Record::Once { once, inner } => {
+                if let Some(earlier) = self.producers.earlier(once, source.time) {
+                    return Ok(earlier.map(Applied::Sent));
                 }
-                Ok(Applied::Appended { first_offset })
+                let applied = self.apply_from(inner, source, effects)?;
+                if let Ok(Applied::Sent(sent)) = applied {
+                    self.producers.remember(once, sent);
+                }
+                return Ok(applied);
             }
-            Record::Hold { hold, message } => {
-                Ok(Applied::Held(self.transactions.hold(&hold, split_message(message)?.0, &mut step)))
+            Record::Marker { from, number, sent_at, inner } => {
+                if self.markers.accept(from, number) {
+                    // All that can be refused is a deleted topic, which would have taken the messages with it anyway.
+                    self.apply_from(inner, Source { sent_at, ..source }, effects)?.ok();
+                }
+                effects.push(Effect::Confirm { to: from, number });
             }
-            Record::Decide(decide) => self.transactions.decide(decide, &mut step).map(Applied::Decided),
-            Record::Release { sequence } => {
-                self.transactions.release(sequence, &mut step);
-                Ok(Applied::Done)
+            Record::Membership { .. } => {}
+            Record::DropPartitions { first, count } => self.drop_partitions(first, count, source, effects),
+            Record::Release { sequence } => self.transactions.release(sequence, &mut step),
+            Record::Lapse { sequence } => self.transactions.lapse(sequence, &mut step),
+            Record::Confirmed { by, number } => self.markers.confirm(by, number),
+            Record::CommitOffset { partition, .. } if self.partitions.is_dropped(partition) => {
+                return Ok(Err(Refusal::TopicDeleted));
             }
-            Record::Lapse { sequence } => {
-                self.transactions.lapse(sequence, &mut step);
-                Ok(Applied::Done)
+            Record::CommitOffset { group, partition, offset } => self.offsets.commit(group, partition, offset),
+        }
+        Ok(Ok(Applied::Done))
+    }
+
+    /// The result is that of the first message.
+    fn append(&mut self, group: &str, mut envelopes: &[u8], source: Source, effects: &mut Vec<Effect>) -> Application {
+        let mut step =
+            Step { partitions: &mut self.partitions, markers: &mut self.markers, time: source.time, effects };
+        let first = self.transactions.place(group, source.take_part(&mut envelopes)?.1, &mut step);
+        while !envelopes.is_empty() {
+            self.transactions.place(group, source.take_part(&mut envelopes)?.1, &mut step).ok();
+        }
+        Ok(first.map(Applied::Sent))
+    }
+
+    fn hold(
+        &mut self,
+        hold: &record::Hold<'_>,
+        envelopes: &[u8],
+        source: Source,
+        effects: &mut Vec<Effect>,
+    ) -> Application {
+        let (mut rest, mut parts) = (envelopes, Vec::new());
+        let (topic, mut whole) = source.take_part(&mut rest)?;
+        if !rest.is_empty() {
+            parts.push(whole);
+            while !rest.is_empty() {
+                parts.push(source.take_part(&mut rest)?.1);
             }
-            Record::CommitOffset(commit) => {
-                self.offsets.commit(commit);
-                Ok(Applied::Done)
-            }
-        })
+            whole.stored.location = Location::of(envelopes, source.end.before(envelopes.len()));
+        }
+        let mut step =
+            Step { partitions: &mut self.partitions, markers: &mut self.markers, time: source.time, effects };
+        Ok(self.transactions.hold(hold, topic, whole, parts, &mut step).map(|txn| Applied::Sent(Sent::Held(txn))))
+    }
+
+    /// Every shard is told, as any may hold a transaction or an offset that names one of the partitions.
+    fn delete_topic(
+        &mut self,
+        name: &str,
+        shards: u16,
+        source: Source,
+        effects: &mut Vec<Effect>,
+    ) -> Result<Applied, Refusal> {
+        let topic = self.catalog.delete(name).ok_or_else(|| Refusal::UnknownTopic(excerpt(name)))?;
+        let (Placement { id: first, .. }, count) = (topic.partitions[0], topic.partitions.len() as u32);
+        for other in (0..shards).map(ShardId).filter(|&other| other != self.shard) {
+            self.markers.send(other, Content::DropPartitions { first, count });
+        }
+        self.drop_partitions(first, count, source, effects);
+        effects.extend([Effect::TopicDeleted(topic), Effect::AwaitsMarkers]);
+        Ok(Applied::Done)
+    }
+
+    fn drop_partitions(&mut self, first: PartitionId, count: u32, source: Source, effects: &mut Vec<Effect>) {
+        let ids = first.0..first.0 + count;
+        self.partitions.drop(ids.clone());
+        self.offsets.drop(ids.clone());
+        effects.extend(ids.map(|id| Effect::Touched(PartitionId(id))));
+        let mut step =
+            Step { partitions: &mut self.partitions, markers: &mut self.markers, time: source.time, effects };
+        self.transactions.strand(&mut step);
     }
 }

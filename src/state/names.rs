@@ -5,6 +5,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use slab::Slab;
 
+/// Unused names stay while there are this few in all, so that one transaction at a time allocates nothing.
+const KEPT_UNUSED: usize = 256;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct NameKey(u32);
 
@@ -20,20 +23,16 @@ struct Name {
 }
 
 impl Names {
-    pub fn find(&self, text: &str) -> Option<NameKey> {
-        self.keys.get(text).copied()
-    }
-
     pub fn text(&self, key: NameKey) -> &Arc<str> {
         &self.entries[key.0 as usize].text
     }
 
     pub fn uses(&self, text: &str) -> usize {
-        self.find(text).map_or(0, |key| self.entries[key.0 as usize].uses)
+        self.keys.get(text).map_or(0, |key| self.entries[key.0 as usize].uses)
     }
 
     pub fn acquire(&mut self, text: &str) -> NameKey {
-        let key = self.find(text).unwrap_or_else(|| {
+        let key = self.keys.get(text).copied().unwrap_or_else(|| {
             let text = Arc::<str>::from(text);
             let key = NameKey(self.entries.insert(Name { text: text.clone(), uses: 0 }) as u32);
             self.keys.insert(text, key);
@@ -46,7 +45,7 @@ impl Names {
     pub fn release(&mut self, key: NameKey) {
         let name = &mut self.entries[key.0 as usize];
         name.uses -= 1;
-        if name.uses == 0 {
+        if name.uses == 0 && self.entries.len() > KEPT_UNUSED {
             self.keys.remove(&self.entries.remove(key.0 as usize).text);
         }
     }

@@ -1,30 +1,47 @@
 //! The next offset that each consumer group will read in each partition.
 
-use foldhash::HashMap;
+use std::collections::BTreeMap;
+use std::ops::{Bound, Range};
+use std::sync::Arc;
 
-use super::names::{NameKey, Names};
-use super::record::CommitOffset;
 use crate::model::PartitionId;
 
 #[derive(Default)]
 pub struct Offsets {
-    groups: Names,
-    offsets: HashMap<(NameKey, PartitionId), u64>,
+    groups: BTreeMap<Arc<str>, BTreeMap<PartitionId, u64>>,
+    count: usize,
 }
 
 impl Offsets {
     pub fn get(&self, group: &str, partition: PartitionId) -> Option<u64> {
-        self.offsets.get(&(self.groups.find(group)?, partition)).copied()
+        self.groups.get(group)?.get(&partition).copied()
     }
 
     pub fn count(&self) -> usize {
-        self.offsets.len()
+        self.count
     }
 
-    pub(super) fn commit(&mut self, CommitOffset { group, partition, offset }: CommitOffset<'_>) {
-        match self.groups.find(group).and_then(|key| self.offsets.get_mut(&(key, partition))) {
-            Some(stored) => *stored = offset,
-            None => drop(self.offsets.insert((self.groups.acquire(group), partition), offset)),
-        }
+    /// By name.
+    pub fn groups_after(&self, name: &str) -> impl Iterator<Item = &Arc<str>> {
+        self.groups.range::<str, _>((Bound::Excluded(name), Bound::Unbounded)).map(|(group, _)| group)
+    }
+
+    pub fn partitions_of(&self, group: &str) -> impl Iterator<Item = PartitionId> {
+        self.groups.get(group).into_iter().flat_map(BTreeMap::keys).copied()
+    }
+
+    pub(super) fn commit(&mut self, group: &str, partition: PartitionId, offset: u64) {
+        let offsets = match self.groups.get_mut(group) {
+            Some(offsets) => offsets,
+            None => self.groups.entry(group.into()).or_default(),
+        };
+        self.count += usize::from(offsets.insert(partition, offset).is_none());
+    }
+
+    pub(super) fn drop(&mut self, ids: Range<u32>) {
+        self.groups.retain(|_, offsets| {
+            self.count -= offsets.extract_if(PartitionId(ids.start)..PartitionId(ids.end), |_, _| true).count();
+            !offsets.is_empty()
+        });
     }
 }

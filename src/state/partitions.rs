@@ -1,11 +1,13 @@
 //! The index of each partition on this shard: where the message with each offset is.
 
+use std::ops::Range;
+
 use foldhash::HashMap;
 
-use crate::model::{Millis, PartitionId, TagHash};
+use crate::model::{Millis, PartitionId, Refusal, TagHash};
 use crate::storage::Location;
 
-/// A message in the log.
+/// An envelope in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stored {
     pub location: Location,
@@ -32,16 +34,40 @@ impl Entry {
 }
 
 #[derive(Default)]
-pub struct Partitions(HashMap<PartitionId, Vec<Entry>>);
+pub struct Partitions {
+    entries: HashMap<PartitionId, Vec<Entry>>,
+    /// By id, for the partitions of every shard. Ids are dense and never used again.
+    dropped: Vec<bool>,
+}
 
 impl Partitions {
     /// By offset.
-    pub fn entries(&self, partition: PartitionId) -> &[Entry] {
-        self.0.get(&partition).map_or(&[], Vec::as_slice)
+    pub fn entries(&self, partition: PartitionId) -> Result<&[Entry], Refusal> {
+        match self.is_dropped(partition) {
+            true => Err(Refusal::TopicDeleted),
+            false => Ok(self.entries.get(&partition).map_or(&[], Vec::as_slice)),
+        }
     }
 
-    pub(super) fn append(&mut self, partition: PartitionId, message: Stored, time: Millis) {
-        let time_and_tag = time << u16::BITS | u64::from(message.tag_hash.0);
-        self.0.entry(partition).or_default().push(Entry { location: message.location, time_and_tag });
+    pub fn is_dropped(&self, partition: PartitionId) -> bool {
+        self.dropped.get(partition.0 as usize) == Some(&true)
+    }
+
+    /// Returns the message's offset.
+    pub(super) fn append(&mut self, partition: PartitionId, message: Stored, time: Millis) -> u64 {
+        let entries = self.entries.entry(partition).or_default();
+        entries.push(Entry {
+            location: message.location,
+            time_and_tag: time << u16::BITS | u64::from(message.tag_hash.0),
+        });
+        entries.len() as u64 - 1
+    }
+
+    pub(super) fn drop(&mut self, ids: Range<u32>) {
+        self.dropped.resize(self.dropped.len().max(ids.end as usize), false);
+        for id in ids {
+            self.dropped[id as usize] = true;
+            self.entries.remove(&PartitionId(id));
+        }
     }
 }

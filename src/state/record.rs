@@ -1,28 +1,43 @@
-//! The records of the log: a kind, a fixed part, then names or messages.
+//! The records of the log: a kind, a fixed part, then a name, envelopes or an inner record.
 //!
 //! These bytes are stored, and their meaning never changes. A new rule is a new kind.
 
 use zerocopy::little_endian::{U16, U32, U64, U128};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes, Unaligned};
 
-use crate::model::{Decider, Millis, PartitionId, Verdict};
+use crate::model::{Decider, Millis, PartitionId, ShardId, Verdict};
 
+/// Envelopes and inner records come last, so a caller may leave them empty and encode them behind the rest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Record<'a> {
     /// Opens each log: the one node that holds it.
     Membership {
         node: u64,
     },
-    CreateTopic(CreateTopic<'a>),
-    /// Encoded messages, end to end.
-    Append {
-        partition: PartitionId,
-        messages: &'a [u8],
+    /// `shards` is how many there are to place the partitions on.
+    CreateTopic {
+        name: &'a str,
+        partitions: u32,
+        shards: u16,
     },
-    /// The half record: a message that gets its offset later.
+    /// `shards` is how many there are to tell.
+    DeleteTopic {
+        name: &'a str,
+        shards: u16,
+    },
+    DropPartitions {
+        first: PartitionId,
+        count: u32,
+    },
+    /// Messages that are in no doubt, all for this shard.
+    Append {
+        group: &'a str,
+        envelopes: &'a [u8],
+    },
+    /// The half record: messages for any shards, which wait for one decision.
     Hold {
         hold: Hold<'a>,
-        message: &'a [u8],
+        envelopes: &'a [u8],
     },
     /// The operation record, which settles a half record by reference.
     Decide(Decide),
@@ -34,30 +49,38 @@ pub enum Record<'a> {
     Lapse {
         sequence: u64,
     },
-    CommitOffset(CommitOffset<'a>),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct CreateTopic<'a> {
-    pub name: &'a str,
-    pub partitions: u32,
-    /// How many shards there are to place the partitions on.
-    pub shards: u16,
+    CommitOffset {
+        group: &'a str,
+        partition: PartitionId,
+        offset: u64,
+    },
+    /// A send that its producer may repeat. A repeat changes nothing, and gets the first one's result.
+    Once {
+        once: Once,
+        inner: &'a [u8],
+    },
+    /// This shard's part in what another decided. Delays in it run from `sent_at`.
+    Marker {
+        from: ShardId,
+        number: u64,
+        sent_at: Millis,
+        inner: &'a [u8],
+    },
+    /// Another shard has applied this one's markers up to that number.
+    Confirmed {
+        by: ShardId,
+        number: u64,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Hold<'a> {
     pub group: &'a str,
-    pub topic: &'a str,
-    pub partition: PartitionId,
-    /// False for a message that waits only for its delay.
-    pub undecided: bool,
     pub nonce: u64,
-    /// Equal for twins, and for no others.
+    /// Equal for twins, and for no others. Zero has no twins.
     pub fingerprint: u128,
     /// None leaves it to the broker's setting.
     pub check_after: Option<Millis>,
-    pub delay: Millis,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,10 +94,11 @@ pub struct Decide {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct CommitOffset<'a> {
-    pub group: &'a str,
-    pub partition: PartitionId,
-    pub offset: u64,
+pub struct Once {
+    pub producer: u64,
+    pub sequence: u64,
+    /// The producer will repeat no send with a lower sequence.
+    pub floor: u64,
 }
 
 #[derive(Clone, Copy, TryFromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
@@ -88,27 +112,20 @@ enum Kind {
     Release = 6,
     Lapse = 7,
     CommitOffset = 8,
+    Once = 9,
+    Marker = 10,
+    Confirmed = 11,
+    DeleteTopic = 12,
+    DropPartitions = 13,
 }
 
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(C)]
-struct CreateTopicHeader {
-    partitions: U32,
-    shards: U16,
-}
-
-#[derive(TryFromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
-#[repr(C)]
 struct HoldHeader {
-    partition: U32,
-    undecided: bool,
     nonce: U64,
     fingerprint: U128,
     /// All ones for none.
     check_after: U64,
-    delay: U64,
-    group_len: u8,
-    topic_len: u8,
 }
 
 #[derive(TryFromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
@@ -121,98 +138,126 @@ struct DecideHeader {
     check_max: U16,
 }
 
-#[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
-#[repr(C)]
-struct CommitOffsetHeader {
-    partition: U32,
-    offset: U64,
-}
-
 impl<'a> Record<'a> {
-    /// Messages come last, so a caller may leave them out here and encode them straight into `out`.
     pub fn encode(&self, out: &mut Vec<u8>) {
-        let mut put = |kind: Kind, parts: &[&[u8]]| {
-            out.push(kind as u8);
-            parts.iter().for_each(|part| out.extend_from_slice(part));
-        };
+        let out = Writer(out);
         match *self {
-            Self::Membership { node } => put(Kind::Membership, &[U64::new(node).as_bytes()]),
-            Self::CreateTopic(CreateTopic { name, partitions, shards }) => {
-                let header = CreateTopicHeader { partitions: partitions.into(), shards: shards.into() };
-                put(Kind::CreateTopic, &[header.as_bytes(), name.as_bytes()]);
+            Self::Membership { node } => out.put(Kind::Membership).put(U64::new(node)),
+            Self::CreateTopic { name, partitions, shards } => {
+                out.put(Kind::CreateTopic).put(U32::new(partitions)).put(U16::new(shards)).name(name)
             }
-            Self::Append { partition, messages } => put(Kind::Append, &[U32::new(partition.0).as_bytes(), messages]),
-            Self::Hold { hold, message } => {
-                let name_len = |name: &str| u8::try_from(name.len()).expect("names are checked before the log");
+            Self::DeleteTopic { name, shards } => out.put(Kind::DeleteTopic).put(U16::new(shards)).name(name),
+            Self::DropPartitions { first, count } => out.put(Kind::DropPartitions).put([first.0, count].map(U32::new)),
+            Self::Append { group, envelopes } => out.put(Kind::Append).name(group).rest(envelopes),
+            Self::Hold { hold, envelopes } => {
                 let header = HoldHeader {
-                    partition: hold.partition.0.into(),
-                    undecided: hold.undecided,
                     nonce: hold.nonce.into(),
                     fingerprint: hold.fingerprint.into(),
                     check_after: hold.check_after.map_or(u64::MAX, |after| after.min(u64::MAX - 1)).into(),
-                    delay: hold.delay.into(),
-                    group_len: name_len(hold.group),
-                    topic_len: name_len(hold.topic),
                 };
-                put(Kind::Hold, &[header.as_bytes(), hold.group.as_bytes(), hold.topic.as_bytes(), message]);
+                out.put(Kind::Hold).put(header).name(hold.group).rest(envelopes)
             }
             Self::Decide(Decide { sequence, nonce, verdict, by, check_max }) => {
                 let (sequence, nonce, check_max) = (sequence.into(), nonce.into(), check_max.into());
-                put(Kind::Decide, &[DecideHeader { sequence, nonce, verdict, by, check_max }.as_bytes()]);
+                out.put(Kind::Decide).put(DecideHeader { sequence, nonce, verdict, by, check_max })
             }
-            Self::Release { sequence } => put(Kind::Release, &[U64::new(sequence).as_bytes()]),
-            Self::Lapse { sequence } => put(Kind::Lapse, &[U64::new(sequence).as_bytes()]),
-            Self::CommitOffset(CommitOffset { group, partition, offset }) => {
-                let header = CommitOffsetHeader { partition: partition.0.into(), offset: offset.into() };
-                put(Kind::CommitOffset, &[header.as_bytes(), group.as_bytes()]);
+            Self::Release { sequence } => out.put(Kind::Release).put(U64::new(sequence)),
+            Self::Lapse { sequence } => out.put(Kind::Lapse).put(U64::new(sequence)),
+            Self::CommitOffset { group, partition, offset } => {
+                out.put(Kind::CommitOffset).put(U32::new(partition.0)).put(U64::new(offset)).name(group)
             }
-        }
+            Self::Once { once, inner } => {
+                out.put(Kind::Once).put([once.producer, once.sequence, once.floor].map(U64::new)).rest(inner)
+            }
+            Self::Marker { from, number, sent_at, inner } => {
+                out.put(Kind::Marker).put(U16::new(from.0)).put([number, sent_at].map(U64::new)).rest(inner)
+            }
+            Self::Confirmed { by, number } => out.put(Kind::Confirmed).put(U16::new(by.0)).put(U64::new(number)),
+        };
     }
 
     pub fn decode(bytes: &'a [u8]) -> Option<Self> {
-        let (kind, rest) = Kind::try_read_from_prefix(bytes).ok()?;
-        let number = || Some(U64::read_from_bytes(rest).ok()?.get());
-        let text = |bytes| str::from_utf8(bytes).ok();
-        Some(match kind {
-            Kind::Membership => Self::Membership { node: number()? },
+        let mut bytes = Reader(bytes);
+        Some(match bytes.take()? {
+            Kind::Membership => Self::Membership { node: bytes.u64()? },
             Kind::CreateTopic => {
-                let (header, name) = CreateTopicHeader::ref_from_prefix(rest).ok()?;
-                let (partitions, shards) = (header.partitions.get(), header.shards.get());
-                Self::CreateTopic(CreateTopic { name: text(name)?, partitions, shards })
+                Self::CreateTopic { partitions: bytes.u32()?, shards: bytes.u16()?, name: bytes.name()? }
             }
-            Kind::Append => {
-                let (partition, messages) = U32::read_from_prefix(rest).ok()?;
-                Self::Append { partition: PartitionId(partition.get()), messages }
-            }
+            Kind::DeleteTopic => Self::DeleteTopic { shards: bytes.u16()?, name: bytes.name()? },
+            Kind::DropPartitions => Self::DropPartitions { first: PartitionId(bytes.u32()?), count: bytes.u32()? },
+            Kind::Append => Self::Append { group: bytes.name()?, envelopes: bytes.0 },
             Kind::Hold => {
-                let (header, rest) = HoldHeader::try_ref_from_prefix(rest).ok()?;
-                let (group, rest) = rest.split_at_checked(header.group_len.into())?;
-                let (topic, message) = rest.split_at_checked(header.topic_len.into())?;
-                let hold = Hold {
-                    group: text(group)?,
-                    topic: text(topic)?,
-                    partition: PartitionId(header.partition.get()),
-                    undecided: header.undecided,
-                    nonce: header.nonce.get(),
-                    fingerprint: header.fingerprint.get(),
-                    check_after: Some(header.check_after.get()).filter(|&after| after != u64::MAX),
-                    delay: header.delay.get(),
-                };
-                Self::Hold { hold, message }
+                let HoldHeader { nonce, fingerprint, check_after } = bytes.take()?;
+                let check_after = Some(check_after.get()).filter(|&after| after != u64::MAX);
+                let hold =
+                    Hold { group: bytes.name()?, nonce: nonce.get(), fingerprint: fingerprint.get(), check_after };
+                Self::Hold { hold, envelopes: bytes.0 }
             }
             Kind::Decide => {
-                let DecideHeader { sequence, nonce, verdict, by, check_max } =
-                    DecideHeader::try_read_from_bytes(rest).ok()?;
+                let DecideHeader { sequence, nonce, verdict, by, check_max } = bytes.take()?;
                 let (sequence, nonce, check_max) = (sequence.get(), nonce.get(), check_max.get());
                 Self::Decide(Decide { sequence, nonce, verdict, by, check_max })
             }
-            Kind::Release => Self::Release { sequence: number()? },
-            Kind::Lapse => Self::Lapse { sequence: number()? },
+            Kind::Release => Self::Release { sequence: bytes.u64()? },
+            Kind::Lapse => Self::Lapse { sequence: bytes.u64()? },
             Kind::CommitOffset => {
-                let (header, group) = CommitOffsetHeader::ref_from_prefix(rest).ok()?;
-                let (partition, offset) = (PartitionId(header.partition.get()), header.offset.get());
-                Self::CommitOffset(CommitOffset { group: text(group)?, partition, offset })
+                Self::CommitOffset { partition: PartitionId(bytes.u32()?), offset: bytes.u64()?, group: bytes.name()? }
             }
+            Kind::Once => {
+                let once = Once { producer: bytes.u64()?, sequence: bytes.u64()?, floor: bytes.u64()? };
+                Self::Once { once, inner: bytes.0 }
+            }
+            Kind::Marker => Self::Marker {
+                from: ShardId(bytes.u16()?),
+                number: bytes.u64()?,
+                sent_at: bytes.u64()?,
+                inner: bytes.0,
+            },
+            Kind::Confirmed => Self::Confirmed { by: ShardId(bytes.u16()?), number: bytes.u64()? },
         })
+    }
+}
+
+struct Writer<'a>(&'a mut Vec<u8>);
+
+impl Writer<'_> {
+    fn put(self, value: impl IntoBytes + Immutable) -> Self {
+        self.rest(value.as_bytes())
+    }
+
+    fn name(self, name: &str) -> Self {
+        self.put(u8::try_from(name.len()).expect("names are checked before the log")).rest(name.as_bytes())
+    }
+
+    fn rest(self, bytes: &[u8]) -> Self {
+        self.0.extend_from_slice(bytes);
+        self
+    }
+}
+
+struct Reader<'a>(&'a [u8]);
+
+impl<'a> Reader<'a> {
+    fn take<T: TryFromBytes>(&mut self) -> Option<T> {
+        let value;
+        (value, self.0) = T::try_read_from_prefix(self.0).ok()?;
+        Some(value)
+    }
+
+    fn u16(&mut self) -> Option<u16> {
+        self.take().map(U16::get)
+    }
+
+    fn u32(&mut self) -> Option<u32> {
+        self.take().map(U32::get)
+    }
+
+    fn u64(&mut self) -> Option<u64> {
+        self.take().map(U64::get)
+    }
+
+    fn name(&mut self) -> Option<&'a str> {
+        let len: u8 = self.take()?;
+        str::from_utf8(self.0.split_off(..len.into())?).ok()
     }
 }

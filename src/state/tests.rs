@@ -1,21 +1,18 @@
-use super::record::{CommitOffset, CreateTopic, Decide, Hold};
+use super::record::{Decide, Hold, Once};
 use super::*;
-use crate::model::Decider::{Checker, Sender};
+use crate::model::Decider::{Checker, Operator, Sender};
 use crate::model::Outcome::{Committed, RolledBack};
 use crate::model::Verdict::{Commit, Rollback, Unknown};
-use crate::model::{Decider, PartitionId, Verdict};
+use crate::model::{Decider, Verdict, limits};
 
-const PARTITION: PartitionId = PartitionId(3);
-const HOLD: Hold<'static> = Hold {
-    group: "g",
-    topic: "t",
-    partition: PARTITION,
-    undecided: true,
-    nonce: 99,
-    fingerprint: 0,
-    check_after: None,
-    delay: 0,
-};
+const PARTITION: PartitionId = PartitionId(0);
+const HOLD: Hold<'static> = Hold { group: "g", nonce: 99, fingerprint: 1, check_after: None };
+
+fn envelope(delay: Millis) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    Envelope { delay, ..Envelope::plain(b"body") }.encode(&mut bytes);
+    bytes
+}
 
 struct Machine {
     state: State,
@@ -32,9 +29,13 @@ impl Machine {
     }
 
     fn hold(&mut self, hold: Hold<'_>) -> TxnId {
-        let mut message = Vec::new();
-        Message::plain(b"body").encode(&mut message);
-        let Ok(Applied::Held(txn)) = self.apply(Record::Hold { hold, message: &message }) else { panic!() };
+        self.hold_with_delay(hold, 0)
+    }
+
+    fn hold_with_delay(&mut self, hold: Hold<'_>, delay: Millis) -> TxnId {
+        let Ok(Applied::Sent(Sent::Held(txn))) = self.apply(Record::Hold { hold, envelopes: &envelope(delay) }) else {
+            panic!()
+        };
         txn
     }
 
@@ -50,7 +51,7 @@ impl Machine {
     }
 
     fn delivered(&self) -> usize {
-        self.state.partitions.entries(PARTITION).len()
+        self.state.partitions.entries(PARTITION).unwrap().len()
     }
 }
 
@@ -83,7 +84,7 @@ fn the_table_of_outcomes() {
             let case = format!("{history:?} then {verdict:?} by {by:?}");
             assert_eq!(machine.status(txn), status, "{case}");
             assert_eq!(machine.delivered(), usize::from(status == committed), "{case}");
-            assert_eq!(machine.state.transactions.conflicts().0, conflicts, "{case}");
+            assert_eq!(machine.state.transactions.history().conflicts().0, conflicts, "{case}");
             match before {
                 Err(outcome) if conflicts > 0 => assert_eq!(reply, Err(Refusal::Conflict(outcome)), "{case}"),
                 _ => assert_eq!(reply, Ok(status.err()), "{case}"),
@@ -95,7 +96,7 @@ fn the_table_of_outcomes() {
 #[test]
 fn a_withdrawn_message_lapses_unless_a_commit_came_first() {
     let mut machine = Machine::new();
-    let (lapses, commits) = (machine.hold(HOLD), machine.hold(Hold { fingerprint: 1, delay: 50, ..HOLD }));
+    let (lapses, commits) = (machine.hold(HOLD), machine.hold_with_delay(Hold { fingerprint: 2, ..HOLD }, 50));
     for txn in [lapses, commits] {
         machine.decide(txn, Rollback, Checker).unwrap();
     }
@@ -142,7 +143,7 @@ fn twins_are_delivered_once_whatever_happens_to_them() {
         let mut deliveries = 0;
         for _ in 0..60 {
             if model.is_empty() || random.u8(..5) < 2 {
-                let fingerprint = u128::from(random.u8(..4)) << (random.u8(..2) * 64);
+                let fingerprint = u128::from(random.u8(1..4)) << (random.u8(..2) * 64);
                 model.push((machine.hold(Hold { fingerprint, ..HOLD }), fingerprint, None));
                 continue;
             }
@@ -170,7 +171,7 @@ fn twins_are_delivered_once_whatever_happens_to_them() {
 fn a_committed_twin_that_waits_for_its_delay_is_no_twin_of_a_later_message() {
     let mut machine = Machine::new();
     for _ in 0..2 {
-        let txn = machine.hold(Hold { delay: 50, ..HOLD });
+        let txn = machine.hold_with_delay(HOLD, 50);
         machine.decide(txn, Commit, Sender).unwrap();
     }
     (0..2).for_each(|sequence| drop(machine.apply(Record::Release { sequence })));
@@ -180,7 +181,7 @@ fn a_committed_twin_that_waits_for_its_delay_is_no_twin_of_a_later_message() {
 #[test]
 fn partitions_go_round_the_shards_and_a_topic_is_created_once() {
     let mut machine = Machine::new();
-    let mut create = |name| match machine.apply(Record::CreateTopic(CreateTopic { name, partitions: 2, shards: 3 })) {
+    let mut create = |name| match machine.apply(Record::CreateTopic { name, partitions: 2, shards: 3 }) {
         Ok(Applied::Topic(topic)) => {
             topic.partitions.iter().map(|place| (place.id.0, place.shard.0)).collect::<Vec<_>>()
         }
@@ -190,28 +191,89 @@ fn partitions_go_round_the_shards_and_a_topic_is_created_once() {
 }
 
 #[test]
+fn an_operators_rollback_is_final_and_a_resume_gives_all_checks_anew_and_both_are_recorded() {
+    let mut machine = Machine::new();
+    let txn = machine.hold(HOLD);
+    let said = [(Unknown, Checker), (Unknown, Checker), (Unknown, Operator), (Unknown, Checker), (Rollback, Operator)];
+    let statuses = said.map(|(verdict, by)| machine.decide(txn, verdict, by).map(|_| machine.status(txn)).unwrap());
+    assert_eq!(
+        statuses,
+        [Ok(Status::Pending), Ok(Status::Parked), Ok(Status::Pending), Ok(Status::Pending), Err(RolledBack)]
+    );
+    assert!(
+        machine.state.transactions.history().answers(txn.sequence).map(|answer| (answer.verdict, answer.by)).eq(said)
+    );
+}
+
+#[test]
+fn a_repeated_send_gets_its_first_result_and_one_that_never_arrived_is_new() {
+    let mut machine = Machine::new();
+    let inner = &encode(Record::Append { group: "g", envelopes: &envelope(0) });
+    let send = |machine: &mut Machine, producer, sequence, floor| match machine
+        .apply(Record::Once { once: Once { producer, sequence, floor }, inner })
+    {
+        Ok(Applied::Sent(Sent::Appended { first_offset })) => Some(first_offset),
+        _ => None,
+    };
+    let sends = [(7, 1, 1), (7, 3, 1), (8, 1, 1), (7, 1, 1), (7, 2, 1), (7, 3, 2), (7, 2, 2), (7, 1, 1)];
+    let offsets = sends.map(|(producer, sequence, floor)| send(&mut machine, producer, sequence, floor));
+    assert_eq!(offsets, [Some(0), Some(1), Some(2), Some(0), Some(3), Some(1), Some(3), None]);
+    machine.time += limits::RESEND_WITHIN;
+    assert_eq!(send(&mut machine, 7, 3, 2), Some(1));
+    machine.time += 60_000;
+    assert_eq!((send(&mut machine, 7, 4, 4), machine.state.producers.size_at(machine.time)), (Some(4), Some(2)));
+}
+
+#[test]
+fn deleting_a_topic_parks_its_pending_messages_and_takes_the_rest() {
+    let mut machine = Machine::new();
+    machine.apply(Record::CreateTopic { name: "orders", partitions: 1, shards: 1 }).unwrap();
+    let pending = machine.hold(HOLD);
+    let (delayed, offset) = (&envelope(50), Record::CommitOffset { group: "g", partition: PARTITION, offset: 1 });
+    machine.apply(Record::Append { group: "g", envelopes: delayed }).and(machine.apply(offset)).unwrap();
+    machine.apply(Record::DeleteTopic { name: "orders", shards: 1 }).unwrap();
+    assert_eq!((machine.status(pending), machine.state.transactions.held().count()), (Ok(Status::Parked), 1));
+    for record in
+        [offset, Record::Append { group: "g", envelopes: delayed }, Record::Hold { hold: HOLD, envelopes: delayed }]
+    {
+        assert_eq!(machine.apply(record), Err(Refusal::TopicDeleted));
+    }
+    assert_eq!(machine.decide(pending, Commit, Sender), Err(Refusal::TopicDeleted));
+    assert_eq!((machine.decide(pending, Rollback, Operator), machine.state.offsets.count()), (Ok(Some(RolledBack)), 0));
+}
+
+#[test]
 fn records_keep_their_bytes() {
-    let hold = Hold { fingerprint: 5, check_after: Some(6), delay: 7, ..HOLD };
+    let hold = Hold { fingerprint: 5, check_after: Some(6), ..HOLD };
     let decide = Decide { sequence: 1, nonce: 2, verdict: Rollback, by: Checker, check_max: 15 };
+    let (partition, shard, once) = (PartitionId(3), ShardId(2), Once { producer: 1, sequence: 2, floor: 3 });
     let cases = [
         (Record::Membership { node: 1 }, "01 0100000000000000"),
-        (Record::CreateTopic(CreateTopic { name: "t", partitions: 4, shards: 2 }), "02 04000000 0200 74"),
-        (Record::Append { partition: PARTITION, messages: b"m" }, "03 03000000 6d"),
+        (Record::CreateTopic { name: "t", partitions: 4, shards: 2 }, "02 04000000 0200 0174"),
+        (Record::Append { group: "g", envelopes: b"m" }, "03 0167 6d"),
         (
-            Record::Hold { hold, message: b"m" },
-            "04 03000000 01 6300000000000000 05000000000000000000000000000000 0600000000000000 0700000000000000 01 01 67 74 6d",
+            Record::Hold { hold, envelopes: b"m" },
+            "04 6300000000000000 05000000000000000000000000000000 0600000000000000 0167 6d",
         ),
         (Record::Decide(decide), "05 0100000000000000 0200000000000000 02 02 0f00"),
         (Record::Release { sequence: 8 }, "06 0800000000000000"),
         (Record::Lapse { sequence: 9 }, "07 0900000000000000"),
+        (Record::CommitOffset { group: "g", partition, offset: 1 }, "08 03000000 0100000000000000 0167"),
+        (Record::Once { once, inner: b"m" }, "09 0100000000000000 0200000000000000 0300000000000000 6d"),
         (
-            Record::CommitOffset(CommitOffset { group: "g", partition: PARTITION, offset: 1 }),
-            "08 03000000 0100000000000000 67",
+            Record::Marker { from: shard, number: 1, sent_at: 4, inner: b"m" },
+            "0a 0200 0100000000000000 0400000000000000 6d",
         ),
+        (Record::Confirmed { by: shard, number: 1 }, "0b 0200 0100000000000000"),
+        (Record::DeleteTopic { name: "t", shards: 2 }, "0c 0200 0174"),
+        (Record::DropPartitions { first: partition, count: 4 }, "0d 03000000 04000000"),
     ];
     for (record, hex) in cases {
         assert_eq!(const_hex::encode(encode(record)), hex.replace(' ', ""));
         assert_eq!(Record::decode(&encode(record)), Some(record));
     }
     assert_eq!(Record::decode(&[200, 0]), None);
+    let hex = "00000000 00000000 0000 0500000000000000 06 6f7264657273 01 00 00 0000 0000 04000000 00000000 00000000 \
+               0000000000000000 00000000000000000000ffff7f000001 0100 626f6479";
+    assert_eq!(const_hex::encode(envelope(5)), hex.replace(' ', ""));
 }

@@ -1,6 +1,6 @@
 //! The life of a held message.
 //!
-//! | One that is | gets a commit | gets its sender's rollback | gets a checker's rollback |
+//! | One that is | gets a commit | gets its sender's or an operator's rollback | gets a checker's rollback |
 //! |---|---|---|---|
 //! | pending or parked | committed | rolled back | withdrawn |
 //! | withdrawn | committed, and listed as a conflict | rolled back | no change |
@@ -10,40 +10,41 @@
 //! A checker that finds nothing may have looked before the local transaction committed, while a commit is positive
 //! evidence. That is why a checker's rollback is not final until the late-commit window has closed.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
+
+use foldhash::HashMap;
 
 use super::outcomes::Outcomes;
 use super::record::{Decide, Hold};
-use super::{Effect, HeldKey, HeldMessages, Partitions, Status, Stored};
-use crate::model::{Decider, Millis, Outcome, PartitionId, Refusal, ShardId, TxnId, Verdict};
+use super::{Content, Effect, HeldKey, HeldMessages, History, Markers, Partitions, Sent, Status, Stored};
+use crate::model::{
+    Answer, Conflict, Decider, Millis, Outcome, PartitionId, Placement, Refusal, ShardId, TxnId, Verdict,
+};
 
-const CONFLICTS_LISTED: usize = 1000;
-
-/// Two answers about one transaction that contradict each other.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Conflict {
-    pub txn: TxnId,
-    pub time: Millis,
-    /// The later answer, and who gave it.
-    pub verdict: Verdict,
-    pub by: Decider,
-    /// What stands.
-    pub outcome: Outcome,
+/// One message of a record.
+#[derive(Clone, Copy)]
+pub(super) struct Part {
+    pub placement: Placement,
+    pub stored: Stored,
+    /// The earliest time of delivery, or zero. Even if it has passed, the message waits for its release record, or it
+    /// could overtake an earlier one whose record is not yet in the log.
+    pub release_at: Millis,
 }
 
 /// What the application of one record works on.
 pub(super) struct Step<'a> {
     pub partitions: &'a mut Partitions,
+    pub markers: &'a mut Markers,
     pub time: Millis,
     pub effects: &'a mut Vec<Effect>,
 }
 
 impl Step<'_> {
-    pub fn deliver(&mut self, partition: PartitionId, message: Stored) {
-        self.partitions.append(partition, message, self.time);
-        if self.effects.last() != Some(&Effect::Grew(partition)) {
-            self.effects.push(Effect::Grew(partition));
+    fn deliver(&mut self, partition: PartitionId, message: Stored) -> u64 {
+        if self.effects.last() != Some(&Effect::Touched(partition)) {
+            self.effects.push(Effect::Touched(partition));
         }
+        self.partitions.append(partition, message, self.time)
     }
 }
 
@@ -51,34 +52,28 @@ pub struct Transactions {
     shard: ShardId,
     next_sequence: u64,
     held: HeldMessages,
+    /// By sequence, for the transactions that have more than one message.
+    parts: HashMap<u64, Vec<Part>>,
     outcomes: Outcomes,
-    conflict_count: u64,
-    conflicts: VecDeque<Conflict>,
+    history: History,
 }
 
 impl Transactions {
     pub(super) fn new(shard: ShardId) -> Self {
-        Self {
-            shard,
-            next_sequence: 0,
-            held: HeldMessages::default(),
-            outcomes: Outcomes::default(),
-            conflict_count: 0,
-            conflicts: VecDeque::new(),
-        }
+        let (held, parts, outcomes, history) = Default::default();
+        Self { shard, next_sequence: 0, held, parts, outcomes, history }
     }
 
     pub fn held(&self) -> &HeldMessages {
         &self.held
     }
 
-    pub fn id(&self, key: HeldKey) -> TxnId {
-        TxnId { shard: self.shard, sequence: self.held[key].sequence, nonce: self.held[key].nonce }
+    pub fn history(&self) -> &History {
+        &self.history
     }
 
-    /// How many conflicts there have been, and the latest of them.
-    pub fn conflicts(&self) -> (u64, &VecDeque<Conflict>) {
-        (self.conflict_count, &self.conflicts)
+    pub fn id(&self, key: HeldKey) -> TxnId {
+        TxnId { shard: self.shard, sequence: self.held[key].sequence, nonce: self.held[key].nonce }
     }
 
     /// The key of an undecided transaction, or the outcome of a decided one.
@@ -92,33 +87,78 @@ impl Transactions {
         }
     }
 
-    pub(super) fn hold(&mut self, hold: &Hold<'_>, message: Stored, step: &mut Step<'_>) -> TxnId {
-        let key = self.held.insert(self.next_sequence, hold, message, step.time);
-        self.next_sequence += 1;
-        step.effects.push(Effect::Changed(key));
-        self.id(key)
+    /// Whether one of its topics has been deleted.
+    pub fn is_stranded(&self, key: HeldKey, partitions: &Partitions) -> bool {
+        let held = &self.held[key];
+        let parts = self.parts.get(&held.sequence).map_or(&[][..], Vec::as_slice);
+        partitions.is_dropped(held.partition) || parts.iter().any(|part| partitions.is_dropped(part.placement.id))
+    }
+
+    /// Delivers a message that is in no doubt, or holds it until its time.
+    pub(super) fn place(&mut self, group: &str, part: Part, step: &mut Step<'_>) -> Result<Sent, Refusal> {
+        if step.partitions.is_dropped(part.placement.id) {
+            return Err(Refusal::TopicDeleted);
+        }
+        if part.release_at == 0 {
+            return Ok(Sent::Appended { first_offset: step.deliver(part.placement.id, part.stored) });
+        }
+        let key = self.insert(&Hold { group, nonce: 0, fingerprint: 0, check_after: None }, "", part, step);
+        self.held[key].status = Status::Delayed;
+        Ok(Sent::Held(self.id(key)))
+    }
+
+    /// `whole` is the only message, or else spans all the `parts`. `topic` is that of the first.
+    pub(super) fn hold(
+        &mut self,
+        hold: &Hold<'_>,
+        topic: &str,
+        whole: Part,
+        parts: Vec<Part>,
+        step: &mut Step<'_>,
+    ) -> Result<TxnId, Refusal> {
+        if parts.iter().chain([&whole]).any(|part| step.partitions.is_dropped(part.placement.id)) {
+            return Err(Refusal::TopicDeleted);
+        }
+        let key = self.insert(hold, topic, whole, step);
+        if !parts.is_empty() {
+            self.parts.insert(self.held[key].sequence, parts);
+        }
+        Ok(self.id(key))
     }
 
     pub(super) fn decide(&mut self, decide: Decide, step: &mut Step<'_>) -> Result<Option<Outcome>, Refusal> {
-        let key = match (self.find(decide.sequence, decide.nonce)?, decide.verdict) {
+        let Decide { verdict, by, .. } = decide;
+        let (found, answer) = (self.find(decide.sequence, decide.nonce)?, Answer { time: step.time, verdict, by });
+        let goes_on = matches!((verdict, by), (Verdict::Commit, _) | (Verdict::Unknown, Decider::Operator));
+        if goes_on && found.is_ok_and(|key| self.is_stranded(key, step.partitions)) {
+            return Err(Refusal::TopicDeleted);
+        }
+        if by != Decider::Sender {
+            self.history.add_answer(decide.sequence, answer);
+        }
+        let key = match (found, verdict) {
             (Ok(key), _) => key,
             (Err(outcome @ Outcome::Committed), Verdict::Rollback)
             | (Err(outcome @ Outcome::RolledBack), Verdict::Commit) => {
-                self.list_conflict(decide, outcome, step);
+                self.list_conflict(decide, answer, outcome, step);
                 return Err(Refusal::Conflict(outcome));
             }
-            (Err(outcome), _) => return Ok(Some(outcome)),
+            (Err(outcome), _) => {
+                // The first commit's markers may still be on their way.
+                step.effects.push(Effect::AwaitsMarkers);
+                return Ok(Some(outcome));
+            }
         };
         let held = &mut self.held[key];
-        match (decide.verdict, decide.by, held.status) {
+        match (verdict, by, held.status) {
             (Verdict::Commit, _, status) => {
                 if status == Status::Withdrawn {
-                    self.list_conflict(decide, Outcome::Committed, step);
+                    self.list_conflict(decide, answer, Outcome::Committed, step);
                 }
                 self.commit(key, step);
                 return Ok(Some(Outcome::Committed));
             }
-            (Verdict::Rollback, Decider::Sender, _) => {
+            (Verdict::Rollback, Decider::Sender | Decider::Operator, _) => {
                 self.finish(key, Outcome::RolledBack, step);
                 return Ok(Some(Outcome::RolledBack));
             }
@@ -129,6 +169,7 @@ impl Transactions {
                     held.status = Status::Parked;
                 }
             }
+            (Verdict::Unknown, Decider::Operator, _) => held.resume(),
             _ => return Ok(None),
         }
         held.since = step.time;
@@ -149,6 +190,28 @@ impl Transactions {
         }
     }
 
+    /// Parks what is pending for a deleted topic. What was only delayed goes with the topic, as if it had been in it.
+    pub(super) fn strand(&mut self, step: &mut Step<'_>) {
+        let stranded: Vec<_> = self.held.keys_from(0).filter(|&key| self.is_stranded(key, step.partitions)).collect();
+        for key in stranded {
+            match self.held[key].status {
+                Status::Delayed => self.finish(key, Outcome::Committed, step),
+                Status::Pending => {
+                    self.held[key].status = Status::Parked;
+                    step.effects.push(Effect::Changed(key));
+                }
+                Status::Parked | Status::Withdrawn => {}
+            }
+        }
+    }
+
+    fn insert(&mut self, hold: &Hold<'_>, topic: &str, part: Part, step: &mut Step<'_>) -> HeldKey {
+        let key = self.held.insert(self.next_sequence, hold, topic, part, step.time);
+        self.next_sequence += 1;
+        step.effects.push(Effect::Added(key));
+        key
+    }
+
     fn find_with(&self, sequence: u64, status: Status) -> Option<HeldKey> {
         self.held.find(sequence).filter(|&key| self.held[key].status == status)
     }
@@ -158,7 +221,10 @@ impl Transactions {
         while let Some(twin) = self.held.twin_of(key) {
             self.finish(twin, Outcome::Committed, step);
         }
-        if self.held[key].release_at <= step.time {
+        if let Some(parts) = self.take_parts(key) {
+            return self.commit_parts(key, &parts, step);
+        }
+        if self.held[key].release_at == 0 {
             return self.deliver(key, step);
         }
         self.held.leave_twins(key);
@@ -166,25 +232,41 @@ impl Transactions {
         step.effects.push(Effect::Changed(key));
     }
 
+    fn commit_parts(&mut self, key: HeldKey, parts: &[Part], step: &mut Step<'_>) {
+        let (group, sent_at) = (self.held.group(key).clone(), self.held[key].sent_at);
+        self.finish(key, Outcome::Committed, step);
+        let mut elsewhere = BTreeMap::<_, Vec<_>>::new();
+        for part in parts {
+            match part.placement.shard == self.shard {
+                true => drop(self.place(&group, *part, step)),
+                false => elsewhere.entry(part.placement.shard).or_default().push(part.stored.location),
+            }
+        }
+        for (shard, locations) in elsewhere {
+            step.markers.send(shard, Content::Envelopes { group: group.clone(), sent_at, locations: locations.into() });
+            step.effects.push(Effect::AwaitsMarkers);
+        }
+    }
+
     fn deliver(&mut self, key: HeldKey, step: &mut Step<'_>) {
-        step.deliver(self.held[key].partition, self.held[key].message);
+        step.deliver(self.held[key].partition, self.held[key].envelopes);
         self.finish(key, Outcome::Committed, step);
     }
 
     fn finish(&mut self, key: HeldKey, outcome: Outcome, step: &mut Step<'_>) {
+        self.take_parts(key);
         let held = self.held.remove(key);
         self.outcomes.remember(held.sequence, held.nonce, outcome, step.time);
         step.effects.push(Effect::Removed(key));
     }
 
-    fn list_conflict(&mut self, decide: Decide, outcome: Outcome, step: &mut Step<'_>) {
+    fn take_parts(&mut self, key: HeldKey) -> Option<Vec<Part>> {
+        if self.parts.is_empty() { None } else { self.parts.remove(&self.held[key].sequence) }
+    }
+
+    fn list_conflict(&mut self, decide: Decide, answer: Answer, outcome: Outcome, step: &mut Step<'_>) {
         let txn = TxnId { shard: self.shard, sequence: decide.sequence, nonce: decide.nonce };
-        let conflict = Conflict { txn, time: step.time, verdict: decide.verdict, by: decide.by, outcome };
-        if self.conflicts.len() == CONFLICTS_LISTED {
-            self.conflicts.pop_front();
-        }
-        self.conflicts.push_back(conflict);
-        self.conflict_count += 1;
-        step.effects.push(Effect::Conflict(conflict));
+        self.history.add_conflict(Conflict { txn, answer, outcome });
+        step.effects.push(Effect::Conflict(Conflict { txn, answer, outcome }));
     }
 }

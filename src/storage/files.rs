@@ -22,6 +22,10 @@ impl Position {
         Self { offset: self.offset + bytes as u32, ..self }
     }
 
+    pub fn before(self, bytes: usize) -> Self {
+        Self { offset: self.offset - bytes as u32, ..self }
+    }
+
     pub(super) fn start_of(file: u32) -> Self {
         Self { file, offset: 0 }
     }

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 use futures_util::future::LocalBoxFuture;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::sync::Semaphore;
 
 use super::cache::TailCache;
 use super::{Frame, Location, LogFiles, StorageError};
@@ -16,7 +17,9 @@ pub const OPEN_FILES_PER_READER: usize = 16;
 /// Reading through a gap of this size costs less than a second read.
 const GAP_BYTES: usize = 32 << 10;
 const READ_BYTES: usize = 256 << 10;
-const READS_IN_FLIGHT: usize = 8;
+/// For one load, and for all of a shard's together. The second bounds their buffers and their open files.
+const READS_PER_LOAD: usize = 8;
+const READS_IN_FLIGHT: usize = OPEN_FILES_PER_READER;
 
 pub enum Loaded {
     Now(Vec<Bytes>),
@@ -30,7 +33,10 @@ pub struct Reader {
 
 impl Reader {
     pub fn new(files: LogFiles, cache_bytes: usize) -> Self {
-        Self { cache: TailCache::new(cache_bytes), disk: Rc::new(OpenFiles { files, recent: RefCell::default() }) }
+        Self {
+            cache: TailCache::new(cache_bytes),
+            disk: Rc::new(OpenFiles { files, recent: RefCell::default(), turns: Semaphore::new(READS_IN_FLIGHT) }),
+        }
     }
 
     /// Must be given every frame from some point on, in order.
@@ -39,8 +45,8 @@ impl Reader {
     }
 
     /// The bytes at each location, in the same order.
-    pub fn load(&self, locations: impl ExactSizeIterator<Item = Location>) -> Loaded {
-        let (mut found, mut misses) = (Vec::with_capacity(locations.len()), Vec::new());
+    pub fn load(&self, locations: impl Iterator<Item = Location>) -> Loaded {
+        let (mut found, mut misses) = (Vec::with_capacity(locations.size_hint().0), Vec::new());
         for (index, location) in locations.enumerate() {
             found.push(self.cache.get(&location).unwrap_or_else(|| {
                 misses.push((index, location));
@@ -53,7 +59,7 @@ impl Reader {
         misses.sort_unstable_by_key(|(_, location)| location.position);
         let disk = self.disk.clone();
         Loaded::Later(Box::pin(async move {
-            let mut reads = stream::iter(runs(&misses)).map(|run| disk.read(run)).buffer_unordered(READS_IN_FLIGHT);
+            let mut reads = stream::iter(runs(&misses)).map(|run| disk.read(run)).buffer_unordered(READS_PER_LOAD);
             while let Some(pieces) = reads.try_next().await? {
                 for (index, bytes) in pieces {
                     found[index] = bytes;
@@ -88,6 +94,7 @@ fn runs(mut misses: &[Miss]) -> impl Iterator<Item = &[Miss]> {
 struct OpenFiles {
     files: LogFiles,
     recent: RefCell<VecDeque<(u32, Rc<dyn File>)>>,
+    turns: Semaphore,
 }
 
 impl OpenFiles {
@@ -105,6 +112,7 @@ impl OpenFiles {
 
     async fn read(&self, run: &[Miss]) -> Result<Vec<(usize, Bytes)>, StorageError> {
         let (first, last) = (&run[0].1, &run[run.len() - 1].1);
+        let _turn = self.turns.acquire().await;
         let file = self.open(first.position.file).await?;
         let read = file.read(first.position.offset.into(), span(first, last) + last.size());
         let bytes = read.await.map_err(self.files.failed("read", first.position.file))?;

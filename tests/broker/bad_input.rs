@@ -68,7 +68,7 @@ fn a_bad_request_gets_its_error_and_one_log_line_and_changes_nothing() {
         (310, half_fields("new", "id", &[("HALFPIPE_DELAY_MS", "99999999999")]), none.clone(), 13, "a delay of"),
         (320, send(vec![]), vec![0x7F; 30], 13, "message 1 of the batch is malformed"),
         (320, send(vec![]), batch(&vec![("", &[][..]); 10_001]), 13, "1 to 10000 messages"),
-        (320, send(vec![]), batch(&[("a", &[]), ("b", &[("TRAN_MSG", "true")])]), 13, "cannot hold a half message"),
+        (320, send(vec![]), batch(&[("a", &[]), ("b", &[("DELAY", "1")])]), 13, "a batch cannot be transactional"),
         (320, half_fields("new", "id", &[]), batch(&[("a", &[])]), 13, "a batch cannot be transactional"),
         (
             320,
@@ -138,4 +138,29 @@ fn a_client_that_stops_reading_costs_bounded_memory_and_loses_nothing() {
     assert_eq!(lengths, [1; 400]);
     // It asked for 400 MiB.
     assert!(broker.memory_bytes("VmHWM") < before + (100 << 20));
+}
+
+#[test]
+fn many_small_requests_for_large_work_cost_bounded_memory_and_descriptors() {
+    let mut broker = Broker::start("--cache-size 1");
+    let mut client = broker.client();
+    client.ok(310, &send_fields("large", 0, &[]), &vec![7; 4 << 20]);
+    for _ in 0..32 {
+        client.send("sparse", 0, &[], "tiny");
+        client.ok(310, &send_fields("sparse", 3, &[]), &[0; 24 << 10]);
+    }
+    let handle = client.read_all("large")[0].physical_offset;
+    broker.restart("--cache-size 1");
+    let (mut client, before) = (broker.client(), broker.memory_bytes("VmRSS"));
+    let tags: Vec<_> = (0..1024).map(|tag| tag.to_string()).collect();
+    let held = with(pull_fields("sparse", 1, 0, 50_000), fields![subscription = tags.join("||")]);
+    (0..4000).for_each(|_| _ = client.post(11, &held, &[]));
+    (0..500).for_each(|_| _ = client.post(11, &pull_fields("sparse", 0, 0, 0), &[]));
+    (0..50).for_each(|_| _ = client.post(36, &fields![offset = handle, group = "g", delayLevel = 18], &[]));
+    for _ in 0..550 {
+        assert_eq!(client.read().unwrap().code, 0);
+        assert!(std::fs::read_dir(broker.proc("fd")).unwrap().count() < 150);
+    }
+    // Each of the three would take some 200 MiB if all its requests were served at once.
+    assert!(broker.memory_bytes("VmHWM") < before + (120 << 20));
 }

@@ -2,8 +2,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// From the top down.
-const LAYERS: [&str; 10] =
-    ["cli", "server", "protocol", "broker", "shard", "state", "storage", "runtime", "timer", "model"];
+const LAYERS: [&str; 12] =
+    ["cli", "server", "protocol", "broker", "shard", "state", "storage", "runtime", "timer", "client", "wire", "model"];
 
 fn sources(path: &Path) -> Vec<PathBuf> {
     match fs::read_dir(path) {
@@ -16,9 +16,10 @@ fn sources(path: &Path) -> Vec<PathBuf> {
 fn imports_point_down_only() {
     for (depth, layer) in LAYERS.into_iter().enumerate() {
         let skipped: &[_] = match layer {
-            "protocol" => &["shard", "state", "storage"],
-            "state" => &["runtime"],
-            _ => &[],
+            "cli" | "client" => &[],
+            "protocol" => &["shard", "state", "storage", "client"],
+            "state" => &["runtime", "client"],
+            _ => &["client"],
         };
         for path in sources(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(layer)) {
             let text = fs::read_to_string(&path).unwrap();

@@ -68,7 +68,7 @@ fn a_batch_gets_consecutive_offsets_and_an_id_for_each_message() {
     let broker = Broker::start("");
     let mut client = broker.client();
     client.send("t", 3, &[], "first");
-    let body = batch(&[("a", &[("TAGS", "x")]), ("b", &[]), ("c", &[("KEYS", "k")])]);
+    let body = batch(&[("a", &[("TAGS", "x")]), ("b", &[]), ("c", &[("TRAN_MSG", "true")])]);
     let sent = client.ok(320, &with(send_fields("t", 3, &[]), fields![m = true]), &body);
     let records = &client.read_all("t")[1..];
     let found: Vec<_> =

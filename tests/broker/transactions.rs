@@ -64,11 +64,13 @@ fn a_decision_works_twice_from_any_connection_and_after_a_restart_and_a_contrary
 #[test]
 fn a_retried_send_is_delivered_once_and_a_reused_id_with_new_content_is_not_lost() {
     let broker = Broker::start("");
-    let send = |queue: i32, key, body: &[u8]| {
-        broker.client().ok(310, &with(half_fields("orders", "same id", &[("KEYS", key)]), fields![e = queue]), body)
+    let send = |queue: i32, properties: &[_], body: &[u8]| {
+        broker.client().ok(310, &with(half_fields("orders", "same id", properties), fields![e = queue]), body)
     };
-    let twins = [0, 1, 2, 3].map(|queue| send(queue, "key", b"body"));
-    let others = [send(0, "key", b"new body"), send(0, "new key", b"body")];
+    let (order, key) = (("order", "1"), ("KEYS", "key"));
+    let retries: [&[_]; 4] = [&[order, key], &[key, order], &[order, key, ("traceparent", "2")], &[order, key]];
+    let twins = [0, 1, 2, 3].map(|queue| send(queue, retries[queue as usize], b"body"));
+    let others = [send(0, &[order, key], b"new body"), send(0, &[("order", "2"), key], b"body")];
     let mut client = broker.client();
     assert_eq!(client.end(&twins[0], ROLLBACK), 0);
     twins[1..].iter().chain(&others).for_each(|half| assert_eq!(client.end(half, COMMIT), 0));

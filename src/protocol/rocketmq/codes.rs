@@ -36,6 +36,7 @@ pub mod response {
     pub const OFFSET_MOVED: i32 = 21;
     pub const NOT_FOUND: i32 = 22;
     pub const BAD_FILTER: i32 = 23;
+    pub const NO_SUBSCRIPTION: i32 = 24;
     pub const BAD_PARAMETER: i32 = 29;
     pub const ILLEGAL_OPERATION: i32 = 604;
 }
@@ -57,10 +58,11 @@ pub mod system_flag {
 pub fn of_refusal(refusal: &Refusal) -> i32 {
     match refusal {
         Refusal::IllegalName { .. } | Refusal::BadRequest(_) => response::BAD_PARAMETER,
+        Refusal::NotMember => response::NO_SUBSCRIPTION,
         Refusal::IllegalMessage(_) => response::ILLEGAL_MESSAGE,
         Refusal::IllegalFilter(_) => response::BAD_FILTER,
         Refusal::Unsupported(_) => response::UNSUPPORTED,
-        Refusal::UnknownTopic(_) => response::NO_SUCH_TOPIC,
+        Refusal::UnknownTopic(_) | Refusal::TopicDeleted => response::NO_SUCH_TOPIC,
         Refusal::UnknownMessage | Refusal::UnknownTransaction | Refusal::TooOldToKnow => response::FAILURE,
         Refusal::Conflict(_) => response::ILLEGAL_OPERATION,
         Refusal::Full { .. } => response::BUSY,

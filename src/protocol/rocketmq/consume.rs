@@ -7,9 +7,10 @@ use super::codes::{response, system_flag};
 use super::fields::Field;
 use super::groups::parse_filter;
 use super::record::Record;
-use super::session::{Halt, Origin, Pending, Request, RocketMq};
+use super::session::{Origin, Pending, Request, RocketMq};
 use crate::broker::{FetchLimits, Fetched, Seek};
-use crate::model::{Handle, Message, Millis, Placement, Refusal, Topic};
+use crate::model::{Envelope, Handle, Millis, Placement, Refusal, Topic};
+use crate::protocol::calls::Halt;
 
 // The bits of a pull's `sysFlag`.
 const CARRIES_OFFSET: u32 = 1;
@@ -34,11 +35,16 @@ impl RocketMq {
         let flags: u32 = fields.optional(Field::SysFlag)?.unwrap_or(0);
         let language = fields.optional_text(Field::ExpressionType);
         let filter = if flags & CARRIES_SUBSCRIPTION != 0 {
-            parse_filter(language, fields.optional_text(Field::Subscription))?
+            parse_filter(&mut self.calls.client, language, fields.optional_text(Field::Subscription))?
         } else {
             let version = fields.optional(Field::SubVersion)?.unwrap_or(0);
-            // Clients check tags themselves too, so until the heartbeat that names them comes, they can have it all.
-            self.consumers.filter(group, &queue.topic.name, version).unwrap_or_else(|| parse_filter(language, None))?
+            match self.consumers.filter(group, &queue.topic.name, version) {
+                Some(filter) => filter?,
+                // Java's client names its kind of filter and checks tags itself, so it need not wait for its heartbeat.
+                None if version > 0 => parse_filter(&mut self.calls.client, language, None)?,
+                // Go's names no version, and calls every filter one of tags.
+                None => return Err(Refusal::NotMember.into()),
+            }
         };
         let wait: i64 = fields.optional(Field::SuspendTimeoutMillis)?.filter(|_| flags & MAY_WAIT != 0).unwrap_or(0);
         let bytes = fields.optional::<i32>(Field::MaxMsgBytes)?.and_then(|bytes| u32::try_from(bytes).ok());
@@ -94,7 +100,7 @@ impl RocketMq {
 
     fn queue(&mut self, request: &Request<'_>) -> Result<Queue, Halt> {
         let number = request.fields.required(Field::QueueId)?;
-        let topic = self.topic(request.origin, request.fields.text(Field::Topic)?, false)?;
+        let topic = self.calls.topic(request.fields.text(Field::Topic)?, false)?;
         Ok(Queue { placement: topic.partition(number)?, number, topic })
     }
 }
@@ -111,7 +117,7 @@ impl PendingPull {
         let write_records = |body: &mut Vec<u8>| {
             for delivery in &fetched.messages {
                 let record = Record {
-                    message: Message::stored(&delivery.message),
+                    message: Envelope::stored(&delivery.envelope).message,
                     topic: &self.queue.topic.name,
                     queue: self.queue.number,
                     queue_offset: delivery.offset,

@@ -19,6 +19,8 @@ use crate::model::{Millis, Refusal, TagFilter, limits};
 const HEARTBEAT_BYTES: usize = 1 << 20;
 /// Go's client does not say when one of its consumers stops. It leaves that one out of its heartbeats.
 const MEMBERSHIP_LASTS: Millis = 120_000;
+/// The most that one heartbeat creates.
+const NEW_TOPICS: usize = 64;
 /// Every Java client has this producer, and it answers no checks.
 const INNER_PRODUCER: &str = "CLIENT_INNER_PRODUCER";
 
@@ -51,8 +53,8 @@ struct SubscriptionData {
 }
 
 impl SubscriptionData {
-    fn filter(&self) -> Filter {
-        parse_filter(self.expression_type.as_deref(), self.sub_string.as_deref())
+    fn filter(&self, client: &mut Client) -> Filter {
+        parse_filter(client, self.expression_type.as_deref(), self.sub_string.as_deref())
     }
 
     /// A little less than it takes in a heartbeat.
@@ -82,11 +84,11 @@ impl Consumers {
         (*known_version >= version).then(|| filter.clone())
     }
 
-    pub fn tick(&mut self, client: &Client) {
+    pub fn tick(&mut self, client: &mut Client) {
         self.groups.values_mut().for_each(|consumer| consumer.unheard_for += TICK);
         for (group, consumer) in self.groups.extract_if(|_, consumer| consumer.unheard_for > MEMBERSHIP_LASTS) {
             self.size -= consumer.size;
-            client.leave(&group).expect("its name was checked when it joined");
+            client.leave(&group);
         }
     }
 
@@ -94,7 +96,7 @@ impl Consumers {
         self.size -= self.groups.remove(group).map_or(0, |consumer| consumer.size);
     }
 
-    fn renew(&mut self, group: &str, subscriptions: &[SubscriptionData]) -> Result<(), Refusal> {
+    fn renew(&mut self, client: &mut Client, group: &str, subscriptions: &[SubscriptionData]) -> Result<(), Refusal> {
         let size = subscriptions.iter().map(SubscriptionData::size).sum();
         let earlier = self.groups.get(group).map(|consumer| consumer.size);
         let total = self.size - earlier.unwrap_or(0) + size;
@@ -102,7 +104,7 @@ impl Consumers {
         Refusal::unless_room(others, limits::GROUPS_PER_CONNECTION, "consumer groups on one connection")?;
         Refusal::unless_room(total, HEARTBEAT_BYTES, "bytes of subscriptions on one connection")?;
         let filters =
-            subscriptions.iter().map(|data| (data.topic.clone(), (data.sub_version, data.filter()))).collect();
+            subscriptions.iter().map(|data| (data.topic.clone(), (data.sub_version, data.filter(client)))).collect();
         self.groups.insert(group.to_owned(), Consumer { filters, size, unheard_for: 0 });
         self.size = total;
         Ok(())
@@ -116,15 +118,19 @@ impl RocketMq {
         let consumers = heartbeat.consumer_data_set.unwrap_or_default();
         producers.iter().chain(&consumers).try_for_each(|data| names::check_group(&data.group_name))?;
         for producer in producers.iter().filter(|producer| producer.group_name != INNER_PRODUCER) {
-            self.client.offer_checks(&producer.group_name, None)?;
+            self.calls.client.offer_checks(&producer.group_name, None)?;
         }
+        let mut new_topics = 0;
         for (index, consumer) in consumers.iter().enumerate() {
             let subscriptions = consumer.subscription_data_set.as_deref().unwrap_or_default();
-            self.consumers.renew(&consumer.group_name, subscriptions)?;
-            subscriptions.iter().for_each(|data| self.use_topic(request.origin, &data.topic));
+            self.consumers.renew(&mut self.calls.client, &consumer.group_name, subscriptions)?;
+            for data in subscriptions {
+                new_topics += usize::from(new_topics < NEW_TOPICS && self.use_topic(request.origin, &data.topic));
+            }
             let origin = if index + 1 == consumers.len() { request.origin } else { request.origin.silent() };
             self.call(origin, |client, token| {
-                client.join(token, &consumer.group_name, &heartbeat.client_id).map(|()| Pending::Acknowledge)
+                let topics = subscriptions.iter().map(|data| &*data.topic);
+                client.join(token, &consumer.group_name, &heartbeat.client_id, topics).map(|()| Pending::Acknowledge)
             })?;
         }
         if consumers.is_empty() {
@@ -134,23 +140,23 @@ impl RocketMq {
     }
 
     /// Creates a topic that a consumer waits for, so that it need not wait for its next route poll too.
-    fn use_topic(&mut self, origin: Origin, name: &str) {
-        if self.client.creates_topics() && name != TEMPLATE_TOPIC && self.client.known_topic(name).is_none() {
-            // A long group has no legal retry topic, and can still read its others.
-            self.call(origin.silent(), |client, token| {
-                client.look_up_topic(token, name, true).map(|()| Pending::Acknowledge)
-            })
-            .ok();
-        }
+    /// False if there is none to create: a long group has no legal retry topic, and can still read its others.
+    fn use_topic(&mut self, origin: Origin, name: &str) -> bool {
+        let is_new = self.calls.client.creates_topics()
+            && name != TEMPLATE_TOPIC
+            && self.calls.client.known_topic(name).is_none();
+        let create =
+            |client: &mut Client, token| client.look_up_topic(token, name, true).map(|()| Pending::Acknowledge);
+        is_new && self.call(origin.silent(), create).is_ok()
     }
 
     pub(super) fn unregister(&mut self, request: &Request<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
         if let Some(group) = request.fields.optional_text(Field::ProducerGroup) {
-            self.client.stop_checks(group);
+            self.calls.client.stop_checks(group);
         }
         if let Some(group) = request.fields.optional_text(Field::ConsumerGroup) {
             self.consumers.remove(group);
-            self.client.leave(group)?;
+            self.calls.client.leave(group);
         }
         request.origin.succeed(out);
         Ok(())
@@ -158,7 +164,7 @@ impl RocketMq {
 
     pub(super) fn members(&mut self, request: &Request<'_>) -> Result<(), Refusal> {
         let group = request.fields.text(Field::ConsumerGroup)?;
-        self.call(request.origin, |client, token| client.members(token, group).map(|()| Pending::Members))
+        self.call(request.origin, |client, token| client.members(token, group, None).map(|()| Pending::Members))
     }
 }
 
@@ -171,20 +177,20 @@ pub(super) fn answer_members(origin: Origin, names: &[Arc<str>], out: &mut Vec<u
     origin.answer(out, response::SUCCESS, |frame| frame.finish_with_json(&json!({"consumerIdList": names})));
 }
 
-pub(super) fn check_subscription(request: &Request<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
+pub(super) fn check_subscription(client: &mut Client, request: &Request<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Body {
         subscription_data: SubscriptionData,
     }
-    parse_body::<Body>(request.body)?.subscription_data.filter()?;
+    parse_body::<Body>(request.body)?.subscription_data.filter(client)?;
     request.origin.succeed(out);
     Ok(())
 }
 
-pub(super) fn parse_filter(language: Option<&str>, expression: Option<&str>) -> Filter {
+pub(super) fn parse_filter(client: &mut Client, language: Option<&str>, expression: Option<&str>) -> Filter {
     match language {
-        None | Some("TAG" | "") => Ok(TagFilter::parse(expression.unwrap_or("*"))?.map(Arc::new)),
+        None | Some("TAG" | "") => client.filter(expression.unwrap_or("*")),
         Some(other) => Err(Refusal::IllegalFilter(format!("type {} is not supported; filter by tag", excerpt(other)))),
     }
 }

@@ -4,7 +4,7 @@ use bytes::Buf;
 
 use super::codes::system_flag;
 use super::frame::take_sized;
-use crate::broker::{Labels, Outgoing, Timing};
+use crate::broker::{Labels, Outgoing};
 use crate::model::names::excerpt;
 use crate::model::{Compression, Message, Millis, Refusal, TagHash, limits, properties};
 use crate::runtime::wall_time;
@@ -46,7 +46,7 @@ const TIMERS: [&str; 4] = [properties::DELAY_MS, "TIMER_DELAY_SEC", "TIMER_DELAY
 impl<'a> Known<'a> {
     pub fn read(text: &'a str) -> Self {
         let mut known = Self::default();
-        for (name, value) in properties::pairs(text) {
+        for (name, value) in properties::pairs(text).filter(|(_, value)| !value.is_empty()) {
             match name {
                 properties::MESSAGE_ID => known.labels.message_id = Some(value),
                 properties::TAG => known.labels.tag = Some(value),
@@ -67,24 +67,25 @@ impl<'a> Known<'a> {
         known
     }
 
-    /// `message` gets its tag hash, and is marked if it is a half message.
-    pub fn outgoing(&self, message: Message<'a>) -> Result<Outgoing<'a>, Refusal> {
+    /// `message` gets its tag hash, and is marked if it is a half message. `queue` is the client's choice.
+    pub fn outgoing(&self, message: Message<'a>, queue: Option<u32>) -> Result<Outgoing<'a>, Refusal> {
         // A consumer that fails to send a message back sends it anew, with a delay level and all its old properties.
         let is_retry = message.redeliveries > 0 && self.delay_level.is_some();
-        let after_commit = self.is_half && !is_retry;
-        // As in the stock broker, -1 and anything else that is no count of seconds stand for the default.
-        let immunity = self.immunity_seconds.and_then(|seconds| seconds.trim().parse::<Millis>().ok());
+        let is_half = self.is_half && !is_retry;
         // For a plain message, the client itself has chosen the queue by its sharding key.
-        let order_key = self.labels.order_key.or(self.sharding_key.filter(|_| after_commit));
+        let order_key = self.labels.order_key.or(self.sharding_key.filter(|_| is_half));
         Ok(Outgoing {
-            message: Message { tag_hash: TagHash::of(self.labels.tag), transactional: after_commit, ..message },
+            message: Message { tag_hash: TagHash::of(self.labels.tag), transactional: is_half, ..message },
             labels: Labels { order_key, ..self.labels },
-            timing: Timing {
-                after_commit,
-                check_after: immunity.map(|s| s.saturating_mul(1000)),
-                delay: self.delay()?,
-            },
+            // A client may name another queue when it retries, which would part a half message from its twin.
+            partition: queue.filter(|_| !is_half),
+            delay: self.delay()?,
         })
+    }
+
+    /// As in the stock broker, -1 and anything else that is no count of seconds stand for the default.
+    pub fn check_after(&self) -> Option<Millis> {
+        Some(self.immunity_seconds?.trim().parse::<Millis>().ok()?.saturating_mul(1000))
     }
 
     fn delay(&self) -> Result<Millis, Refusal> {
@@ -106,15 +107,22 @@ impl<'a> Known<'a> {
     }
 }
 
-/// Reads the body of a batch. Each message has its own flag, body and properties, and the rest from `common`.
-pub fn batch<'a>(common: Message<'a>) -> Result<Vec<Outgoing<'a>>, Refusal> {
-    let (mut rest, mut messages) = (common.body, Vec::new());
+/// Reads the body of a batch. Each message has its own flag, body and properties, and the rest from `whole`.
+pub fn batch<'a>(whole: Outgoing<'a>) -> Result<Vec<Outgoing<'a>>, Refusal> {
+    let (mut rest, mut messages) = (whole.message.body, Vec::new());
     while !rest.is_empty() && messages.len() <= limits::BATCH_MESSAGES {
         let malformed = || Refusal::IllegalMessage(format!("message {} of the batch is malformed", messages.len() + 1));
-        let message = take_message(&mut rest, common).ok_or_else(malformed)?;
-        messages.push(Known::read(message.properties).outgoing(message)?);
+        let message = take_message(&mut rest, whole.message).ok_or_else(malformed)?;
+        // As in the stock broker: a message that is passed on in a batch may still carry the mark of its first send.
+        messages.push(Known { is_half: false, ..Known::read(message.properties) }.outgoing(message, whole.partition)?);
     }
-    Ok(messages)
+    let is_plain = |each: &Outgoing<'_>| {
+        !each.message.transactional && each.delay == 0 && each.message.compression == Compression::None
+    };
+    match is_plain(&whole) && messages.iter().all(is_plain) {
+        true => Ok(messages),
+        false => Err(Refusal::IllegalMessage("a batch cannot be transactional, delayed or compressed".to_owned())),
+    }
 }
 
 fn take_message<'a>(rest: &mut &'a [u8], common: Message<'a>) -> Option<Message<'a>> {

@@ -10,9 +10,10 @@ use super::fields::Field;
 use super::outgoing::{self, Known};
 use super::record::{Id, Record, offset_id};
 use super::route::{BROKER_NAME, TEMPLATE_TOPIC};
-use super::session::{Halt, Origin, Pending, Request, RocketMq};
-use crate::broker::{Check, Outgoing, Reply};
-use crate::model::{Decider, Handle, Message, PartitionId, Refusal, TagHash, TxnId, Verdict, names, properties};
+use super::session::{Origin, Pending, Request, RocketMq};
+use crate::broker::{Check, Sent, Shipment};
+use crate::model::{Decider, Envelope, Handle, Message, PartitionId, Refusal, TagHash, TxnId, Verdict, properties};
+use crate::protocol::calls::Halt;
 
 pub(super) struct PendingSend {
     queue: u32,
@@ -34,35 +35,31 @@ impl RocketMq {
             user_flag: fields.optional(Field::Flag)?.unwrap_or(0),
             redeliveries: fields.optional(Field::ReconsumeTimes)?.unwrap_or(0),
             born_at: fields.optional(Field::BornTimestamp)?.unwrap_or(0),
-            born_host: self.peer,
+            born_host: self.calls.peer,
         };
         let wanted = u32::try_from(fields.optional::<i32>(Field::QueueId)?.unwrap_or(-1)).ok();
         let known = Known::read(message.properties);
-        let whole = known.outgoing(message)?;
+        let whole = known.outgoing(message, wanted)?;
         let batch;
         let messages = if is_batch || fields.optional(Field::Batch)? == Some(true) {
-            batch = outgoing::batch(message)?;
-            if whole.timing.is_held() || whole.message.compression != crate::model::Compression::None {
-                return Err(
-                    Refusal::IllegalMessage("a batch cannot be transactional, delayed or compressed".into()).into()
-                );
-            }
+            batch = outgoing::batch(whole)?;
             &batch[..]
         } else {
             std::slice::from_ref(&whole)
         };
-        Outgoing::check(messages)?;
+        let is_half = whole.message.transactional;
         // Clients find the checker of a half message by this property.
-        let group = known.producer_group.filter(|_| whole.timing.after_commit).unwrap_or(sender_group);
-        names::check_group(group)?;
+        let group = known.producer_group.filter(|_| is_half).unwrap_or(sender_group);
+        let shipment = Shipment { is_half, check_after: known.check_after(), ..Shipment::plain(group, messages) };
+        shipment.check()?;
         if topic_name == TEMPLATE_TOPIC {
             return Err(Refusal::IllegalMessage(format!("topic {TEMPLATE_TOPIC} is reserved for routes")).into());
         }
-        let topic = self.topic(request.origin, topic_name, true)?;
+        let topic = self.calls.topic(topic_name, true)?;
         Ok(self.call(request.origin, |client, token| {
             // Stock clients answer checks on any connection, long before their first heartbeat.
             client.offer_checks(sender_group, Some(&topic.name))?;
-            let queue = client.send(token, group, &topic, wanted, messages)?;
+            let queue = client.send(token, &shipment, std::slice::from_ref(&topic))?;
             let (partition, count) = (topic.partition(queue)?.id, messages.len() as u64);
             Ok(Pending::Send(PendingSend {
                 queue,
@@ -94,14 +91,9 @@ impl RocketMq {
         })
     }
 
-    pub(super) fn check(&mut self, check: Box<Check>, out: &mut Vec<u8>) {
-        let Some(topic) = self.client.known_topic(&check.topic) else {
-            let looked_up = self.call(self.own_origin(request::CHECK_TRANSACTION), |client, token| {
-                client.look_up_topic(token, &check.topic, false).map(|()| Pending::Check(check))
-            });
-            return looked_up.expect("a stored message has a legal topic");
-        };
-        let message = Message::stored(&check.message);
+    /// A transaction of a native producer may have more messages. The protocol has room for the first.
+    pub(super) fn check(&self, check: &Check, out: &mut Vec<u8>) {
+        let Envelope { topic, partition, message, .. } = Envelope::stored(&check.envelopes);
         let (number, nonce) = (check.txn.number(), check.txn.nonce);
         let offset_id = offset_id(self.local, number);
         let message_id = properties::get(message.properties, properties::MESSAGE_ID).unwrap_or(&offset_id);
@@ -109,12 +101,12 @@ impl RocketMq {
         let additions = [("PGROUP", &*check.group), ("TRANSACTION_CHECK_TIMES", &attempt)];
         let record = Record {
             message: Message { properties: &properties::with(message.properties, &additions), ..message },
-            topic: &check.topic,
-            queue: topic.number_of(check.partition).expect("partitions stay in their topic"),
+            topic,
+            queue: partition,
             queue_offset: nonce,
             physical_offset: number,
             stage: system_flag::PREPARED,
-            stored_at: check.time,
+            stored_at: check.sent_at,
             store_host: self.local,
         };
         self.tell(out, request::CHECK_TRANSACTION)
@@ -123,23 +115,22 @@ impl RocketMq {
             .text("msgId", message_id)
             .text("transactionId", message_id)
             .text("offsetMsgId", &offset_id)
-            .text("topic", &check.topic)
+            .text("topic", topic)
             .text("bname", BROKER_NAME)
             .finish_with(|body| record.encode(body));
     }
 }
 
 impl PendingSend {
-    pub fn answer(&self, origin: Origin, reply: &Reply, store_host: SocketAddr, out: &mut Vec<u8>) {
-        let (ids, queue_offset) = match *reply {
-            Reply::Held(txn) => (offset_id(store_host, txn.number()), txn.nonce),
-            Reply::Appended { first_offset } => {
+    pub fn answer(&self, origin: Origin, sent: Sent, store_host: SocketAddr, out: &mut Vec<u8>) {
+        let (ids, queue_offset) = match sent {
+            Sent::Held(txn) => (offset_id(store_host, txn.number()), txn.nonce),
+            Sent::Appended { first_offset } => {
                 let id = |index| offset_id(store_host, Handle::new(self.partition, first_offset + index).0);
                 let mut ids = id(0);
                 (1..self.count).for_each(|index| ids.extend([",", &id(index)]));
                 (ids, first_offset)
             }
-            _ => unreachable!("a send cannot get the reply {reply:?}"),
         };
         origin.answer(out, response::SUCCESS, |frame| {
             let frame = frame.text("msgId", &ids).number("queueId", self.queue).number("queueOffset", queue_offset);

@@ -5,8 +5,9 @@ use serde_json::json;
 use super::codes::response;
 use super::fields::Field;
 use super::send_back::RETRY_PREFIX;
-use super::session::{Halt, Request, RocketMq};
+use super::session::{Request, RocketMq};
 use crate::model::limits;
+use crate::protocol::calls::Halt;
 
 pub const BROKER_NAME: &str = "halfpipe";
 /// A producer sends to a new topic by the route of this one.
@@ -18,11 +19,11 @@ const INHERIT: u8 = 1;
 impl RocketMq {
     pub(super) fn route(&mut self, request: &Request<'_>, out: &mut Vec<u8>) -> Result<(), Halt> {
         let name = request.fields.text(Field::Topic)?;
-        let (queues, permissions) = if name == TEMPLATE_TOPIC && self.client.creates_topics() {
+        let (queues, permissions) = if name == TEMPLATE_TOPIC && self.calls.client.creates_topics() {
             (limits::NEW_TOPIC_PARTITIONS as usize, READ_AND_WRITE | INHERIT)
         } else {
             // Its retry topic is how a consumer finds the broker when none of its other topics exists yet.
-            (self.topic(request.origin, name, name.starts_with(RETRY_PREFIX))?.partitions.len(), READ_AND_WRITE)
+            (self.calls.topic(name, name.starts_with(RETRY_PREFIX))?.partitions.len(), READ_AND_WRITE)
         };
         let route = json!({
             "brokerDatas": [{"cluster": "DefaultCluster", "brokerName": BROKER_NAME, "brokerAddrs": {"0": self.address}}],

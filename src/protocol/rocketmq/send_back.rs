@@ -1,12 +1,14 @@
 //! A consumer hands back a message that it failed on. A copy goes to its group's retry topic after a delay, or, when
 //! the retries are used up, to its dead-letter topic.
 
+use std::rc::Rc;
+
 use super::fields::Field;
 use super::outgoing::delay_of_level;
 use super::record::offset_id;
 use super::session::{Origin, Pending, Request, RocketMq};
-use crate::broker::{Client, Delivery, FetchLimits, Labels, Outgoing, Reply, Seek, Timing};
-use crate::model::{Handle, Message, Placement, Refusal, Topic, properties};
+use crate::broker::{Client, FetchLimits, Fetched, Labels, Outgoing, Reply, Seek, Shipment};
+use crate::model::{Envelope, Handle, Message, Placement, Refusal, Topic, properties};
 
 pub const RETRY_PREFIX: &str = "%RETRY%";
 const DEAD_LETTER_PREFIX: &str = "%DLQ%";
@@ -25,9 +27,13 @@ pub(super) struct SendBack {
 /// What the broker has been asked for.
 enum Step {
     SourceTopic,
-    Offset(Topic, Placement),
-    Message(Topic),
-    TargetTopic(Topic, Delivery),
+    Offset(Placement),
+    Message,
+    /// The message counts against the connection's backlog for as long as its fetch is kept.
+    TargetTopic(Fetched),
+    Copy {
+        _kept: Fetched,
+    },
 }
 
 impl RocketMq {
@@ -53,7 +59,12 @@ impl RocketMq {
         origin: Origin,
         mut send_back: Box<SendBack>,
         reply: Reply,
+        out: &mut Vec<u8>,
     ) -> Result<(), Refusal> {
+        if let Step::Copy { .. } = send_back.step {
+            origin.succeed(out);
+            return Ok(());
+        }
         let original_id = offset_id(self.local, send_back.handle.0);
         self.call(origin, |client, token| {
             send_back.step = match (std::mem::replace(&mut send_back.step, Step::SourceTopic), reply) {
@@ -61,29 +72,23 @@ impl RocketMq {
                     let number = source.number_of(send_back.handle.partition()).ok_or(Refusal::UnknownMessage)?;
                     let placement = source.partition(number)?;
                     client.seek(token, placement, Seek::Handle(send_back.handle));
-                    Step::Offset(source, placement)
+                    Step::Offset(placement)
                 }
-                (Step::Offset(source, placement), Reply::Offset(Some(offset))) => {
+                (Step::Offset(placement), Reply::Offset(Some(offset))) => {
                     client.fetch(token, placement, offset, None, FetchLimits { messages: 1, bytes: 0, wait: 0 })?;
-                    Step::Message(source)
+                    Step::Message
                 }
-                (Step::Message(source), Reply::Fetched(mut fetched)) => {
-                    let delivery = fetched.messages.pop().ok_or(Refusal::UnknownMessage)?;
-                    let is_dead = send_back.is_dead(&Message::stored(&delivery.message));
+                (Step::Message, Reply::Fetched(fetched)) => {
+                    let delivery = fetched.messages.first().ok_or(Refusal::UnknownMessage)?;
+                    let is_dead = send_back.is_dead(&Envelope::stored(&delivery.envelope).message);
                     let prefix = if is_dead { DEAD_LETTER_PREFIX } else { RETRY_PREFIX };
-                    client.ensure_topic(token, &format!("{prefix}{}", send_back.group))?;
-                    Step::TargetTopic(source, delivery)
+                    client.create_topic(token, &format!("{prefix}{}", send_back.group), 1)?;
+                    Step::TargetTopic(fetched)
                 }
-                (Step::TargetTopic(source, delivery), Reply::Topic(target)) => {
-                    send_back.send_copy(
-                        client,
-                        token,
-                        Message::stored(&delivery.message),
-                        &source,
-                        &target,
-                        &original_id,
-                    )?;
-                    return Ok(Pending::Acknowledge);
+                (Step::TargetTopic(fetched), Reply::Topic(target)) => {
+                    let source = Envelope::stored(&fetched.messages[0].envelope);
+                    send_back.send_copy(client, token, &source, target, &original_id)?;
+                    Step::Copy { _kept: fetched }
                 }
                 (_, reply) => unreachable!("a send-back cannot get the reply {reply:?}"),
             };
@@ -101,14 +106,14 @@ impl SendBack {
         &self,
         client: &Client,
         token: u32,
-        original: Message<'_>,
-        source: &Topic,
-        target: &Topic,
+        source: &Envelope<'_>,
+        target: Topic,
         original_id: &str,
     ) -> Result<(), Refusal> {
+        let original = source.message;
         // A copy of a copy goes on naming the first.
         let kept_or = |name, value| (name, properties::get(original.properties, name).unwrap_or(value));
-        let additions = [kept_or("RETRY_TOPIC", &source.name), kept_or("ORIGIN_MESSAGE_ID", original_id)];
+        let additions = [kept_or("RETRY_TOPIC", source.topic), kept_or("ORIGIN_MESSAGE_ID", original_id)];
         let properties = properties::with(original.properties, &additions);
         let level = match self.delay_level {
             _ if self.is_dead(&original) => 0,
@@ -122,8 +127,9 @@ impl SendBack {
                 ..original
             },
             labels: Labels::default(),
-            timing: Timing { delay: delay_of_level(level), ..Timing::default() },
+            partition: Some(0),
+            delay: delay_of_level(level),
         };
-        client.send(token, &self.group, target, Some(0), &[copy]).map(drop)
+        client.send(token, &Shipment::plain(&self.group, &[copy]), &[Rc::new(target)]).map(drop)
     }
 }

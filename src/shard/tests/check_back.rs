@@ -1,6 +1,6 @@
 use std::collections::HashSet;
 
-use super::super::window::LONG_SILENCE;
+use super::super::window::{LONG_SILENCE, QUIET_AFTER_PROBE};
 use super::*;
 use crate::model::Decider::Sender;
 use crate::model::Verdict::{Commit, Rollback, Unknown};
@@ -10,13 +10,13 @@ const DAY: Millis = 24 * 3_600_000;
 /// A rig whose client 1 is a checker.
 fn rig() -> (Rig, ClientId) {
     let mut rig = Rig::new();
-    rig.checker(client(1), Some(HOLD.topic));
+    rig.checker(client(1), Some(TOPIC));
     (rig, client(1))
 }
 
 fn many_halves(rig: &mut Rig, from: ClientId, hold: Hold<'_>, count: usize) {
     for number in 0..count {
-        let record = rig.hold_record(hold, Message::plain(number.to_string().as_bytes()));
+        let record = encode(Record::Hold { hold, envelopes: &[] }, &[Envelope::plain(number.to_string().as_bytes())]);
         rig.submit(from, Request::Write { urgent: true }, &record);
     }
     rig.poll();
@@ -156,8 +156,8 @@ fn the_sender_is_asked_first_then_those_that_used_the_topic_then_the_rest() {
         let mut rig = Rig::with(Settings { check_max: 10, ..SETTINGS });
         let (stranger, colleague, sender) = (client(1), client(2), client(3));
         rig.checker(stranger, Some("another"));
-        rig.checker(colleague, Some(HOLD.topic));
-        rig.checker(sender, Some(HOLD.topic));
+        rig.checker(colleague, Some(TOPIC));
+        rig.checker(sender, Some(TOPIC));
         let txn = rig.half(sender);
         rig.wait(6001);
         for expected in [sender, colleague, stranger, sender] {
@@ -174,7 +174,7 @@ fn the_sender_is_asked_first_then_those_that_used_the_topic_then_the_rest() {
 fn a_stranger_is_not_asked_just_because_the_sender_is_busy_or_gone() {
     let (mut rig, sender) = rig();
     rig.checker(client(2), None);
-    rig.checker(client(3), Some(HOLD.topic));
+    rig.checker(client(3), Some(TOPIC));
     many_halves(&mut rig, sender, HOLD, 3000);
     rig.wait(20_000);
     assert!(rig.take_checks().iter().all(|check| check.1 == sender));
@@ -204,7 +204,7 @@ fn a_slow_checker_gets_each_of_many_messages_once_and_never_more_than_its_window
         }
         rig.poll();
     }
-    assert_eq!((asked.len(), rig.shard.state.partitions.entries(PARTITION).len()), (30_000, 30_000));
+    assert_eq!((asked.len(), rig.shard.state.partitions.entries(PARTITION).unwrap().len()), (30_000, 30_000));
 }
 
 #[test]
@@ -217,6 +217,7 @@ fn a_checker_that_hangs_is_only_probed_and_one_that_lost_its_queue_gets_a_new_wi
     let probes = rig.take_checks();
     assert_eq!(probes.len(), 10);
     rig.answer(sender, probes[9].2, Commit);
+    rig.wait(QUIET_AFTER_PROBE);
     assert_eq!(rig.take_checks().len(), 1000);
 }
 
@@ -239,7 +240,10 @@ fn shards_and_groups_share_a_connections_window() {
     let mut rig = Rig::with(Settings { shards: 4, ..SETTINGS });
     let sender = client(1);
     rig.checker(sender, None);
-    rig.notice(sender, Notice::Checker { group: "other".into(), topic: None, backlog: Backlog::default() });
+    rig.notice(
+        sender,
+        Notice::Checker { group: "other".into(), topic: None, backlog: Backlog::default(), pulse: Pulse::default() },
+    );
     many_halves(&mut rig, sender, HOLD, 1000);
     rig.wait(10_000);
     assert_eq!(rig.take_checks().len(), 125);
@@ -282,10 +286,12 @@ fn another_group_cannot_decide() {
 #[test]
 fn a_delay_runs_from_the_send_keeps_the_order_and_never_ends_before_the_commit() {
     let (mut rig, sender) = rig();
-    let mut send = |undecided, body: &str| {
-        rig.hold(sender, Hold { undecided, delay: 5000, ..HOLD }, Message::plain(body.as_bytes()))
-    };
-    let (early, _, _, late) = (send(true, "early"), send(false, "plain 1"), send(false, "plain 2"), send(true, "late"));
+    let delayed = |body: &'static str| [Envelope { delay: 5000, ..Envelope::plain(body.as_bytes()) }];
+    let early = rig.hold_all(sender, HOLD, &delayed("early"));
+    for body in ["plain 1", "plain 2"] {
+        rig.write(sender, &encode(APPEND, &delayed(body)));
+    }
+    let late = rig.hold_all(sender, HOLD, &delayed("late"));
     rig.decide(sender, early, Commit, Sender).unwrap();
     rig.restart(SETTINGS);
     rig.wait(5000);
@@ -297,4 +303,82 @@ fn a_delay_runs_from_the_send_keeps_the_order_and_never_ends_before_the_commit()
     rig.restart(SETTINGS);
     rig.wait(DAY);
     assert_eq!(rig.delivered(), ["early", "plain 1", "plain 2", "late"]);
+}
+
+#[test]
+fn a_checker_that_wakes_up_with_its_queue_whole_gets_no_second_window() {
+    let (mut rig, sender) = rig();
+    many_halves(&mut rig, sender, HOLD, 1000);
+    rig.wait(6001 + LONG_SILENCE);
+    let mut queue = VecDeque::from(rig.take_checks());
+    assert_eq!((queue.len(), queue[0].2), (1001, queue[1000].2), "the probe repeats the first check");
+    for _ in 0..200 {
+        rig.answer(sender, queue.pop_front().unwrap().2, Commit);
+        rig.wait(100);
+        queue.extend(rig.take_checks());
+        assert!(queue.len() <= 1001);
+    }
+}
+
+#[test]
+fn the_repeats_of_one_check_spend_one_check() {
+    let (mut rig, sender) = rig();
+    let txn = rig.half(sender);
+    rig.wait(6001 + 10 * 30_000);
+    rig.take_checks().into_iter().for_each(|_| rig.answer(sender, txn, Unknown));
+    let held = rig.shard.state.transactions.held();
+    assert_eq!(held[held.find(txn.sequence).unwrap()].checks, 1);
+}
+
+#[test]
+fn a_checker_that_is_busy_with_another_shards_checks_is_not_asked_twice() {
+    let (mut rigs, pulse, sender) =
+        ([0, 1].map(|id| Rig::numbered(ShardId(id), SETTINGS)), Pulse::default(), client(1));
+    for rig in &mut rigs {
+        let (group, pulse) = (HOLD.group.into(), pulse.clone());
+        rig.notice(sender, Notice::Checker { group, topic: None, backlog: Backlog::default(), pulse });
+        many_halves(rig, sender, HOLD, 10);
+        rig.wait(6001);
+    }
+    for (_, _, txn) in rigs[0].take_checks() {
+        rigs[0].answer(sender, txn, Commit);
+        rigs.iter_mut().for_each(|rig| rig.wait(20_000));
+    }
+    assert_eq!(rigs.map(|rig| rig.checks.len()), [0, 10]);
+}
+
+#[test]
+fn a_silent_group_that_filled_the_window_leaves_a_later_group_some_room() {
+    let (mut rig, sender) = rig();
+    many_halves(&mut rig, sender, HOLD, 1000);
+    rig.wait(6001);
+    rig.notice(
+        sender,
+        Notice::Checker { group: "other".into(), topic: None, backlog: Backlog::default(), pulse: Pulse::default() },
+    );
+    many_halves(&mut rig, sender, Hold { group: "other", ..HOLD }, 100);
+    rig.wait(6001);
+    assert_eq!(rig.take_checks().len(), 1000 + 32);
+}
+
+#[test]
+fn an_answer_on_another_connection_frees_its_slot_even_if_the_sender_was_quicker() {
+    let (mut rig, sender) = rig();
+    many_halves(&mut rig, sender, HOLD, 1001);
+    rig.wait(6001);
+    let first = rig.take_checks()[0].2;
+    rig.decide(sender, first, Commit, Sender).unwrap();
+    rig.answer(client(9), first, Commit);
+    assert_eq!(rig.take_checks().len(), 1);
+}
+
+#[test]
+fn a_commit_just_as_its_delay_ends_does_not_overtake_an_earlier_one() {
+    let (mut rig, sender) = rig();
+    let [first, second] = ["first", "second"]
+        .map(|body| rig.hold_all(sender, HOLD, &[Envelope { delay: 1000, ..Envelope::plain(body.as_bytes()) }]));
+    rig.decide(sender, first, Commit, Sender).unwrap();
+    rig.now += 1001;
+    rig.decide(sender, second, Commit, Sender).unwrap();
+    assert_eq!(rig.delivered(), ["first", "second"]);
 }

@@ -1,17 +1,16 @@
 use super::*;
-use crate::state::record::{CommitOffset, CreateTopic};
 
 #[test]
 fn no_reply_leaves_before_its_write_has_completed() {
     let mut rig = Rig::new();
     let txn = rig.half(client(1));
-    let message = Message::plain(b"body");
-    let write = |record| (Request::Write { urgent: true }, record);
+    let write = |record, envelopes| (Request::Write { urgent: true }, encode(record, envelopes));
+    let envelopes = [Envelope::plain(b"body")];
     let requests = [
-        write(rig.hold_record(HOLD, message)),
-        write(encode(Record::Append { partition: PARTITION, messages: &[] }, Some(message))),
-        write(encode(Record::CreateTopic(CreateTopic { name: "t", partitions: 1, shards: 1 }), None)),
-        write(encode(Record::CommitOffset(CommitOffset { group: "g", partition: PARTITION, offset: 1 }), None)),
+        write(Record::Hold { hold: HOLD, envelopes: &[] }, &envelopes),
+        write(APPEND, &envelopes),
+        write(Record::CreateTopic { name: "t", partitions: 1, shards: 1 }, &[]),
+        write(Record::CommitOffset { group: "g", partition: PARTITION, offset: 1 }, &[]),
         (Request::Decide { txn, verdict: Verdict::Commit, by: Decider::Sender }, HOLD.group.into()),
     ];
     rig.disk.hold_writes(true);
@@ -47,7 +46,7 @@ fn no_delivery_and_no_offset_is_seen_before_the_commit_is_durable() {
 #[test]
 fn an_offset_that_rides_along_is_seen_by_the_next_query_and_a_repeated_one_writes_nothing() {
     let mut rig = Rig::new();
-    let record = encode(Record::CommitOffset(CommitOffset { group: "g", partition: PARTITION, offset: 5 }), None);
+    let record = encode(Record::CommitOffset { group: "g", partition: PARTITION, offset: 5 }, &[]);
     assert!(rig.ask(client(1), Request::Write { urgent: false }, &record).is_none());
     rig.ask(client(2), Request::Query(Query::GroupOffset { group: "g".into(), partition: PARTITION }), &[]);
     assert!(matches!(rig.replies.pop_front(), Some(Ok(Reply::Offset(Some(5))))));

@@ -2,16 +2,17 @@
 
 mod check_back;
 mod durability;
+mod markers;
 mod reading;
 
 use std::rc::Rc;
 use std::task::Waker;
 
 use super::*;
-use crate::model::{Decider, Message, Outcome, PartitionId, Refusal, Verdict};
+use crate::model::{Decider, Envelope, Message, Outcome, PartitionId, Refusal, Verdict};
 use crate::runtime::fake_disk::{FakeDisk, finish};
-use crate::state::Status;
 use crate::state::record::Hold;
+use crate::state::{Sent, Status};
 
 const START: Millis = 1_800_000_000_000;
 const PARTITION: PartitionId = PartitionId(0);
@@ -23,16 +24,10 @@ const SETTINGS: Settings = Settings {
     cache_bytes: 1 << 20,
     shards: 1,
 };
-const HOLD: Hold<'static> = Hold {
-    group: "payments",
-    topic: "orders",
-    partition: PARTITION,
-    undecided: true,
-    nonce: 7,
-    fingerprint: 0,
-    check_after: None,
-    delay: 0,
-};
+const TOPIC: &str = "orders";
+const HOLD: Hold<'static> = Hold { group: "payments", nonce: 7, fingerprint: 0, check_after: None };
+
+const APPEND: Record<'static> = Record::Append { group: HOLD.group, envelopes: &[] };
 
 fn client(number: u64) -> ClientId {
     ClientId::new(0, number)
@@ -46,7 +41,7 @@ struct Rig {
     /// When each was sent, to whom, and about what.
     checks: Vec<(Millis, ClientId, TxnId)>,
     rebalances: Vec<ClientId>,
-    fingerprints: u128,
+    mail: Vec<(ShardId, PeerMessage)>,
 }
 
 impl Rig {
@@ -55,18 +50,22 @@ impl Rig {
     }
 
     fn with(settings: Settings) -> Self {
+        Self::numbered(ShardId(0), settings)
+    }
+
+    fn numbered(id: ShardId, settings: Settings) -> Self {
         let disk = FakeDisk::default();
-        let shard =
-            finish(Shard::create(ShardId(0), LogFiles::new(Rc::new(disk.clone()), 1), settings, START)).unwrap();
-        let (replies, checks, rebalances) = Default::default();
-        Self { shard, disk, now: START, replies, checks, rebalances, fingerprints: 0 }
+        let shard = finish(Shard::create(id, LogFiles::new(Rc::new(disk.clone()), 1), settings, START)).unwrap();
+        let (replies, checks, rebalances, mail) = Default::default();
+        Self { shard, disk, now: START, replies, checks, rebalances, mail }
     }
 
     /// Cuts the power, losing the writes in flight, and starts again.
     fn restart(&mut self, settings: Settings) {
         self.disk = self.disk.after_power_cut(|| false);
         let files = LogFiles::new(Rc::new(self.disk.clone()), 1);
-        self.shard = finish(Shard::recover(ShardId(0), files, settings, self.now)).unwrap();
+        self.shard = finish(Shard::recover(self.shard.state.shard, files, settings, self.now)).unwrap();
+        self.mail.clear();
         self.poll();
     }
 
@@ -87,6 +86,8 @@ impl Rig {
                     Output::Reply(_, reply) => self.replies.push_back(reply),
                     Output::Check(client, check) => self.checks.push((self.now, client, check.txn)),
                     Output::Rebalance(client, _) => self.rebalances.push(client),
+                    Output::Peer(to, message) => self.mail.push((to, message)),
+                    Output::TopicDeleted(_) => {}
                 }
             }
             let is_due = self.shard.deadline().is_some_and(|deadline| deadline <= self.now);
@@ -117,17 +118,22 @@ impl Rig {
         self.replies.pop_front()
     }
 
-    fn hold_record(&mut self, hold: Hold<'_>, message: Message<'_>) -> Vec<u8> {
-        self.fingerprints += 1;
-        encode(Record::Hold { hold: Hold { fingerprint: self.fingerprints, ..hold }, message: &[] }, Some(message))
+    fn write(&mut self, from: ClientId, record: &[u8]) -> Sent {
+        match self.ask(from, Request::Write { urgent: true }, record) {
+            Some(Ok(Reply::Sent(sent))) => sent,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    fn hold_all(&mut self, from: ClientId, hold: Hold<'_>, envelopes: &[Envelope<'_>]) -> TxnId {
+        let Sent::Held(txn) = self.write(from, &encode(Record::Hold { hold, envelopes: &[] }, envelopes)) else {
+            panic!()
+        };
+        txn
     }
 
     fn hold(&mut self, from: ClientId, hold: Hold<'_>, message: Message<'_>) -> TxnId {
-        let record = self.hold_record(hold, message);
-        match self.ask(from, Request::Write { urgent: true }, &record) {
-            Some(Ok(Reply::Held(txn))) => txn,
-            other => panic!("{other:?}"),
-        }
+        self.hold_all(from, hold, &[Envelope { message, ..Envelope::plain(b"") }])
     }
 
     fn half(&mut self, from: ClientId) -> TxnId {
@@ -135,9 +141,7 @@ impl Rig {
     }
 
     fn append(&mut self, message: Message<'_>) {
-        let record = encode(Record::Append { partition: PARTITION, messages: &[] }, Some(message));
-        let reply = self.ask(client(0), Request::Write { urgent: true }, &record);
-        assert!(matches!(reply, Some(Ok(Reply::Appended { .. }))), "{reply:?}");
+        self.write(client(0), &encode(APPEND, &[Envelope { message, ..Envelope::plain(b"") }]));
     }
 
     fn decide(
@@ -164,8 +168,12 @@ impl Rig {
 
     fn checker(&mut self, from: ClientId, topic: Option<&str>) -> Backlog {
         let backlog = Backlog::default();
-        let notice =
-            Notice::Checker { group: HOLD.group.into(), topic: topic.map(Arc::from), backlog: backlog.clone() };
+        let notice = Notice::Checker {
+            group: HOLD.group.into(),
+            topic: topic.map(Arc::from),
+            backlog: backlog.clone(),
+            pulse: Pulse::default(),
+        };
         self.notice(from, notice);
         backlog
     }
@@ -189,10 +197,10 @@ impl Rig {
     }
 }
 
-fn encode(record: Record<'_>, message: Option<Message<'_>>) -> Vec<u8> {
+fn encode(record: Record<'_>, envelopes: &[Envelope<'_>]) -> Vec<u8> {
     let mut bytes = Vec::new();
     record.encode(&mut bytes);
-    message.into_iter().for_each(|message| message.encode(&mut bytes));
+    envelopes.iter().for_each(|envelope| envelope.encode(&mut bytes));
     bytes
 }
 
@@ -209,5 +217,9 @@ fn fetched(reply: Result<Reply, Refusal>) -> Fetched {
 }
 
 fn bodies(fetched: &Fetched) -> Vec<String> {
-    fetched.messages.iter().map(|each| String::from_utf8_lossy(Message::stored(&each.message).body).into()).collect()
+    fetched
+        .messages
+        .iter()
+        .map(|each| String::from_utf8_lossy(Envelope::stored(&each.envelope).message.body).into())
+        .collect()
 }

@@ -18,13 +18,15 @@ pub fn scratch() -> TempDir {
 pub fn serve(data: &Path) -> Command {
     let mut command = Command::new(BINARY);
     command.arg("serve").arg("--data-dir").arg(data);
-    command.env("HALFPIPE_ROCKETMQ_PORT", "0").env("HALFPIPE_CORES", "2").env("HALFPIPE_SHARDS", "3");
+    command.env("HALFPIPE_ROCKETMQ_PORT", "0").env("HALFPIPE_NATIVE_PORT", "0");
+    command.env("HALFPIPE_CORES", "2").env("HALFPIPE_SHARDS", "3");
     command
 }
 
 /// Three shards on two cores, unless the flags say otherwise, so that requests take every kind of route.
 pub struct Broker {
     pub address: SocketAddr,
+    pub native: SocketAddr,
     child: Child,
     folder: TempDir,
 }
@@ -36,14 +38,20 @@ impl Broker {
 
     pub fn start_with(adjust: impl FnOnce(&mut Command)) -> Self {
         let folder = scratch();
-        let (child, address) = launch(folder.path(), adjust);
-        Self { address, child, folder }
+        let (child, [address, native]) = launch(folder.path(), adjust);
+        Self { address, native, child, folder }
     }
 
     /// After a `kill -9`, unless it has stopped already.
     pub fn restart(&mut self, flags: &str) {
         self.stop(Signal::KILL);
-        (self.child, self.address) = launch(self.folder.path(), |command| _ = command.args(flags.split_whitespace()));
+        (self.child, [self.address, self.native]) =
+            launch(self.folder.path(), |command| _ = command.args(flags.split_whitespace()));
+    }
+
+    /// The same, where a native client will find it again.
+    pub fn restart_in_place(&mut self, flags: &str) {
+        self.restart(&format!("{flags} --native-port {}", self.native.port()));
     }
 
     pub fn stop(&mut self, signal: Signal) -> ExitStatus {
@@ -118,7 +126,7 @@ impl Drop for Broker {
     }
 }
 
-fn launch(folder: &Path, adjust: impl FnOnce(&mut Command)) -> (Child, SocketAddr) {
+fn launch(folder: &Path, adjust: impl FnOnce(&mut Command)) -> (Child, [SocketAddr; 2]) {
     let (mut command, output, log) = (serve(&folder.join("data")), folder.join("stdout"), folder.join("stderr"));
     adjust(&mut command);
     command
@@ -129,5 +137,7 @@ fn launch(folder: &Path, adjust: impl FnOnce(&mut Command)) -> (Child, SocketAdd
         assert!(child.try_wait().unwrap().is_none(), "{}", fs::read_to_string(&log).unwrap());
         fs::read_to_string(&output).unwrap().strip_suffix("\nready\n").map(String::from)
     });
-    (child, announced.strip_prefix("listening rocketmq ").unwrap().parse().unwrap())
+    let address =
+        |name| announced.lines().find_map(|line| line.strip_prefix(&format!("listening {name} "))?.parse().ok());
+    (child, ["rocketmq", "native"].map(|name| address(name).unwrap()))
 }

@@ -1,0 +1,102 @@
+//! Topics, and what operators ask about groups and transactions.
+
+use std::rc::Rc;
+
+use super::Client;
+use crate::model::{PartitionId, Refusal, ShardId, Topic, TxnId, limits, names};
+use crate::shard::{Query, Search};
+use crate::state::record::Record;
+
+const CATALOG: ShardId = ShardId(0);
+
+impl Client {
+    pub fn shards(&self) -> u16 {
+        self.core.settings.shards
+    }
+
+    pub fn creates_topics(&self) -> bool {
+        self.core.settings.auto_create_topics
+    }
+
+    /// None also for a topic that this core has yet to look up.
+    pub fn known_topic(&self, name: &str) -> Option<Rc<Topic>> {
+        self.core.topic(name)
+    }
+
+    /// Replies with the topic, which is then known. `is_use` creates a missing one, unless that is turned off.
+    pub fn look_up_topic(&self, token: u32, name: &str, is_use: bool) -> Result<(), Refusal> {
+        if is_use && self.creates_topics() {
+            return self.create_topic(token, name, limits::NEW_TOPIC_PARTITIONS);
+        }
+        names::check_topic(name)?;
+        self.query(CATALOG, token, Query::Topic(name.into()));
+        Ok(())
+    }
+
+    /// Replies with the topic. One that exists stays as it is.
+    pub fn create_topic(&self, token: u32, name: &str, partitions: u32) -> Result<(), Refusal> {
+        names::check_topic(name)?;
+        if !(1..=limits::PARTITIONS_PER_TOPIC).contains(&partitions) {
+            return Err(Refusal::BadRequest(format!("a topic has 1 to {} partitions", limits::PARTITIONS_PER_TOPIC)));
+        }
+        self.write(CATALOG, token, Record::CreateTopic { name, partitions, shards: self.shards() }, true);
+        Ok(())
+    }
+
+    pub fn delete_topic(&self, token: u32, name: &str) -> Result<(), Refusal> {
+        names::check_topic(name)?;
+        self.write(CATALOG, token, Record::DeleteTopic { name, shards: self.shards() }, true);
+        Ok(())
+    }
+
+    pub fn look_up_topic_of(&self, token: u32, partition: PartitionId) {
+        self.query(CATALOG, token, Query::TopicOf(partition));
+    }
+
+    pub fn look_up_topics_of(&self, token: u32, partitions: Vec<PartitionId>) {
+        self.query(CATALOG, token, Query::TopicsOf(partitions));
+    }
+
+    pub fn list_topics(&self, token: u32, after: &str) {
+        self.query(CATALOG, token, Query::Topics { after: page_start(after).into() });
+    }
+
+    pub fn list_groups(&self, token: u32, shard: u16, after: &str) -> Result<(), Refusal> {
+        self.query_shard(shard, token, Query::Groups { after: page_start(after).into() })
+    }
+
+    /// Those in which the group has an offset.
+    pub fn group_partitions(&self, token: u32, group: &str) -> Result<(), Refusal> {
+        self.query(self.shard_of_group(group)?, token, Query::GroupPartitions(group.into()));
+        Ok(())
+    }
+
+    pub fn story(&self, token: u32, txn: TxnId) -> Result<(), Refusal> {
+        self.query(self.owner_of(txn)?, token, Query::Story(txn));
+        Ok(())
+    }
+
+    pub fn list_stories(&self, token: u32, shard: u16, search: Search) -> Result<(), Refusal> {
+        self.query_shard(shard, token, Query::Stories(Box::new(search)))
+    }
+
+    pub fn list_conflicts(&self, token: u32, shard: u16) -> Result<(), Refusal> {
+        self.query_shard(shard, token, Query::Conflicts)
+    }
+
+    fn query_shard(&self, shard: u16, token: u32, query: Query) -> Result<(), Refusal> {
+        if shard >= self.shards() {
+            return Err(Refusal::BadRequest(format!(
+                "there are shards 0 to {}, and no shard {shard}",
+                self.shards() - 1
+            )));
+        }
+        self.query(ShardId(shard), token, query);
+        Ok(())
+    }
+}
+
+/// No name is longer, so the rest could not change the page.
+fn page_start(after: &str) -> &str {
+    &after[..after.floor_char_boundary(limits::GROUP_NAME_BYTES + 4)]
+}

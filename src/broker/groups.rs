@@ -1,0 +1,128 @@
+//! Consumer groups with their offsets, and producer groups with their checkers.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::Client;
+use crate::model::{PartitionId, Refusal, ShardId, Topic, limits, names};
+use crate::shard::{Member, Notice, Query, Request};
+use crate::state::record::Record;
+
+/// Consumer groups hash to these, and they are dealt out to the shards in turn. Stored data depends on it.
+const GROUP_SLOTS: usize = 1024;
+/// Past this a checker is still asked, but is not known to use any further topic.
+const TOPICS_PER_CHECKER: usize = 1024;
+
+impl Client {
+    /// Unless it is `urgent`, the offset rides with the next write of its shard.
+    pub fn commit_offset(
+        &self,
+        token: u32,
+        group: &str,
+        partition: PartitionId,
+        offset: u64,
+        urgent: bool,
+    ) -> Result<(), Refusal> {
+        self.write(self.shard_of_group(group)?, token, Record::CommitOffset { group, partition, offset }, urgent);
+        Ok(())
+    }
+
+    pub fn committed_offset(&self, token: u32, group: &str, partition: PartitionId) -> Result<(), Refusal> {
+        self.query(self.shard_of_group(group)?, token, Query::GroupOffset { group: group.into(), partition });
+        Ok(())
+    }
+
+    /// Makes the connection a member of a consumer group, until it leaves or closes.
+    pub fn join<'a>(
+        &mut self,
+        token: u32,
+        group: &str,
+        name: &str,
+        topics: impl Iterator<Item = &'a str>,
+    ) -> Result<(), Refusal> {
+        if !(1..=limits::CLIENT_NAME_BYTES).contains(&name.len()) {
+            return Err(Refusal::BadRequest(format!("a client id has 1 to {} bytes", limits::CLIENT_NAME_BYTES)));
+        }
+        let shard = self.shard_of_group(group)?;
+        let topics: BTreeSet<_> = topics.filter(|topic| names::check_topic(topic).is_ok()).map(Box::from).collect();
+        let others = self.consumer_groups.iter().filter(|(other, _)| ***other != *group).map(|(_, topics)| topics);
+        Refusal::unless_room(
+            others.clone().count(),
+            limits::GROUPS_PER_CONNECTION,
+            "consumer groups on one connection",
+        )?;
+        let subscribed = others.sum::<usize>() + topics.len().saturating_sub(1);
+        Refusal::unless_room(subscribed, limits::FETCHES_PER_CONNECTION, "subscribed topics on one connection")?;
+        self.consumer_groups.insert(group.into(), topics.len());
+        self.submit(shard, token, Request::Join(Member { name: name.into(), topics }), group.as_bytes());
+        Ok(())
+    }
+
+    pub fn leave(&mut self, group: &str) {
+        if let (Some((group, _)), Ok(shard)) = (self.consumer_groups.remove_entry(group), self.shard_of_group(group)) {
+            self.core.notify(shard, self.id, Notice::MemberLeft { group });
+        }
+    }
+
+    /// All of them, or those that read `topic`.
+    pub fn members(&self, token: u32, group: &str, topic: Option<&str>) -> Result<(), Refusal> {
+        topic.map_or(Ok(()), names::check_topic)?;
+        self.submit(
+            self.shard_of_group(group)?,
+            token,
+            Request::Members { topic: topic.map(Arc::from) },
+            group.as_bytes(),
+        );
+        Ok(())
+    }
+
+    /// Asks for these partitions of the topic, and lets go of its others.
+    pub fn claim(
+        &self,
+        token: u32,
+        group: &str,
+        topic: &Topic,
+        wanted: impl Iterator<Item = u32>,
+    ) -> Result<(), Refusal> {
+        let wanted = wanted.map(|number| topic.partition(number).map(|_| number)).collect::<Result<_, _>>()?;
+        let request = Request::Claim { topic: Box::new(topic.clone()), wanted };
+        self.submit(self.shard_of_group(group)?, token, request, group.as_bytes());
+        Ok(())
+    }
+
+    pub fn is_checker(&self, group: &str) -> bool {
+        self.producer_groups.contains_key(group)
+    }
+
+    /// Makes the connection a checker for a producer group, which has just used `topic`.
+    pub fn offer_checks(&mut self, group: &str, topic: Option<&Arc<str>>) -> Result<(), Refusal> {
+        match self.producer_groups.get(group) {
+            Some((_, known)) if topic.is_none_or(|new| known.contains(new) || known.len() >= TOPICS_PER_CHECKER) => {
+                return Ok(());
+            }
+            Some(_) => {}
+            None => {
+                names::check_group(group)?;
+                let what = "producer groups on one connection";
+                Refusal::unless_room(self.producer_groups.len(), limits::GROUPS_PER_CONNECTION, what)?;
+            }
+        }
+        let group = Arc::<str>::from(group);
+        let (pulse, topics) = self.producer_groups.entry(group.clone()).or_default();
+        topics.extend(topic.cloned());
+        let pulse = pulse.clone();
+        self.tell_all(&Notice::Checker { group, topic: topic.cloned(), backlog: self.backlog.clone(), pulse });
+        Ok(())
+    }
+
+    pub fn stop_checks(&mut self, group: &str) {
+        if let Some((group, _)) = self.producer_groups.remove_entry(group) {
+            self.tell_all(&Notice::CheckerLeft { group });
+        }
+    }
+
+    pub(super) fn shard_of_group(&self, group: &str) -> Result<ShardId, Refusal> {
+        names::check_group(group)?;
+        Ok(ShardId(names::bucket(group, GROUP_SLOTS) as u16 % self.shards()))
+    }
+}

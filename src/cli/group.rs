@@ -1,0 +1,124 @@
+use std::collections::BTreeSet;
+
+use anyhow::{bail, ensure};
+use clap::Subcommand;
+use futures_util::future::try_join_all;
+use serde_json::json;
+
+use super::output::Output;
+use crate::client::{Client, Error, GroupOffset, Position};
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// List the consumer groups that have members or offsets
+    List,
+    /// Show a group's members, and its lag in each partition
+    #[command(after_help = "Example:\n  halfpipe group describe warehouse")]
+    Describe { group: String },
+    /// Move the offsets of a group whose consumers are stopped
+    #[command(after_help = "Examples:
+  halfpipe group reset warehouse --to end
+  halfpipe group reset warehouse --topic orders --to 2027-01-02T09:00:00Z")]
+    Reset {
+        group: String,
+        /// Only this one [default: all that the group has read]
+        #[arg(long)]
+        topic: Option<String>,
+        /// "beginning", "end", or a time in UTC
+        #[arg(long, value_name = "WHERE", default_value = "beginning", value_parser = position)]
+        to: Position,
+    },
+}
+
+fn position(text: &str) -> Result<Position, &'static str> {
+    match text.to_ascii_lowercase().as_str() {
+        "beginning" => Ok(Position::Beginning),
+        "end" => Ok(Position::End),
+        _ => humantime::parse_rfc3339_weak(text)
+            .map(Position::Time)
+            .map_err(|_| "give beginning, end, or a time like 2027-01-02T09:00:00Z"),
+    }
+}
+
+fn lag(offset: &GroupOffset) -> u64 {
+    offset.end_offset.saturating_sub(offset.offset.unwrap_or(0))
+}
+
+impl Command {
+    pub async fn run(self, client: &Client, output: &mut Output) -> anyhow::Result<()> {
+        match self {
+            Self::List => {
+                let mut rows = Vec::new();
+                for group in client.groups().await? {
+                    let (members, offsets) =
+                        (client.group_members(&group, None).await?, client.group_offsets(&group).await?);
+                    rows.push(
+                        json!({"group": group, "members": members.len(), "lag": offsets.iter().map(lag).sum::<u64>()}),
+                    );
+                }
+                let hint = "No consumer groups. `halfpipe consume TOPIC --group NAME` starts one.";
+                output.table(&[("GROUP", "group"), ("MEMBERS", "members"), ("LAG", "lag")], rows, hint)?;
+            }
+            Self::Describe { group } => {
+                let (members, offsets) =
+                    (client.group_members(&group, None).await?, client.group_offsets(&group).await?);
+                ensure!(
+                    !members.is_empty() || !offsets.is_empty(),
+                    "group {group} has no members and no offsets. `halfpipe group list` shows those that do"
+                );
+                output.say(format!(
+                    "Members: {}",
+                    if members.is_empty() { "none".to_owned() } else { members.join(", ") }
+                ))?;
+                let rows = offsets.iter().map(|offset| {
+                    let GroupOffset { topic, partition, end_offset, .. } = offset;
+                    json!({"group": group, "topic": topic, "partition": partition, "offset": offset.offset,
+                        "end_offset": end_offset, "lag": lag(offset), "members": members.len()})
+                });
+                let columns = [
+                    ("TOPIC", "topic"),
+                    ("PARTITION", "partition"),
+                    ("OFFSET", "offset"),
+                    ("END", "end_offset"),
+                    ("LAG", "lag"),
+                ];
+                output.table(&columns, rows, "It has committed no offset yet.")?;
+            }
+            Self::Reset { group, topic, to } => reset(client, &group, topic, to, output).await?,
+        }
+        Ok(())
+    }
+}
+
+async fn reset(
+    client: &Client,
+    group: &str,
+    topic: Option<String>,
+    to: Position,
+    output: &mut Output,
+) -> anyhow::Result<()> {
+    if let members @ [_, ..] = &client.group_members(group, topic.as_deref()).await?[..] {
+        bail!(
+            "group {group} has members, which would overwrite the new offsets. Stop them first: {}",
+            members.join(", ")
+        );
+    }
+    let topics: BTreeSet<_> = match topic {
+        Some(topic) => [topic].into(),
+        None => client.group_offsets(group).await?.into_iter().map(|offset| offset.topic).collect(),
+    };
+    ensure!(!topics.is_empty(), "group {group} has no offsets. Name a topic with --topic to give it some");
+    let mut rows = Vec::new();
+    for topic in topics {
+        let move_offset = async |partition| {
+            let (was, offset) =
+                (client.committed_offset(group, &topic, partition).await?, client.offset(&topic, partition, to).await?);
+            client.commit_offset(group, &topic, partition, offset).await?;
+            Ok::<_, Error>(
+                json!({"group": group, "topic": topic, "partition": partition, "was": was, "offset": offset}),
+            )
+        };
+        rows.extend(try_join_all((0..client.topic(&topic).await?.partitions).map(move_offset)).await?);
+    }
+    Ok(output.table(&[("TOPIC", "topic"), ("PARTITION", "partition"), ("WAS", "was"), ("NOW", "offset")], rows, "")?)
+}

@@ -1,0 +1,242 @@
+use std::time::{Duration, SystemTime};
+
+use anyhow::ensure;
+use clap::{Subcommand, ValueEnum};
+use serde_json::{Value, json};
+
+use super::output::{self, Output, counter, message_object, printable, span};
+use crate::client::{
+    Answer, Client, Decider, ErrorCode, Outcome, TxnFilter, TxnId, TxnInfo, TxnState, Verdict, Waiting,
+};
+
+const SHOWN_BODY_BYTES: usize = 200;
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum State {
+    Pending,
+    Parked,
+    Withdrawn,
+    Delayed,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// List the open transactions, oldest first
+    #[command(after_help = "Examples:\n  halfpipe txn list --state parked\n  halfpipe txn list --key order-7 --json")]
+    List {
+        /// [default: all but delayed]
+        #[arg(long, ignore_case = true)]
+        state: Option<State>,
+        /// The producer group
+        #[arg(long)]
+        group: Option<String>,
+        #[arg(long)]
+        topic: Option<String>,
+        /// A message's key, or the id that its client gave it
+        #[arg(long, visible_alias = "message-id")]
+        key: Option<String>,
+    },
+    /// Tell the story of a transaction, and why it is still open
+    #[command(after_help = "Example:\n  halfpipe txn show order-7")]
+    Show {
+        /// Its id or, while it is open, a message's key or the id that its client gave it
+        id: String,
+    },
+    /// Deliver its messages
+    Commit { id: TxnId },
+    /// Drop its messages for good
+    Rollback { id: TxnId },
+    /// Give it all its checks anew, the first at once
+    Resume { id: TxnId },
+    /// List the answers that contradicted earlier ones
+    Conflicts,
+}
+
+impl Command {
+    pub async fn run(self, client: &Client, output: &mut Output) -> anyhow::Result<()> {
+        let (id, state) = match self {
+            Self::List { state, group, topic, key } => {
+                return list(client, &TxnFilter { state: state.map(TxnState::from), group, topic, label: key }, output)
+                    .await;
+            }
+            Self::Show { id } => return show(client, id, output).await,
+            Self::Conflicts => return conflicts(client, output).await,
+            Self::Commit { id } => (id, client.settle(id, Outcome::Committed).await.map(|()| TxnState::Committed)?),
+            Self::Rollback { id } => (id, client.settle(id, Outcome::RolledBack).await.map(|()| TxnState::RolledBack)?),
+            Self::Resume { id } => (id, client.resume(id).await.map(|()| TxnState::Pending)?),
+        };
+        Ok(output
+            .result(&json!({"id": id.to_string(), "state": word(state)}), format!("Transaction {id} is {state}."))?)
+    }
+}
+
+impl From<State> for TxnState {
+    fn from(state: State) -> Self {
+        match state {
+            State::Pending => Self::Pending,
+            State::Parked => Self::Parked,
+            State::Withdrawn => Self::Withdrawn,
+            State::Delayed => Self::Delayed,
+        }
+    }
+}
+
+async fn search(client: &Client, filter: &TxnFilter) -> anyhow::Result<Vec<TxnInfo>> {
+    let found = counter("transactions found");
+    Ok(client.transactions(filter, |count| found.set_position(count as u64)).await?)
+}
+
+async fn list(client: &Client, filter: &TxnFilter, output: &mut Output) -> anyhow::Result<()> {
+    let columns = [
+        ("ID", "id"),
+        ("STATE", "state"),
+        ("TOPIC", "topic"),
+        ("GROUP", "group"),
+        ("KEY", "key"),
+        ("AGE", "age_ms"),
+        ("CHECKS", "checks"),
+        ("WAITING FOR", "waiting_for"),
+    ];
+    Ok(output.table(&columns, search(client, filter).await?.iter().map(summary), "No such transactions are open.")?)
+}
+
+async fn show(client: &Client, name: String, output: &mut Output) -> anyhow::Result<()> {
+    // A Java client's message id has the shape of a transaction id.
+    if let Ok(id) = name.parse() {
+        match client.transaction(id).await {
+            Err(error) if error.code() == Some(ErrorCode::UnknownTransaction) => {}
+            found => return tell(&found?, output),
+        }
+    }
+    let mut found = Vec::new();
+    for state in [None, Some(TxnState::Delayed)] {
+        found.extend(search(client, &TxnFilter { state, label: Some(name.clone()), ..TxnFilter::default() }).await?);
+    }
+    ensure!(
+        !found.is_empty(),
+        "no transaction has the id {name:?}, and no open one has that key or message id. `halfpipe txn list` shows them all"
+    );
+    for (index, listed) in found.iter().enumerate() {
+        if index > 0 {
+            output.say("")?;
+        }
+        tell(&client.transaction(listed.id).await?, output)?;
+    }
+    Ok(())
+}
+
+fn tell(txn: &TxnInfo, output: &mut Output) -> anyhow::Result<()> {
+    if output.is_json {
+        let mut object = summary(txn);
+        object["messages"] = txn.messages.iter().map(message_object).collect();
+        object["answers"] = txn.answers.iter().map(answer_object).collect();
+        return Ok(output.object(&object)?);
+    }
+    output.say(format!("Transaction {} is {}.", txn.id, txn.state))?;
+    if let TxnInfo { sent_at: Some(at), age: Some(age), sender: Some(sender), group: Some(group), .. } = txn {
+        output.say(format!("  {}  sent from {sender} by group {group}, {} ago", output::time(*at), span(*age)))?;
+    }
+    let remembered =
+        txn.answers.iter().filter(|answer| (answer.by, answer.verdict) == (Decider::Checker, Verdict::Unknown));
+    if let forgotten @ 1.. = usize::from(txn.checks).saturating_sub(remembered.count()) {
+        output.say(format!("  {:24}  {forgotten} checks were answered \"unknown\"", "earlier"))?;
+    }
+    for answer in &txn.answers {
+        output.say(format!("  {}  {}", answer_time(answer), deed(answer)))?;
+    }
+    if let Some(waiting) = txn.waiting {
+        output.say(reason(txn, waiting))?;
+    }
+    for message in &txn.messages {
+        let labels = [
+            ("key", &message.key),
+            ("tag", &message.tag),
+            ("id", &message.message_id),
+            ("order key", &message.order_key),
+        ];
+        let labels: String =
+            labels.iter().filter_map(|(name, value)| Some(format!(", {name} {}", value.as_ref()?))).collect();
+        let (body, partition) = (&message.body, message.partition.unwrap_or(0));
+        output.say(format!("Message for {} partition {partition}{labels}, {} bytes:", message.topic, body.len()))?;
+        let more = if body.len() > SHOWN_BODY_BYTES { "... (--json gives it whole)" } else { "" };
+        output.say(format!("  {}{more}", printable(&body[..body.len().min(SHOWN_BODY_BYTES)])))?;
+    }
+    Ok(())
+}
+
+fn reason(txn: &TxnInfo, waiting: Waiting) -> String {
+    let (due_in, group) = (span(txn.due_in.unwrap_or_default()), txn.group.as_deref().unwrap_or(""));
+    match (waiting, txn.state) {
+        (Waiting::Deadline, TxnState::Delayed) => format!("It will be delivered in {due_in}."),
+        (Waiting::Deadline, TxnState::Withdrawn) => {
+            format!("A checker said rollback. A commit overrules that for another {due_in}.")
+        }
+        (Waiting::Deadline, _) => format!("Its next check is due in {due_in}."),
+        (Waiting::Checker, _) => {
+            format!("Its check is due, but no checker of group {group} is connected. Start a producer of that group.")
+        }
+        (Waiting::Turn, _) => "Its check is due, and the checker has others to answer first.".to_owned(),
+        (Waiting::Answer, _) => "A checker has been asked, and has not answered yet.".to_owned(),
+        (Waiting::Operator, _) => {
+            "It has had all its checks. Settle it with `halfpipe txn commit`, `rollback` or `resume`.".to_owned()
+        }
+        (Waiting::TopicDeleted, _) => {
+            "Its topic was deleted. Save its messages with --json, then run `halfpipe txn rollback`.".to_owned()
+        }
+    }
+}
+
+async fn conflicts(client: &Client, output: &mut Output) -> anyhow::Result<()> {
+    let (total, latest) = client.conflicts().await?;
+    let rows = latest.iter().map(|conflict| {
+        let mut row = answer_object(&conflict.answer);
+        (row["id"], row["state"]) = (conflict.txn.to_string().into(), word(TxnState::from(conflict.outcome)).into());
+        row
+    });
+    let columns = [("TIME", "time"), ("ID", "id"), ("LATER ANSWER", "verdict"), ("BY", "by"), ("WHAT STANDS", "state")];
+    output.table(&columns, rows, "No conflicts.")?;
+    if total > latest.len() as u64 {
+        output.say(format!("These are the latest of {total}."))?;
+    }
+    Ok(())
+}
+
+fn summary(txn: &TxnInfo) -> Value {
+    let (first, millis) = (txn.messages.first(), |span: Duration| span.as_millis() as u64);
+    json!({
+        "id": txn.id.to_string(),
+        "state": word(txn.state),
+        "topic": first.map(|message| &*message.topic),
+        "group": txn.group,
+        "age_ms": txn.age.map(millis),
+        "checks": txn.checks,
+        "key": first.map(|message| &message.key),
+        "message_id": first.map(|message| &message.message_id),
+        "message_count": txn.message_count,
+        "sent_at": txn.sent_at.map(output::time),
+        "sender": txn.sender,
+        "waiting_for": txn.waiting.map(word),
+        "due_in_ms": txn.due_in.map(millis),
+    })
+}
+
+fn answer_object(answer: &Answer) -> Value {
+    json!({"time": answer_time(answer), "verdict": word(answer.verdict), "by": word(answer.by)})
+}
+
+fn answer_time(answer: &Answer) -> String {
+    output::time(SystemTime::UNIX_EPOCH + Duration::from_millis(answer.time))
+}
+
+fn deed(answer: &Answer) -> String {
+    match (answer.by, answer.verdict) {
+        (Decider::Operator, Verdict::Unknown) => "an operator resumed its checks".to_owned(),
+        (Decider::Operator, verdict) => format!("an operator decided: {}", word(verdict)),
+        (by, verdict) => format!("a {} answered: {}", word(by), word(verdict)),
+    }
+}
+
+/// The name of an enum's variant, as JSON has it.
+fn word(variant: impl std::fmt::Debug) -> String {
+    heck::AsSnakeCase(format!("{variant:?}")).to_string()
+}

@@ -1,0 +1,315 @@
+//! The operator's calls: topics, groups and transactions.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, SystemTime};
+
+use futures_util::future::try_join_all;
+
+use super::connection::Frame;
+use super::message::{millis, time};
+use super::{Client, Error, Message};
+use crate::model::{Answer, Conflict, Decider, Outcome, TxnId, TxnState, Verdict, Waiting};
+use crate::wire;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TopicInfo {
+    pub name: String,
+    pub partitions: u32,
+}
+
+/// A place in a partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Position {
+    Beginning,
+    /// The next message to come.
+    End,
+    /// The first message of this time or later.
+    Time(SystemTime),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct GroupOffset {
+    pub topic: String,
+    pub partition: u32,
+    /// The next that the group will read, if it has committed one here.
+    pub offset: Option<u64>,
+    pub end_offset: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct TxnFilter {
+    /// None for all that are open: pending, parked or withdrawn.
+    pub state: Option<TxnState>,
+    pub group: Option<String>,
+    pub topic: Option<String>,
+    /// A key or a message id.
+    pub label: Option<String>,
+}
+
+/// Of a decided transaction, only the id, the state and the answers are known.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TxnInfo {
+    pub id: TxnId,
+    pub state: TxnState,
+    pub group: Option<String>,
+    /// The address of the connection that sent it.
+    pub sender: Option<String>,
+    pub sent_at: Option<SystemTime>,
+    /// By the broker's clock.
+    pub age: Option<Duration>,
+    /// Those that were answered "unknown".
+    pub checks: u16,
+    pub waiting: Option<Waiting>,
+    /// The time left, if it waits for a deadline.
+    pub due_in: Option<Duration>,
+    pub message_count: u32,
+    /// A list has only the first, without its body.
+    pub messages: Vec<Message>,
+    /// The latest of checkers and operators. A list has none.
+    pub answers: Vec<Answer>,
+}
+
+impl Client {
+    /// A topic that exists stays as it is, and is returned.
+    pub async fn create_topic(&self, name: &str, partitions: u32) -> Result<TopicInfo, Error> {
+        self.get_topic(name, false, Some(partitions)).await
+    }
+
+    pub async fn topic(&self, name: &str) -> Result<TopicInfo, Error> {
+        self.get_topic(name, false, None).await
+    }
+
+    pub(super) async fn get_topic(
+        &self,
+        name: &str,
+        is_use: bool,
+        create_partitions: Option<u32>,
+    ) -> Result<TopicInfo, Error> {
+        let reply = self.connection.call(|builder| {
+            let name = Some(builder.create_string(name));
+            wire::GetTopic::create(builder, &wire::GetTopicArgs { name, is_use, create_partitions })
+        });
+        only(topics(&reply.await?)?)
+    }
+
+    /// Its messages and offsets go with it. Its pending transactions are parked.
+    pub async fn delete_topic(&self, name: &str) -> Result<(), Error> {
+        let reply = self.connection.call(|builder| {
+            let name = Some(builder.create_string(name));
+            wire::DeleteTopic::create(builder, &wire::DeleteTopicArgs { name })
+        });
+        reply.await?.done()
+    }
+
+    /// By name.
+    pub async fn topics(&self) -> Result<Vec<TopicInfo>, Error> {
+        let mut all = Vec::<TopicInfo>::new();
+        loop {
+            let reply = self.connection.call(|builder| {
+                let after = all.last().map(|last| builder.create_string(&last.name));
+                wire::ListTopics::create(builder, &wire::ListTopicsArgs { after })
+            });
+            match topics(&reply.await?)? {
+                page if page.is_empty() => return Ok(all),
+                page => all.extend(page),
+            }
+        }
+    }
+
+    pub async fn offset(&self, topic: &str, partition: u32, at: Position) -> Result<u64, Error> {
+        let (position, time) = match at {
+            Position::Beginning => (wire::Position::Start, 0),
+            Position::End => (wire::Position::End, 0),
+            Position::Time(time) => {
+                (wire::Position::Time, millis(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()))
+            }
+        };
+        only(self.get_offset(topic, partition, position, time, None).await?)
+    }
+
+    pub async fn committed_offset(&self, group: &str, topic: &str, partition: u32) -> Result<Option<u64>, Error> {
+        self.get_offset(topic, partition, wire::Position::Committed, 0, Some(group)).await
+    }
+
+    async fn get_offset(
+        &self,
+        topic: &str,
+        partition: u32,
+        position: wire::Position,
+        time: u64,
+        group: Option<&str>,
+    ) -> Result<Option<u64>, Error> {
+        let reply = self.connection.call(|builder| {
+            let (topic, group) = (Some(builder.create_string(topic)), group.map(|group| builder.create_string(group)));
+            wire::GetOffset::create(builder, &wire::GetOffsetArgs { topic, partition, position, time, group })
+        });
+        Ok(reply.await?.read::<wire::Offset<'_>>()?.offset())
+    }
+
+    /// Sets the next offset that the group will read. A member that holds the partition will overwrite it.
+    pub async fn commit_offset(&self, group: &str, topic: &str, partition: u32, offset: u64) -> Result<(), Error> {
+        let reply = self.connection.call(|builder| {
+            let (group, topic) = (Some(builder.create_string(group)), Some(builder.create_string(topic)));
+            wire::CommitOffset::create(builder, &wire::CommitOffsetArgs { group, topic, partition, offset })
+        });
+        reply.await?.done()
+    }
+
+    /// The consumer groups that have members or offsets, by name.
+    pub async fn groups(&self) -> Result<Vec<String>, Error> {
+        let mut all = BTreeSet::new();
+        for shard in 0..self.connection.shards {
+            let mut after = Some(String::new());
+            while let Some(name) = after {
+                let reply = self.connection.call(|builder| {
+                    let after = Some(builder.create_string(&name));
+                    wire::ListGroups::create(builder, &wire::ListGroupsArgs { shard, after })
+                });
+                let page = names(&reply.await?)?;
+                after = page.last().cloned();
+                all.extend(page);
+            }
+        }
+        Ok(all.into_iter().collect())
+    }
+
+    /// The names of a group's members, or of those that read `topic`, sorted.
+    pub async fn group_members(&self, group: &str, topic: Option<&str>) -> Result<Vec<String>, Error> {
+        let reply = self.connection.call(|builder| {
+            let (group, topic) = (Some(builder.create_string(group)), topic.map(|topic| builder.create_string(topic)));
+            wire::GetMembers::create(builder, &wire::GetMembersArgs { group, topic })
+        });
+        names(&reply.await?)
+    }
+
+    /// For every partition of the topics in which the group has an offset.
+    pub async fn group_offsets(&self, group: &str) -> Result<Vec<GroupOffset>, Error> {
+        let reply = self.connection.call(|builder| {
+            let group = Some(builder.create_string(group));
+            wire::GetGroupTopics::create(builder, &wire::GetGroupTopicsArgs { group })
+        });
+        let topics = topics(&reply.await?)?;
+        let partitions =
+            topics.iter().flat_map(|topic| (0..topic.partitions).map(|partition| (topic.name.clone(), partition)));
+        let offsets = partitions.map(async |(topic, partition)| {
+            let offset = self.committed_offset(group, &topic, partition).await?;
+            Ok(GroupOffset {
+                end_offset: self.offset(&topic, partition, Position::End).await?,
+                topic,
+                partition,
+                offset,
+            })
+        });
+        try_join_all(offsets.collect::<Vec<_>>()).await
+    }
+
+    pub async fn transaction(&self, id: TxnId) -> Result<TxnInfo, Error> {
+        let reply = self
+            .connection
+            .call(|builder| wire::GetTransaction::create(builder, &wire::GetTransactionArgs { txn: Some(&id.into()) }));
+        only(transactions(&reply.await?)?.0)
+    }
+
+    /// Oldest first. `progress` is told how many have been found after each page.
+    pub async fn transactions(
+        &self,
+        filter: &TxnFilter,
+        mut progress: impl FnMut(usize),
+    ) -> Result<Vec<TxnInfo>, Error> {
+        let mut all = Vec::new();
+        for shard in 0..self.connection.shards {
+            let mut next = Some(0);
+            while let Some(from) = next {
+                let reply = self.connection.call(|builder| {
+                    let [group, topic, label] = [&filter.group, &filter.topic, &filter.label]
+                        .map(|text| Some(builder.create_string(text.as_ref()?)));
+                    let args = wire::ListTransactionsArgs {
+                        shard,
+                        from,
+                        state: filter.state.map(Into::into),
+                        group,
+                        topic,
+                        label,
+                    };
+                    wire::ListTransactions::create(builder, &args)
+                });
+                let page;
+                (page, next) = transactions(&reply.await?)?;
+                all.extend(page);
+                progress(all.len());
+            }
+        }
+        all.sort_by_key(|txn| (txn.sent_at, txn.id.number()));
+        Ok(all)
+    }
+
+    /// Decides as an operator, which is recorded as such. An operator's rollback is final.
+    pub async fn settle(&self, id: TxnId, outcome: Outcome) -> Result<(), Error> {
+        let verdict = if outcome == Outcome::Committed { Verdict::Commit } else { Verdict::Rollback };
+        self.decide(id, verdict, Decider::Operator, None).await.map(drop)
+    }
+
+    /// Gives an open transaction all its checks anew, the first at once. It fails with [`Error::Conflict`] if it has
+    /// been decided.
+    pub async fn resume(&self, id: TxnId) -> Result<(), Error> {
+        self.decide(id, Verdict::Unknown, Decider::Operator, None)
+            .await?
+            .map_or(Ok(()), |outcome| Err(Error::Conflict(outcome)))
+    }
+
+    /// How many conflicts there have been, and the latest of them, oldest first.
+    pub async fn conflicts(&self) -> Result<(u64, Vec<Conflict>), Error> {
+        let (mut total, mut latest) = (0, Vec::<Conflict>::new());
+        for shard in 0..self.connection.shards {
+            let reply = self
+                .connection
+                .call(|builder| wire::ListConflicts::create(builder, &wire::ListConflictsArgs { shard }))
+                .await?;
+            let conflicts: wire::Conflicts<'_> = reply.read()?;
+            total += conflicts.total();
+            for conflict in conflicts.latest() {
+                latest.push(conflict.try_into().map_err(Error::senseless)?);
+            }
+        }
+        latest.sort_by_key(|conflict| conflict.answer.time);
+        Ok((total, latest))
+    }
+}
+
+fn only<T>(items: impl IntoIterator<Item = T>) -> Result<T, Error> {
+    items.into_iter().next().ok_or_else(|| Error::Protocol("it is empty".to_owned()))
+}
+
+fn topics(reply: &Frame) -> Result<Vec<TopicInfo>, Error> {
+    let topics = reply.read::<wire::Topics<'_>>()?.topics().into_iter();
+    Ok(topics.map(|topic| TopicInfo { name: topic.name().to_owned(), partitions: topic.partitions() }).collect())
+}
+
+fn names(reply: &Frame) -> Result<Vec<String>, Error> {
+    Ok(reply.read::<wire::Names<'_>>()?.names().into_iter().map(str::to_owned).collect())
+}
+
+fn transactions(reply: &Frame) -> Result<(Vec<TxnInfo>, Option<u32>), Error> {
+    let page: wire::Transactions<'_> = reply.read()?;
+    let read = |txn: wire::Transaction<'_>| {
+        let sent_at = txn.group().map(|_| txn.sent_at());
+        Ok(TxnInfo {
+            id: txn.txn().try_into()?,
+            state: txn.state().try_into()?,
+            group: txn.group().map(str::to_owned),
+            sender: txn.sender().map(str::to_owned),
+            sent_at: sent_at.map(time),
+            age: sent_at.map(|sent_at| Duration::from_millis(txn.now().saturating_sub(sent_at))),
+            checks: txn.checks(),
+            waiting: txn.waiting().map(TryInto::try_into).transpose()?,
+            due_in: txn.deadline().map(|deadline| Duration::from_millis(deadline.saturating_sub(txn.now()))),
+            message_count: txn.message_count(),
+            messages: Message::read_all(txn.messages().into_iter().flatten(), &reply.bytes),
+            answers: txn.answers().into_iter().flatten().map(TryInto::try_into).collect::<Result<_, _>>()?,
+        })
+    };
+    Ok((page.transactions().into_iter().map(read).collect::<Result<_, _>>().map_err(Error::senseless)?, page.next()))
+}

@@ -1,0 +1,285 @@
+//! Which partitions a consumer reads, and how far it has come in each.
+//!
+//! Each member works out its share from the sorted list of members, and claims it. The broker grants a partition only
+//! when its last holder has let go, and that one commits first. So a rebalance repeats and skips nothing.
+//!
+//! Any step here may be cut short by a dropped future or an error, and is then done again from the start.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use futures_util::future::try_join_all;
+
+use super::connection::FIRST_SUBSCRIPTION;
+use super::{Client, Error, ErrorCode, Position};
+use crate::wire;
+
+/// The bytes that may be on their way to a consumer, shared among its partitions within these bounds.
+const CREDIT: usize = 16 << 20;
+const CREDIT_PER_PARTITION: std::ops::RangeInclusive<usize> = 4 << 10..=1 << 20;
+
+pub(super) struct Settings {
+    pub topics: Vec<Arc<str>>,
+    pub group: Option<String>,
+    pub tags: Option<String>,
+    pub start: Position,
+}
+
+type Partition = (Arc<str>, u32);
+
+struct Progress {
+    /// Behind the last message that the application was given.
+    offset: u64,
+    committed: Option<u64>,
+    /// Where the partition ended when it was taken.
+    first_end: u64,
+    subscription: Option<u64>,
+}
+
+struct Subscription {
+    partition: Partition,
+    /// Where the application has come to, if it has been given anything yet.
+    offset: Option<u64>,
+    credit: usize,
+    credit_to_return: usize,
+}
+
+pub(super) struct Assignment {
+    client: Client,
+    settings: Settings,
+    member: String,
+    held: BTreeMap<Partition, Progress>,
+    subscriptions: HashMap<u64, Subscription>,
+    next_subscription: u64,
+    has_joined: bool,
+    is_settled: bool,
+    /// Whether it holds all of its share.
+    is_whole: bool,
+}
+
+impl Assignment {
+    pub fn new(client: Client, settings: Settings) -> Self {
+        Self {
+            member: format!("native-{}-{:016x}", std::process::id(), client.connection.shared.producer),
+            client,
+            settings,
+            held: BTreeMap::new(),
+            subscriptions: HashMap::default(),
+            next_subscription: FIRST_SUBSCRIPTION,
+            has_joined: false,
+            is_settled: false,
+            is_whole: false,
+        }
+    }
+
+    pub fn partition_of(&self, subscription: u64) -> Option<Partition> {
+        Some(self.subscriptions.get(&subscription)?.partition.clone())
+    }
+
+    pub fn advance(&mut self, subscription: u64, offset: u64) {
+        if let Some(subscription) = self.subscriptions.get_mut(&subscription) {
+            subscription.offset = Some(offset);
+        }
+    }
+
+    pub fn return_credit(&mut self, id: u64, bytes: usize) {
+        let Some(subscription) = self.subscriptions.get_mut(&id) else { return };
+        subscription.credit_to_return += bytes;
+        if subscription.credit_to_return >= subscription.credit / 4 {
+            let bytes = std::mem::take(&mut subscription.credit_to_return) as u32;
+            self.post_credit(&wire::CreditArgs { subscription: id, bytes, cancel: false });
+        }
+    }
+
+    pub fn is_at_end(&mut self) -> bool {
+        self.catch_up();
+        self.is_whole && self.held.values().all(|progress| progress.offset >= progress.first_end)
+    }
+
+    pub fn unsettle(&mut self) {
+        self.is_settled = false;
+    }
+
+    /// The broker has ended a subscription.
+    pub fn lose(&mut self, subscription: u64) {
+        if let Some(lost) = self.subscriptions.remove(&subscription) {
+            self.held.remove(&lost.partition);
+            self.unsettle();
+        }
+    }
+
+    pub fn reconnected(&mut self) {
+        self.catch_up();
+        for id in std::mem::take(&mut self.subscriptions).into_keys() {
+            // One whose request was repeated on the new connection exists there.
+            self.post_credit(&wire::CreditArgs { subscription: id, bytes: 0, cancel: true });
+        }
+        self.held.values_mut().for_each(|progress| progress.subscription = None);
+        (self.has_joined, self.is_settled) = (false, false);
+    }
+
+    pub async fn commit(&mut self) -> Result<(), Error> {
+        self.catch_up();
+        let Some(group) = &self.settings.group else { return Ok(()) };
+        let (client, mut commits) = (&self.client, Vec::new());
+        for ((topic, partition), progress) in self.held.iter_mut().filter(|(_, it)| it.committed != Some(it.offset)) {
+            commits.push(async move {
+                client.commit_offset(group, topic, *partition, progress.offset).await?;
+                progress.committed = Some(progress.offset);
+                Ok::<_, Error>(())
+            });
+        }
+        try_join_all(commits).await.map(drop)
+    }
+
+    pub async fn leave(&self) -> Result<(), Error> {
+        self.join(true).await
+    }
+
+    /// Does nothing unless something has changed.
+    pub async fn rebalance(&mut self) -> Result<(), Error> {
+        while !self.is_settled {
+            match self.settle().await {
+                Ok(()) => self.is_settled = true,
+                // The connection was lost on the way.
+                Err(error) if error.code() == Some(ErrorCode::NotMember) => self.has_joined = false,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    async fn settle(&mut self) -> Result<(), Error> {
+        // After a reconnection another member may have come further, so nothing is committed before it is claimed.
+        if self.has_joined {
+            self.commit().await?;
+        } else {
+            self.join(false).await?;
+        }
+        self.is_whole = true;
+        for topic in self.settings.topics.clone() {
+            let count = self.client.get_topic(&topic, true, None).await?.partitions;
+            let share = self.share(&topic, count).await?;
+            self.keep_only(&topic, &share);
+            let granted = self.claim(&topic, &share).await?;
+            self.is_whole &= granted == share;
+            self.keep_only(&topic, &granted);
+            self.take(&topic, granted).await?;
+        }
+        self.has_joined = true;
+        // A new group's start is durable at once, so that it does not move on if the consumer restarts.
+        self.commit().await?;
+        self.subscribe().await
+    }
+
+    async fn join(&self, leave: bool) -> Result<(), Error> {
+        let Some(group) = &self.settings.group else { return Ok(()) };
+        let reply = self.client.connection.call(|builder| {
+            let (group, member) = (Some(builder.create_string(group)), Some(builder.create_string(&self.member)));
+            let topics = Some(wire::strings(builder, &self.settings.topics));
+            wire::Join::create(builder, &wire::JoinArgs { group, member, topics, leave })
+        });
+        reply.await?.done()
+    }
+
+    async fn share(&self, topic: &str, partitions: u32) -> Result<BTreeSet<u32>, Error> {
+        let Some(group) = &self.settings.group else { return Ok((0..partitions).collect()) };
+        let members = self.client.group_members(group, Some(topic)).await?;
+        let place = members.iter().position(|member| *member == self.member);
+        // Starting at another member for each topic spreads small topics too.
+        let first = crate::model::names::bucket(topic, members.len().max(1));
+        Ok((0..partitions)
+            .filter(|&partition| place == (first + partition as usize).checked_rem(members.len()))
+            .collect())
+    }
+
+    async fn claim(&self, topic: &str, share: &BTreeSet<u32>) -> Result<BTreeSet<u32>, Error> {
+        let Some(group) = &self.settings.group else { return Ok(share.clone()) };
+        let reply = self.client.connection.call(|builder| {
+            let (group, topic) = (Some(builder.create_string(group)), Some(builder.create_string(topic)));
+            let partitions = Some(builder.create_vector_from_iter(share.iter().copied()));
+            wire::Claim::create(builder, &wire::ClaimArgs { group, topic, partitions })
+        });
+        Ok(reply.await?.read::<wire::Claimed<'_>>()?.partitions().iter().collect())
+    }
+
+    fn keep_only(&mut self, topic: &Arc<str>, partitions: &BTreeSet<u32>) {
+        let of_topic = (topic.clone(), 0)..=(topic.clone(), u32::MAX);
+        let dropped = self.held.extract_if(of_topic, |(_, partition), _| !partitions.contains(partition));
+        for id in dropped.filter_map(|(_, progress)| progress.subscription).collect::<Vec<_>>() {
+            self.subscriptions.remove(&id);
+            self.post_credit(&wire::CreditArgs { subscription: id, bytes: 0, cancel: true });
+        }
+    }
+
+    /// Finds where to start in the partitions that have no subscription.
+    async fn take(&mut self, topic: &Arc<str>, partitions: BTreeSet<u32>) -> Result<(), Error> {
+        let (client, settings, mut looks) = (&self.client, &self.settings, Vec::new());
+        for partition in partitions {
+            let known = self.held.get(&(topic.clone(), partition));
+            if known.is_some_and(|progress| progress.subscription.is_some()) {
+                continue;
+            }
+            looks.push(async move {
+                let committed = match &settings.group {
+                    Some(group) => client.committed_offset(group, topic, partition).await?,
+                    None => None,
+                };
+                let offset = match committed.max(known.map(|progress| progress.offset)) {
+                    Some(offset) => offset,
+                    None => client.offset(topic, partition, settings.start).await?,
+                };
+                let end = client.offset(topic, partition, Position::End).await?;
+                let first_end = known.map_or(end, |progress| progress.first_end);
+                Ok::<_, Error>((
+                    (topic.clone(), partition),
+                    Progress { offset, committed, first_end, subscription: None },
+                ))
+            });
+        }
+        let taken = try_join_all(looks).await?;
+        self.held.extend(taken);
+        Ok(())
+    }
+
+    async fn subscribe(&mut self) -> Result<(), Error> {
+        let credit =
+            (CREDIT / self.held.len().max(1)).clamp(*CREDIT_PER_PARTITION.start(), *CREDIT_PER_PARTITION.end());
+        let (connection, tags, mut requests) = (&self.client.connection, self.settings.tags.as_deref(), Vec::new());
+        for (partition, progress) in self.held.iter().filter(|(_, progress)| progress.subscription.is_none()) {
+            let id = self.next_subscription;
+            self.next_subscription += 1;
+            requests.push(async move {
+                let reply = connection.call(|builder| {
+                    let (topic, tags) =
+                        (Some(builder.create_string(&partition.0)), tags.map(|tags| builder.create_string(tags)));
+                    let (partition, offset, credit) = (partition.1, progress.offset, credit as u32);
+                    wire::Subscribe::create(
+                        builder,
+                        &wire::SubscribeArgs { subscription: id, topic, partition, offset, tags, credit },
+                    )
+                });
+                reply.await?.done().map(|()| (id, partition.clone()))
+            });
+        }
+        for (id, partition) in try_join_all(requests).await? {
+            self.held.entry(partition.clone()).and_modify(|progress| progress.subscription = Some(id));
+            self.subscriptions.insert(id, Subscription { partition, offset: None, credit, credit_to_return: 0 });
+        }
+        Ok(())
+    }
+
+    /// Progress is noted by subscription, which is cheap, and carried over here before it is used.
+    fn catch_up(&mut self) {
+        for subscription in self.subscriptions.values_mut() {
+            if let Some(offset) = subscription.offset.take() {
+                self.held.entry(subscription.partition.clone()).and_modify(|progress| progress.offset = offset);
+            }
+        }
+    }
+
+    fn post_credit(&self, args: &wire::CreditArgs) {
+        self.client.connection.post(|builder| wire::Credit::create(builder, args));
+    }
+}

@@ -1,0 +1,96 @@
+//! Answering the broker's checks.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use flatbuffers::WIPOffset;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinSet;
+
+use super::connection::{Frame, Push};
+use super::message::time;
+use super::{Error, Message, Producer};
+use crate::model::{Decider, Refusal, TxnId, Verdict};
+use crate::wire::{self, Builder, Kind};
+
+/// Each is likely to need a database connection.
+const CHECKS_AT_ONCE: usize = 16;
+
+/// The question whether a transaction's local part committed.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Check {
+    pub id: TxnId,
+    /// Counts from 1, and rises with each answer of [`Verdict::Unknown`].
+    pub attempt: u32,
+    pub sent_at: SystemTime,
+    pub messages: Vec<Message>,
+}
+
+/// Checks are answered for as long as this is kept.
+#[must_use = "dropping it stops the checker"]
+pub struct Checker {
+    _stop_on_drop: oneshot::Sender<()>,
+}
+
+impl Producer {
+    /// Has `answer` asked about this group's transactions that got no decision, up to 16 at once, in tasks of their
+    /// own. One that panics leaves its check unanswered, to be asked again. A client has one checker for a group.
+    pub async fn check_with<F, A>(&self, answer: F) -> Result<Checker, Error>
+    where
+        F: Fn(Check) -> A + Send + Sync + 'static,
+        A: Future<Output = Verdict> + Send + 'static,
+    {
+        if !self.client.connection.shared.requests().checker_groups.insert(self.group.clone()) {
+            return Err(Error::refused(&Refusal::BadRequest(format!("this client has a checker for {}", self.group))));
+        }
+        let (stop, stopped) = oneshot::channel();
+        tokio::spawn(self.clone().answer_checks(self.client.connection.listen(), stopped, Arc::new(answer)));
+        self.client.connection.call(|builder| self.offer(builder, false)).await?.done()?;
+        Ok(Checker { _stop_on_drop: stop })
+    }
+
+    async fn answer_checks<F, A>(
+        self,
+        mut pushes: mpsc::UnboundedReceiver<Push>,
+        mut stopped: oneshot::Receiver<()>,
+        answer: Arc<F>,
+    ) where
+        F: Fn(Check) -> A + Send + Sync + 'static,
+        A: Future<Output = Verdict> + Send + 'static,
+    {
+        let (mut answering, mut replying) = (JoinSet::new(), JoinSet::new());
+        loop {
+            // A request that is lost here costs nothing: the broker asks again, and a reconnection offers again.
+            let producer = self.clone();
+            tokio::select! {
+                _ = &mut stopped => break,
+                Some(_) = replying.join_next() => {}
+                Some(answered) = answering.join_next() => if let Ok((id, verdict)) = answered {
+                    replying.spawn(async move { drop(producer.client.decide(id, verdict, Decider::Checker, Some(&producer.group)).await) });
+                },
+                Some(push) = pushes.recv(), if answering.len() < CHECKS_AT_ONCE => match push {
+                    Push::Reconnected => self.client.connection.post(|builder| self.offer(builder, false)),
+                    Push::Frame(frame) => if let Some(check) = self.own_check(&frame) {
+                        let answer = answer.clone();
+                        answering.spawn(async move { (check.id, answer(check).await) });
+                    },
+                },
+            }
+        }
+        self.client.connection.post(|builder| self.offer(builder, true));
+        self.client.connection.shared.requests().checker_groups.remove(&self.group);
+    }
+
+    fn own_check(&self, frame: &Frame) -> Option<Check> {
+        let check: wire::Check<'_> = Some(frame).filter(|frame| frame.kind == Kind::Check)?.read().ok()?;
+        let id = check.txn().try_into().ok().filter(|_| *check.group() == *self.group)?;
+        let messages = Message::read_all(check.messages(), &frame.bytes);
+        Some(Check { id, attempt: check.attempt(), sent_at: time(check.sent_at()), messages })
+    }
+
+    fn offer(&self, builder: &mut Builder, stop: bool) -> WIPOffset<wire::OfferChecks<'static>> {
+        let group = Some(builder.create_string(&self.group));
+        wire::OfferChecks::create(builder, &wire::OfferChecksArgs { group, stop })
+    }
+}

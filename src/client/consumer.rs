@@ -1,0 +1,137 @@
+//! Reading topics, alone or as a member of a group.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout_at};
+
+use super::assignment::{Assignment, Settings};
+use super::connection::{Frame, Push};
+use super::{Client, Error, Options, Position, Received};
+use crate::wire::{self, Kind};
+
+const COMMIT_EVERY: Duration = Duration::from_secs(1);
+
+#[must_use = "it reads nothing until `subscribe`"]
+pub struct ConsumerBuilder {
+    client: Client,
+    settings: Settings,
+}
+
+impl ConsumerBuilder {
+    pub(super) fn new(client: Client, topics: Vec<Arc<str>>) -> Self {
+        Self { client, settings: Settings { topics, group: None, tags: None, start: Position::Beginning } }
+    }
+
+    /// The members of a group share the partitions, and the broker keeps the group's offsets.
+    pub fn group(mut self, group: impl Into<String>) -> Self {
+        self.settings.group = Some(group.into());
+        self
+    }
+
+    /// Only messages with one of these tags, joined by `||`.
+    pub fn tags(mut self, tags: impl Into<String>) -> Self {
+        self.settings.tags = Some(tags.into());
+        self
+    }
+
+    /// Where to start in a partition for which the group has no offset. By default, at the beginning.
+    pub fn start_at(mut self, position: Position) -> Self {
+        self.settings.start = position;
+        self
+    }
+
+    /// A consumer has a connection of its own, so that a slow one holds up nobody. It creates missing topics.
+    pub async fn subscribe(self) -> Result<Consumer, Error> {
+        let shared = &self.client.connection.shared;
+        let client = Client::connect_with(&shared.address, Options { timeout: shared.timeout }).await?;
+        let pushes = client.connection.listen();
+        let mut assignment = Assignment::new(client, self.settings);
+        assignment.rebalance().await?;
+        Ok(Consumer { assignment, pushes, ready: VecDeque::new(), commit_at: Instant::now() + COMMIT_EVERY })
+    }
+}
+
+/// Each message comes at least once. Asking for the next one says that those before it are done with: from then on
+/// their offsets may be committed, and their partitions handed to another member. Both happen only inside
+/// [`Self::recv`], so call it often.
+pub struct Consumer {
+    assignment: Assignment,
+    pushes: mpsc::UnboundedReceiver<Push>,
+    /// Of one delivery, with its subscription and the offset to go on from after each.
+    ready: VecDeque<(u64, u64, Received)>,
+    commit_at: Instant,
+}
+
+impl Consumer {
+    /// Waits for the next message. Dropping this future loses none.
+    pub async fn recv(&mut self) -> Result<Received, Error> {
+        Ok(self.next(false).await?.expect("it was to wait"))
+    }
+
+    /// Like [`Self::recv`], but returns None once each of this consumer's partitions has been read up to where it
+    /// ended when the consumer took it.
+    pub async fn recv_until_end(&mut self) -> Result<Option<Received>, Error> {
+        self.next(true).await
+    }
+
+    /// How many messages can be had without waiting, and without anything being committed.
+    pub fn ready(&self) -> usize {
+        self.ready.len()
+    }
+
+    /// Makes the group's offsets durable, up to the last message that was returned.
+    pub async fn commit(&mut self) -> Result<(), Error> {
+        self.assignment.commit().await
+    }
+
+    /// Commits, and leaves the group. A consumer that is only dropped leaves too, and what it read in its last second
+    /// comes again.
+    pub async fn close(mut self) -> Result<(), Error> {
+        self.commit().await?;
+        self.assignment.leave().await
+    }
+
+    async fn next(&mut self, until_end: bool) -> Result<Option<Received>, Error> {
+        loop {
+            if let Some((subscription, next_offset, received)) = self.ready.pop_front() {
+                self.assignment.advance(subscription, next_offset);
+                return Ok(Some(received));
+            }
+            self.assignment.rebalance().await?;
+            if until_end && self.assignment.is_at_end() {
+                return Ok(None);
+            }
+            if self.commit_at <= Instant::now() {
+                self.commit().await?;
+                self.commit_at = Instant::now() + COMMIT_EVERY;
+            }
+            match timeout_at(self.commit_at, self.pushes.recv()).await.ok().flatten() {
+                Some(Push::Reconnected) => self.assignment.reconnected(),
+                Some(Push::Frame(frame)) if frame.kind == Kind::Rebalance => self.assignment.unsettle(),
+                Some(Push::Frame(frame)) => {
+                    self.take_delivery(&frame).inspect_err(|_| self.assignment.lose(frame.id))?
+                }
+                None => {}
+            }
+        }
+    }
+
+    fn take_delivery(&mut self, frame: &Frame) -> Result<(), Error> {
+        // It may be for a partition that has been handed over since.
+        let Some((topic, partition)) = self.assignment.partition_of(frame.id) else { return Ok(()) };
+        let delivery: wire::Delivery<'_> = frame.read()?;
+        for message in delivery.messages() {
+            let received = Received::read(&message, &frame.bytes, topic.clone(), partition)?;
+            self.ready.push_back((frame.id, received.offset + 1, received));
+        }
+        match self.ready.back_mut() {
+            Some((_, next_offset, _)) => *next_offset = delivery.next_offset(),
+            None => self.assignment.advance(frame.id, delivery.next_offset()),
+        }
+        self.assignment.return_credit(frame.id, frame.bytes.len());
+        Ok(())
+    }
+}

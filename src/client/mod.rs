@@ -1,0 +1,83 @@
+//! The Rust client, on tokio. `docs/rust-client.md` is its guide.
+//!
+//! ```no_run
+//! use halfpipe::client::{Client, Message, Verdict};
+//!
+//! # async fn run() -> Result<(), halfpipe::client::Error> {
+//! let client = Client::connect("127.0.0.1:7400").await?;
+//! let shop = client.producer("shop");
+//! let _checker = shop.check_with(|check| async move { /* look up check.id */ Verdict::Unknown }).await?;
+//!
+//! let transaction = shop.begin(&[Message::new("orders", "order 7"), Message::new("mails", "thank you")]).await?;
+//! // Run the local transaction here.
+//! transaction.commit().await?;
+//!
+//! let mut consumer = client.consumer(["orders"]).group("warehouse").subscribe().await?;
+//! println!("{:?}", consumer.recv().await?.message.body);
+//! consumer.close().await
+//! # }
+//! ```
+
+mod admin;
+mod assignment;
+mod checker;
+mod connection;
+mod consumer;
+mod error;
+mod link;
+mod message;
+mod producer;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use admin::{GroupOffset, Position, TopicInfo, TxnFilter, TxnInfo};
+pub use checker::{Check, Checker};
+pub use consumer::{Consumer, ConsumerBuilder};
+pub use error::{Error, ErrorCode};
+pub use message::{Message, Received};
+pub use producer::{Producer, Sent, Transaction};
+
+pub use crate::model::{Answer, Compression, Conflict, Decider, Outcome, TxnId, TxnState, Verdict, Waiting};
+use connection::Connection;
+
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// How long a call may take, through any reconnections, before its outcome is reported as unknown. It is 30 s by
+    /// default, and at most 10 minutes: the broker forgets a producer's sends not long after that.
+    pub timeout: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { timeout: Duration::from_secs(30) }
+    }
+}
+
+/// One connection to a broker, which its clones and any number of tasks share. It reconnects by itself, and repeats
+/// what had no answer.
+#[derive(Clone)]
+pub struct Client {
+    connection: Arc<Connection>,
+}
+
+impl Client {
+    /// `address` is the broker's native port, as `HOST:PORT`. This first connection is not retried.
+    pub async fn connect(address: impl Into<String>) -> Result<Self, Error> {
+        Self::connect_with(address, Options::default()).await
+    }
+
+    pub async fn connect_with(address: impl Into<String>, options: Options) -> Result<Self, Error> {
+        Ok(Self { connection: Arc::new(Connection::open(address.into(), options).await?) })
+    }
+
+    /// Any producer of a `group` can be asked about the transactions of the others.
+    pub fn producer(&self, group: &str) -> Producer {
+        Producer::new(self.clone(), group)
+    }
+
+    pub fn consumer(&self, topics: impl IntoIterator<Item = impl AsRef<str>>) -> ConsumerBuilder {
+        ConsumerBuilder::new(self.clone(), topics.into_iter().map(|topic| topic.as_ref().into()).collect())
+    }
+}

@@ -1,0 +1,116 @@
+//! Operators: topics, groups, and the stories of transactions.
+
+use std::sync::Arc;
+
+use flatbuffers::WIPOffset;
+
+use super::message::{self, View};
+use super::session::{Native, Then};
+use crate::broker::{Search, Story};
+use crate::model::{Conflict, Envelope, Refusal, Topic, limits, names};
+use crate::protocol::calls::Halt;
+use crate::wire::{self, Builder, Header};
+
+impl Native {
+    pub(super) fn get_topic(&mut self, request: Header, get: wire::GetTopic<'_>) -> Result<(), Halt> {
+        self.ask(request, Then::Answer, |client, token| match get.create_partitions() {
+            Some(partitions) => client.create_topic(token, get.name(), partitions),
+            None => client.look_up_topic(token, get.name(), get.is_use()),
+        })
+    }
+
+    pub(super) fn delete_topic(&mut self, request: Header, delete: wire::DeleteTopic<'_>) -> Result<(), Halt> {
+        self.ask(request, Then::Answer, |client, token| client.delete_topic(token, delete.name()))
+    }
+
+    pub(super) fn list_topics(&mut self, request: Header, list: wire::ListTopics<'_>) -> Result<(), Halt> {
+        self.ask(request, Then::Answer, |client, token| {
+            client.list_topics(token, list.after().unwrap_or(""));
+            Ok(())
+        })
+    }
+
+    pub(super) fn list_groups(&mut self, request: Header, list: wire::ListGroups<'_>) -> Result<(), Halt> {
+        self.ask(request, Then::Answer, |client, token| {
+            client.list_groups(token, list.shard(), list.after().unwrap_or(""))
+        })
+    }
+
+    pub(super) fn group_topics(&mut self, request: Header, get: wire::GetGroupTopics<'_>) -> Result<(), Halt> {
+        self.ask(request, Then::Answer, |client, token| client.group_partitions(token, get.group()))
+    }
+
+    pub(super) fn get_transaction(&mut self, request: Header, get: wire::GetTransaction<'_>) -> Result<(), Halt> {
+        self.ask(request, Then::Stories { in_full: true }, |client, token| client.story(token, get.txn().try_into()?))
+    }
+
+    pub(super) fn list_transactions(&mut self, request: Header, list: wire::ListTransactions<'_>) -> Result<(), Halt> {
+        list.group().map_or(Ok(()), names::check_group)?;
+        list.topic().map_or(Ok(()), names::check_topic)?;
+        if list.label().is_some_and(|label| label.len() > limits::PROPERTY_BYTES) {
+            return Err(
+                Refusal::BadRequest(format!("no key or id is longer than {} bytes", limits::PROPERTY_BYTES)).into()
+            );
+        }
+        let search = Search {
+            from: list.from(),
+            state: list.state().map(TryInto::try_into).transpose()?,
+            group: list.group().map(Arc::from),
+            topic: list.topic().map(Box::from),
+            label: list.label().map(Box::from),
+        };
+        self.ask(request, Then::Stories { in_full: false }, |client, token| {
+            client.list_stories(token, list.shard(), search)
+        })
+    }
+
+    pub(super) fn list_conflicts(&mut self, request: Header, list: wire::ListConflicts<'_>) -> Result<(), Halt> {
+        self.ask(request, Then::Answer, |client, token| client.list_conflicts(token, list.shard()))
+    }
+}
+
+pub(super) fn topics(builder: &mut Builder, topics: &[Topic]) -> WIPOffset<wire::Topics<'static>> {
+    let build = |topic: &Topic| {
+        let name = Some(builder.create_string(&topic.name));
+        wire::Topic::create(builder, &wire::TopicArgs { name, partitions: topic.partitions.len() as u32 })
+    };
+    let topics: Vec<_> = topics.iter().map(build).collect();
+    let topics = Some(builder.create_vector(&topics));
+    wire::Topics::create(builder, &wire::TopicsArgs { topics })
+}
+
+pub(super) fn transactions(
+    builder: &mut Builder,
+    stories: &[Story],
+    next: Option<u32>,
+    in_full: bool,
+) -> WIPOffset<wire::Transactions<'static>> {
+    let transactions: Vec<_> = stories.iter().map(|story| transaction(builder, story, in_full)).collect();
+    let transactions = Some(builder.create_vector(&transactions));
+    wire::Transactions::create(builder, &wire::TransactionsArgs { transactions, next })
+}
+
+fn transaction(builder: &mut Builder, story: &Story, in_full: bool) -> WIPOffset<wire::Transaction<'static>> {
+    let envelopes = || Envelope::all_stored(&story.envelopes);
+    let (shown, view) = if in_full { (usize::MAX, View::Held) } else { (1, View::HeldWithoutBody) };
+    let args = wire::TransactionArgs {
+        txn: Some(&story.txn.into()),
+        state: story.state.into(),
+        now: story.now,
+        group: story.group.as_ref().map(|group| builder.create_string(group)),
+        sender: envelopes().next().map(|first| builder.create_string(&first.message.born_host.to_string())),
+        sent_at: story.sent_at,
+        checks: story.checks,
+        waiting: story.waiting.map(Into::into),
+        deadline: story.deadline,
+        message_count: envelopes().count() as u32,
+        messages: Some(message::build_all(builder, envelopes().take(shown), view)),
+        answers: Some(builder.create_vector_from_iter(story.answers.iter().map(|&answer| wire::Answer::from(answer)))),
+    };
+    wire::Transaction::create(builder, &args)
+}
+
+pub(super) fn conflicts(builder: &mut Builder, total: u64, latest: &[Conflict]) -> WIPOffset<wire::Conflicts<'static>> {
+    let latest = Some(builder.create_vector_from_iter(latest.iter().map(|&conflict| wire::Conflict::from(conflict))));
+    wire::Conflicts::create(builder, &wire::ConflictsArgs { total, latest })
+}

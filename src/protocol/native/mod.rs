@@ -1,0 +1,9 @@
+//! The native protocol: FlatBuffers, as `schema/halfpipe.fbs` and `docs/native-protocol.md` have it.
+
+mod admin;
+mod consume;
+mod message;
+mod produce;
+mod session;
+
+pub use session::Native;

@@ -1,0 +1,247 @@
+//! One connection: the hello, which request goes to which handler, and which reply belongs to which request.
+
+use std::net::SocketAddr;
+
+use flatbuffers::WIPOffset;
+use foldhash::HashMap;
+
+use super::consume::Subscription;
+use super::{admin, produce};
+use crate::broker::{Client, Event, Reply};
+use crate::model::Refusal;
+use crate::protocol::calls::{Calls, Halt};
+use crate::protocol::{Progress, Session};
+use crate::wire::{self, Builder, Header, Kind, Root, WireError};
+
+/// A hello is small, so another protocol's bytes are turned away at once.
+const HELLO_BYTES: usize = 4096;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error(transparent)]
+    Wire(#[from] WireError),
+    #[error(
+        "the client speaks version {0} of the native protocol, and this broker (halfpipe {release}) speaks version {ours}",
+        release = env!("CARGO_PKG_VERSION"),
+        ours = wire::VERSION
+    )]
+    Version(u32),
+}
+
+/// What to do with the broker's reply.
+#[derive(Clone, Copy)]
+pub(super) enum Then {
+    /// Each kind of reply has one table.
+    Answer,
+    Sent {
+        partition: u32,
+    },
+    Prepared,
+    /// With all their answers and messages, or not.
+    Stories {
+        in_full: bool,
+    },
+    /// The header's id is the subscription. One that was replaced meanwhile has another generation.
+    Deliver {
+        generation: u32,
+    },
+}
+
+pub struct Native {
+    pub(super) calls: Calls<(Header, Then)>,
+    /// None until the hello.
+    pub(super) producer: Option<u64>,
+    pub(super) subscriptions: HashMap<u64, Subscription>,
+    pub(super) generations: u32,
+    // Kept for their capacity.
+    pub(super) builder: Builder,
+    pub(super) properties: String,
+}
+
+impl Session for Native {
+    type Fault = Fault;
+
+    fn client(&mut self) -> &mut Client {
+        &mut self.calls.client
+    }
+
+    fn receive(&mut self, input: &[u8], out: &mut Vec<u8>) -> Result<Progress, Fault> {
+        self.take_frame(input, out).inspect_err(|fault| {
+            let code =
+                if let Fault::Version(_) = fault { wire::ErrorCode::WrongVersion } else { wire::ErrorCode::BadRequest };
+            self.fail(out, 0, code, &fault.to_string());
+        })
+    }
+
+    fn on_event(&mut self, event: Event, out: &mut Vec<u8>) {
+        match event {
+            Event::Reply(token, reply) => {
+                if let Some((request, then)) = self.calls.take(token, &reply)
+                    && let Err(refusal) = self.on_reply(request, then, reply, out)
+                {
+                    self.refuse(request, &refusal, out);
+                }
+            }
+            Event::Check(check) => self.write(out, 0, |builder| produce::check(builder, &check)),
+            Event::Rebalance(group) => self.write(out, 0, |builder| {
+                let group = Some(builder.create_string(&group));
+                wire::Rebalance::create(builder, &wire::RebalanceArgs { group })
+            }),
+            Event::Tick => {
+                self.calls.tick();
+                (self.builder, self.properties) = Default::default();
+            }
+        }
+    }
+}
+
+impl Native {
+    pub fn new(client: Client, peer: SocketAddr) -> Self {
+        let (subscriptions, builder, properties) = Default::default();
+        Self { calls: Calls::new(client, peer), producer: None, subscriptions, generations: 0, builder, properties }
+    }
+
+    fn take_frame(&mut self, input: &[u8], out: &mut Vec<u8>) -> Result<Progress, Fault> {
+        if self.calls.waits_for_topic() {
+            return Ok(Progress::Waits);
+        }
+        let limit = if self.producer.is_some() { wire::REQUEST_BYTES } else { HELLO_BYTES };
+        let Some(header) = wire::header(input, limit)? else { return Ok(Progress::NeedsInput) };
+        let Some(bytes) = input.get(wire::HEADER_BYTES..header.frame_len()) else { return Ok(Progress::NeedsInput) };
+        let result = match self.producer {
+            None => self.hello(header, wire::read(header.kind(), bytes)?, out).map(Ok)?,
+            Some(producer) => self.handle(producer, header, bytes, out)?,
+        };
+        match self.calls.conclude(result) {
+            None => return Ok(Progress::Waits),
+            Some(Err(refusal)) => self.refuse(header, &refusal, out),
+            Some(Ok(())) => {}
+        }
+        Ok(Progress::Consumed(header.frame_len()))
+    }
+
+    fn hello(&mut self, header: Header, hello: wire::Hello<'_>, out: &mut Vec<u8>) -> Result<(), Fault> {
+        if hello.version() != wire::VERSION {
+            return Err(Fault::Version(hello.version()));
+        }
+        self.producer = Some(hello.producer());
+        let shards = self.calls.client.shards();
+        self.write(out, header.id(), |builder| {
+            let release = Some(builder.create_string(env!("CARGO_PKG_VERSION")));
+            wire::Welcome::create(builder, &wire::WelcomeArgs { version: wire::VERSION, release, shards })
+        });
+        Ok(())
+    }
+
+    fn handle(
+        &mut self,
+        producer: u64,
+        header: Header,
+        bytes: &[u8],
+        out: &mut Vec<u8>,
+    ) -> Result<Result<(), Halt>, WireError> {
+        let kind = header.kind();
+        Ok(match kind {
+            Kind::Send => self.send(producer, header, wire::read(kind, bytes)?),
+            Kind::Decide => self.decide(header, wire::read(kind, bytes)?),
+            Kind::OfferChecks => self.offer_checks(header, wire::read(kind, bytes)?, out),
+            Kind::Subscribe => self.subscribe(header, wire::read(kind, bytes)?, out),
+            Kind::Credit => self.credit(header, wire::read(kind, bytes)?, out),
+            Kind::Join => self.join(header, wire::read(kind, bytes)?, out),
+            Kind::GetMembers => self.members(header, wire::read(kind, bytes)?),
+            Kind::Claim => self.claim(header, wire::read(kind, bytes)?),
+            Kind::GetOffset => self.offset(header, wire::read(kind, bytes)?),
+            Kind::CommitOffset => self.commit_offset(header, wire::read(kind, bytes)?),
+            Kind::GetTopic => self.get_topic(header, wire::read(kind, bytes)?),
+            Kind::DeleteTopic => self.delete_topic(header, wire::read(kind, bytes)?),
+            Kind::ListTopics => self.list_topics(header, wire::read(kind, bytes)?),
+            Kind::ListGroups => self.list_groups(header, wire::read(kind, bytes)?),
+            Kind::GetGroupTopics => self.group_topics(header, wire::read(kind, bytes)?),
+            Kind::GetTransaction => self.get_transaction(header, wire::read(kind, bytes)?),
+            Kind::ListTransactions => self.list_transactions(header, wire::read(kind, bytes)?),
+            Kind::ListConflicts => self.list_conflicts(header, wire::read(kind, bytes)?),
+            Kind::Ping => wire::read::<wire::Ping<'_>>(kind, bytes).map(|_| self.done(header, out))?,
+            _ => Err(Refusal::Unsupported(format!("request kind {}", kind.0)).into()),
+        })
+    }
+
+    fn on_reply(
+        &mut self,
+        request: Header,
+        then: Then,
+        reply: Result<Reply, Refusal>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Refusal> {
+        let id = request.id();
+        if let Then::Deliver { generation } = then {
+            return self.deliver(id, generation, reply, out);
+        }
+        match (then, reply?) {
+            (_, Reply::Sent(sent)) => self.answer_send(id, then, sent, out)?,
+            (_, Reply::Done) => self.write(out, id, |builder| wire::Done::create(builder, &wire::DoneArgs {})),
+            (_, Reply::Decided(outcome)) => self.write(out, id, |builder| {
+                wire::Decided::create(builder, &wire::DecidedArgs { outcome: outcome.map(Into::into) })
+            }),
+            (_, Reply::Offset(offset)) => {
+                self.write(out, id, |builder| wire::Offset::create(builder, &wire::OffsetArgs { offset }))
+            }
+            (_, Reply::Claimed(partitions)) => self.write(out, id, |builder| {
+                let partitions = Some(builder.create_vector(&partitions));
+                wire::Claimed::create(builder, &wire::ClaimedArgs { partitions })
+            }),
+            (_, Reply::Names(names)) => self.write(out, id, |builder| {
+                let names = Some(wire::strings(builder, names));
+                wire::Names::create(builder, &wire::NamesArgs { names })
+            }),
+            (_, Reply::Topic(topic)) => self.write(out, id, |builder| admin::topics(builder, &[topic])),
+            (_, Reply::Topics(topics)) => self.write(out, id, |builder| admin::topics(builder, &topics)),
+            (_, Reply::Partitions(partitions)) => self.calls.call(|client, token| {
+                client.look_up_topics_of(token, partitions);
+                Ok((request, Then::Answer))
+            })?,
+            (Then::Stories { in_full }, Reply::Stories { stories, next }) => {
+                self.write(out, id, |builder| admin::transactions(builder, &stories, next, in_full));
+            }
+            (_, Reply::Conflicts { total, latest }) => {
+                self.write(out, id, |builder| admin::conflicts(builder, total, &latest))
+            }
+            (_, reply) => unreachable!("{request:?} cannot get the reply {reply:?}"),
+        }
+        Ok(())
+    }
+
+    /// Makes a call to the broker whose reply answers the request.
+    pub(super) fn ask(
+        &mut self,
+        request: Header,
+        then: Then,
+        call: impl FnOnce(&mut Client, u32) -> Result<(), Refusal>,
+    ) -> Result<(), Halt> {
+        Ok(self.calls.call(|client, token| call(client, token).map(|()| (request, then)))?)
+    }
+
+    pub(super) fn write<T: Root<'static>>(
+        &mut self,
+        out: &mut Vec<u8>,
+        id: u64,
+        table: impl FnOnce(&mut Builder) -> WIPOffset<T>,
+    ) {
+        wire::write(&mut self.builder, out, id, table);
+    }
+
+    pub(super) fn done(&mut self, request: Header, out: &mut Vec<u8>) -> Result<(), Halt> {
+        Ok(self.on_reply(request, Then::Answer, Ok(Reply::Done), out)?)
+    }
+
+    fn refuse(&mut self, request: Header, refusal: &Refusal, out: &mut Vec<u8>) {
+        self.fail(out, request.id(), refusal.into(), &refusal.to_string());
+        self.calls.log_refusal(request.kind(), refusal);
+    }
+
+    fn fail(&mut self, out: &mut Vec<u8>, id: u64, code: wire::ErrorCode, message: &str) {
+        self.write(out, id, |builder| {
+            let message = Some(builder.create_string(message));
+            wire::Failure::create(builder, &wire::FailureArgs { code, message })
+        });
+    }
+}

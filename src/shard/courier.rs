@@ -1,0 +1,96 @@
+//! Getting this shard's markers to the others, in order and at a bounded rate.
+//!
+//! The reply to a commit waits here until its markers are confirmed. So whatever its sender does next comes behind
+//! the transaction's messages in every partition.
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use foldhash::HashMap;
+
+use super::{Caller, Reply};
+use crate::model::ShardId;
+use crate::state::record::Record;
+use crate::state::{Content, Marker, Markers};
+
+/// For each other shard.
+const UNCONFIRMED_BYTES: usize = 4 << 20;
+const MARKER_OVERHEAD: usize = 256;
+
+#[derive(Default)]
+struct Peer {
+    /// The number and size of each marker that is under way.
+    under_way: VecDeque<(u64, usize)>,
+    bytes: usize,
+    confirmed: u64,
+    /// Only one read at a time, or a later marker could overtake an earlier one.
+    is_reading: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Courier {
+    peers: HashMap<ShardId, Peer>,
+    /// Each waits for the markers up to that number.
+    replies: VecDeque<(u64, Caller, Reply)>,
+}
+
+impl Courier {
+    /// The next markers for one shard. Their envelopes are to be read, and given to [`Self::records`].
+    pub fn plan(&mut self, markers: &Markers) -> Option<(ShardId, Vec<Marker>)> {
+        markers.unconfirmed().iter().find_map(|(&to, queue)| {
+            let peer = Some(self.peers.entry(to).or_default()).filter(|peer| !peer.is_reading)?;
+            let sent = peer.under_way.back().map_or(peer.confirmed, |&(number, _)| number);
+            let mut planned = Vec::new();
+            for marker in queue.range(queue.partition_point(|marker| marker.number <= sent)..) {
+                if peer.bytes >= UNCONFIRMED_BYTES {
+                    break;
+                }
+                let size = MARKER_OVERHEAD + marker.locations().iter().map(|location| location.size()).sum::<usize>();
+                peer.under_way.push_back((marker.number, size));
+                peer.bytes += size;
+                planned.push(marker.clone());
+            }
+            peer.is_reading = !planned.is_empty();
+            peer.is_reading.then_some((to, planned))
+        })
+    }
+
+    pub fn records(&mut self, from: ShardId, to: ShardId, markers: &[Marker], envelopes: Vec<Bytes>) -> Vec<Vec<u8>> {
+        self.peers.entry(to).or_default().is_reading = false;
+        let mut envelopes = envelopes.into_iter();
+        let encode = |marker: &Marker| {
+            let (sent_at, inner) = match marker.content {
+                Content::Envelopes { ref group, sent_at, .. } => (sent_at, Record::Append { group, envelopes: &[] }),
+                Content::DropPartitions { first, count } => (0, Record::DropPartitions { first, count }),
+            };
+            let mut record = Vec::new();
+            Record::Marker { from, number: marker.number, sent_at, inner: &[] }.encode(&mut record);
+            inner.encode(&mut record);
+            envelopes.by_ref().take(marker.locations().len()).for_each(|envelope| record.extend_from_slice(&envelope));
+            record
+        };
+        markers.iter().map(encode).collect()
+    }
+
+    pub fn confirmed(&mut self, by: ShardId, number: u64) {
+        let peer = self.peers.entry(by).or_default();
+        peer.confirmed = number;
+        while let Some((_, size)) = peer.under_way.pop_front_if(|(sent, _)| *sent <= number) {
+            peer.bytes -= size;
+        }
+    }
+
+    pub fn hold_reply(&mut self, markers: &Markers, caller: Caller, reply: Reply) {
+        self.replies.push_back((markers.last_number(), caller, reply));
+    }
+
+    pub fn free_replies(&mut self, markers: &Markers) -> impl Iterator<Item = (Caller, Reply)> {
+        let first_unconfirmed = |(to, queue): (&ShardId, &VecDeque<Marker>)| {
+            let confirmed = self.peers.get(to).map_or(0, |peer| peer.confirmed);
+            Some(queue.get(queue.partition_point(|marker| marker.number <= confirmed))?.number)
+        };
+        let oldest = markers.unconfirmed().iter().filter_map(first_unconfirmed).min().unwrap_or(u64::MAX);
+        let free = self.replies.partition_point(|&(number, ..)| number < oldest);
+        self.replies.drain(..free).map(|(_, caller, reply)| (caller, reply))
+    }
+}

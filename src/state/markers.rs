@@ -1,0 +1,77 @@
+//! Markers carry a decision from the shard that made it to the others that it concerns.
+//!
+//! The owner numbers its markers and keeps each until it is confirmed, so it sends them again after any crash. They
+//! reach a shard in the order of their numbers, and that shard passes over those at or below the last one it applied.
+//! So each takes effect exactly once.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use crate::model::{Millis, PartitionId, ShardId};
+use crate::storage::Location;
+
+#[derive(Clone)]
+pub struct Marker {
+    pub number: u64,
+    pub content: Content,
+}
+
+#[derive(Clone)]
+pub enum Content {
+    /// The envelopes of a committed transaction that belong to one shard.
+    Envelopes {
+        group: Arc<str>,
+        sent_at: Millis,
+        locations: Arc<[Location]>,
+    },
+    DropPartitions {
+        first: PartitionId,
+        count: u32,
+    },
+}
+
+impl Marker {
+    pub fn locations(&self) -> &[Location] {
+        match &self.content {
+            Content::Envelopes { locations, .. } => locations,
+            Content::DropPartitions { .. } => &[],
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Markers {
+    last_number: u64,
+    unconfirmed: BTreeMap<ShardId, VecDeque<Marker>>,
+    last_applied: BTreeMap<ShardId, u64>,
+}
+
+impl Markers {
+    pub fn last_number(&self) -> u64 {
+        self.last_number
+    }
+
+    /// For each shard that has any, in the order of their numbers.
+    pub fn unconfirmed(&self) -> &BTreeMap<ShardId, VecDeque<Marker>> {
+        &self.unconfirmed
+    }
+
+    pub(super) fn send(&mut self, to: ShardId, content: Content) {
+        self.last_number += 1;
+        self.unconfirmed.entry(to).or_default().push_back(Marker { number: self.last_number, content });
+    }
+
+    pub(super) fn confirm(&mut self, by: ShardId, number: u64) {
+        let Some(markers) = self.unconfirmed.get_mut(&by) else { return };
+        while markers.pop_front_if(|marker| marker.number <= number).is_some() {}
+        if markers.is_empty() {
+            self.unconfirmed.remove(&by);
+        }
+    }
+
+    /// False for a marker that has been applied before.
+    pub(super) fn accept(&mut self, from: ShardId, number: u64) -> bool {
+        let last = self.last_applied.entry(from).or_default();
+        std::mem::replace(last, number.max(*last)) < number
+    }
+}
