@@ -12,7 +12,6 @@ use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
-use rustix::thread::{CpuSet, sched_setaffinity};
 use support::remoting::{COMMIT, half_fields, pull_fields, with};
 use support::{Broker, Client};
 
@@ -21,32 +20,18 @@ const HEARTBEAT: &[u8] = br#"{"clientID":"checker","producerDataSet":[{"groupNam
 const MIB: f64 = (1 << 20) as f64;
 
 fn main() {
-    let wanted = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();
-    let benchmarks: [(&str, fn()); 6] = [
+    support::cores::run_wanted(&[
         ("start", start),
         ("flushes", flushes),
         ("pending", pending),
         ("all_due", all_due),
         ("slow_checker", || live_traffic(50_000, Duration::from_micros(200))),
         ("fast_checker", || live_traffic(1_000_000, Duration::ZERO)),
-    ];
-    for (name, run) in benchmarks.into_iter().filter(|(name, _)| name.contains(&wanted)) {
-        println!("{name}");
-        run();
-    }
-}
-
-fn pin(cpu: usize) {
-    let mut cpus = CpuSet::new();
-    cpus.set(cpu);
-    sched_setaffinity(None, &cpus).expect("this benchmark needs CPUs 0 and 1");
+    ]);
 }
 
 fn one_core_broker(flags: &str) -> Broker {
-    pin(0);
-    let broker = Broker::start(&format!("--cores 1 --shards 1 {flags}"));
-    pin(1);
-    broker
+    support::cores::one_core_broker(&format!("--shards 1 {flags}"))
 }
 
 fn report(what: &str, micros: &Histogram<u64>) {

@@ -1,5 +1,6 @@
 //! One connection's way into the broker: events, fetches and flow control. Its other calls are in the files beside.
 
+use std::cell::Cell;
 use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -46,6 +47,7 @@ pub struct Client {
     rebalances: BTreeSet<Arc<str>>,
     filters: HashMap<Box<str>, Arc<TagFilter>>,
     filter_bytes: usize,
+    writes_since_reply: Cell<usize>,
     /// The topics that it has sent to, for each producer group that it checks for.
     pub(super) producer_groups: HashMap<Arc<str>, (Pulse, HashSet<Arc<str>>)>,
     /// How many topics it reads, for each consumer group that it is in.
@@ -66,6 +68,7 @@ impl Client {
             rebalances,
             filters,
             filter_bytes: 0,
+            writes_since_reply: Cell::new(0),
             producer_groups,
             consumer_groups,
         }
@@ -90,6 +93,9 @@ impl Client {
             let Some(event) = self.inbox.events.borrow_mut().pop_front() else {
                 return self.has_rebalance().then(|| self.rebalances.pop_first()).flatten().map(Event::Rebalance);
             };
+            if let Event::Reply(..) = event {
+                self.writes_since_reply.set(0);
+            }
             match event {
                 Event::Reply(token, Ok(Reply::Deferred(fetch))) => self.deferred.push_back((token, fetch)),
                 Event::Reply(token, Ok(Reply::Fetched(_)) | Err(_)) => {
@@ -113,6 +119,11 @@ impl Client {
     /// Whether to take another request from the connection.
     pub fn may_submit(&self) -> bool {
         self.inbox.in_flight.get() < BUDGET && self.core.admits(&self.inbox)
+    }
+
+    /// The requests since the last reply that will be answered as soon as the disk allows.
+    pub fn writes_since_reply(&self) -> usize {
+        self.writes_since_reply.get()
     }
 
     /// Whether every request but a fetch has had its reply.
@@ -189,6 +200,9 @@ impl Client {
     }
 
     pub(super) fn submit(&self, shard: ShardId, token: u32, request: Request, bytes: &[u8]) {
+        if let Request::Write { urgent: true } | Request::Decide { .. } = request {
+            self.writes_since_reply.update(|writes| writes + 1);
+        }
         let cost = match request {
             // It may wait for minutes, so it is limited by count.
             Request::Fetch(_) => 0,

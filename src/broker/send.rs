@@ -150,9 +150,6 @@ impl Client {
 
     /// An operator needs no `group`.
     pub fn decide(&self, token: u32, group: &str, txn: TxnId, verdict: Verdict, by: Decider) -> Result<(), Refusal> {
-        if by != Decider::Operator {
-            names::check_group(group)?;
-        }
         self.submit(self.owner_of(txn)?, token, Request::Decide { txn, verdict, by }, group.as_bytes());
         Ok(())
     }

@@ -1,13 +1,11 @@
 //! A tour of half messages, on a broker that lasts as long as the tour.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
-use clap::{Args, FromArgMatches};
 use tokio::sync::mpsc;
 
 use super::block_on;
@@ -18,12 +16,7 @@ use crate::server::{Server, Settings};
 pub(super) fn run() -> anyhow::Result<()> {
     let folder = tempfile::TempDir::with_prefix("halfpipe-demo-")
         .map_err(|error| anyhow!("cannot make a temporary directory: {error}"))?;
-    let flags = "--rocketmq-port off --native-port 0 --cores 1 --shards 2 --check-after 1s --data-dir";
-    // The user's variables are meant for their own broker.
-    let command =
-        Settings::augment_args(clap::Command::new("demo").no_binary_name(true)).mut_args(|flag| flag.env(None));
-    let matches = command.try_get_matches_from(flags.split(' ').map(OsStr::new).chain([folder.path().as_os_str()]))?;
-    let server = Server::start(Settings::from_arg_matches(&matches)?)?;
+    let server = Server::start(Settings::for_trial(folder.path()))?;
     let address = server.addresses()[0].1.to_string();
     let toured = block_on(tour(address));
     server.stop();

@@ -126,6 +126,8 @@ impl Link {
             return Bytes::new();
         }
         let frames = requests.unsent.split().freeze();
+        // The next run is likely to be as long, and growing into it would copy it.
+        requests.unsent.reserve(frames.len().min(1 << 20));
         self.written.push_back((requests.next_id(), frames.clone()));
         frames
     }

@@ -20,6 +20,8 @@
 
 mod admin;
 mod assignment;
+#[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
+pub mod barrier;
 mod checker;
 mod connection;
 mod consumer;

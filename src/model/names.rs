@@ -2,6 +2,16 @@
 
 use super::{Refusal, limits};
 
+/// A table, because every send has its group's name checked.
+const ALLOWED: [bool; 256] = {
+    let (mut allowed, mut byte) = ([false; 256], 0_u8);
+    while byte < 128 {
+        allowed[byte as usize] = byte.is_ascii_alphanumeric() || matches!(byte, b'%' | b'-' | b'_' | b'|');
+        byte += 1;
+    }
+    allowed
+};
+
 pub fn check_topic(name: &str) -> Result<(), Refusal> {
     check("topic", name, limits::TOPIC_NAME_BYTES)
 }
@@ -11,8 +21,7 @@ pub fn check_group(name: &str) -> Result<(), Refusal> {
 }
 
 fn check(kind: &'static str, name: &str, longest: usize) -> Result<(), Refusal> {
-    let allowed = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'%' | b'-' | b'_' | b'|');
-    if (1..=longest).contains(&name.len()) && name.bytes().all(allowed) {
+    if (1..=longest).contains(&name.len()) && name.bytes().all(|byte| ALLOWED[usize::from(byte)]) {
         return Ok(());
     }
     Err(Refusal::IllegalName { kind, name: excerpt(name), longest })

@@ -13,6 +13,8 @@ use crate::runtime::Socket;
 const IDLE_LIMIT: Millis = 120_000;
 /// No more requests are taken while this much waits for the socket.
 const UNSENT_BYTES: usize = 4 << 20;
+const SMALL_READ_BYTES: usize = 16 << 10;
+const FEW_WRITES: usize = 3;
 
 /// A protocol's side of one connection. It does no I/O.
 pub trait Session {
@@ -37,7 +39,8 @@ pub enum Progress {
 /// Returns when the connection has closed.
 pub async fn serve(socket: Socket, session: impl Session) {
     let (input, out) = Default::default();
-    let mut connection = Connection { socket, session, input, out, written: 0, idle: 0, is_closing: false };
+    let mut connection =
+        Connection { socket, session, input, out, written: 0, last_read: 0, idle: 0, is_closing: false };
     poll_fn(|cx| connection.poll(cx)).await;
 }
 
@@ -48,6 +51,7 @@ struct Connection<S> {
     out: Vec<u8>,
     /// How much of `out` the socket has taken.
     written: usize,
+    last_read: usize,
     idle: Millis,
     /// Reads no more, and ends when the requests so far have been answered.
     is_closing: bool,
@@ -95,12 +99,13 @@ impl<S: Session> Connection<S> {
                 Ok(Progress::Consumed(bytes)) => self.input.consume(bytes),
                 Ok(Progress::Waits) if self.session.client().has_events() => self.take_events(),
                 Ok(Progress::Waits) => break,
+                Ok(Progress::NeedsInput) if self.is_trickling() => break,
                 Ok(Progress::NeedsInput) => match self.socket.poll_read(cx, self.input.room()) {
                     Poll::Pending => break,
                     Poll::Ready(Ok(0) | Err(_)) => self.is_closing = true,
                     Poll::Ready(Ok(bytes)) => {
                         self.input.received(bytes);
-                        self.idle = 0;
+                        (self.last_read, self.idle) = (bytes, 0);
                     }
                 },
                 Err(fault) => {
@@ -109,6 +114,12 @@ impl<S: Session> Connection<S> {
                 }
             }
         }
+    }
+
+    /// A client that sends many small requests one by one would wake this thread for each. While a few of them wait
+    /// for the disk anyway, the rest stay in the socket until the next reply, and are then read at once.
+    fn is_trickling(&mut self) -> bool {
+        self.last_read < SMALL_READ_BYTES && self.session.client().writes_since_reply() >= FEW_WRITES
     }
 
     fn write(&mut self, cx: &mut Context<'_>) {

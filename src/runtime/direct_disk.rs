@@ -1,5 +1,6 @@
 //! The real disk: direct I/O through io_uring.
 
+use std::cell::Cell;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::{fs, io};
@@ -11,7 +12,7 @@ use rustix::fs::{FlockOperation, OFlags, flock};
 use super::{Access, BLOCK, Disk, File, Io};
 
 const UNFINISHED: &str = "unfinished";
-const ZEROING_SLICE: usize = 1 << 20;
+const ZEROING_SLICES: [usize; 4] = [64 << 10, 256 << 10, 1 << 20, 4 << 20];
 
 pub struct DirectDisk {
     folder: PathBuf,
@@ -32,19 +33,16 @@ impl Disk for DirectDisk {
         fs::read_dir(&self.folder)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
     }
 
-    fn create_zeroed(&self, name: &str, size: u64) -> Io<()> {
+    fn create_zeroed(&self, name: &str, size: u64, demand: Rc<Cell<usize>>) -> Io<()> {
         let (folder, unfinished, path) = (self.folder.clone(), self.path(UNFINISHED), self.path(name));
         Box::pin(async move {
             let file = OpenOptions::new().write(true).create(true).mode(0o600).dma_open(&unfinished).await?;
             wait_for_earlier_writes(&file)?;
+            // This only keeps the file in one piece: a file system that cannot do it, or is full, will say so below.
+            file.pre_allocate(size, false).await.ok();
             file.truncate(size).await?;
             // Blocks that are merely allocated would make each later write wait for the file system's metadata too.
-            let mut zeros = glommio::allocate_dma_buffer_global(ZEROING_SLICE);
-            zeros.as_bytes_mut().fill(0);
-            let zeros = Rc::new(zeros);
-            for offset in (0..size).step_by(ZEROING_SLICE) {
-                expect_whole(file.write_rc_at(zeros.clone(), offset).await?, ZEROING_SLICE)?;
-            }
+            write_zeros(&file, size, &demand).await?;
             file.fdatasync().await?;
             file.close().await?;
             let publish = move || {
@@ -68,6 +66,25 @@ impl Disk for DirectDisk {
             Ok(Rc::new(DirectFile { file: Rc::new(file), size }) as Rc<dyn File>)
         })
     }
+}
+
+async fn write_zeros(file: &DmaFile, size: u64, demand: &Cell<usize>) -> io::Result<()> {
+    let (mut buffers, mut offset) = (ZEROING_SLICES.map(|_| None), 0);
+    while offset < size {
+        let (wanted, left) = (demand.take(), (size - offset) as usize);
+        let enough = ZEROING_SLICES.partition_point(|&len| len < wanted);
+        let index = enough.min(ZEROING_SLICES.partition_point(|&len| len <= left) - 1);
+        let len = ZEROING_SLICES[index];
+        let zeros = buffers[index].get_or_insert_with(|| {
+            let mut zeros = glommio::allocate_dma_buffer_global(len);
+            zeros.as_bytes_mut().fill(0);
+            Rc::new(zeros)
+        });
+        expect_whole(file.write_rc_at(zeros.clone(), offset).await?, len)?;
+        demand.set(demand.get().saturating_add(wanted.saturating_sub(len)));
+        offset += len as u64;
+    }
+    Ok(())
 }
 
 /// A write that a killed process had submitted can land after that process is gone. It keeps its file open, and so

@@ -1,5 +1,6 @@
 //! All that storage asks of a disk.
 
+use std::cell::Cell;
 use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -28,7 +29,9 @@ pub trait Disk {
     fn list(&self) -> io::Result<Vec<String>>;
 
     /// Makes a file of zeros. Through any crash it is either whole or absent.
-    fn create_zeroed(&self, name: &str, size: u64) -> Io<()>;
+    ///
+    /// Each write holds up the log's own, so it is only as large as the `demand` that has come up since the last.
+    fn create_zeroed(&self, name: &str, size: u64, demand: Rc<Cell<usize>>) -> Io<()>;
 
     fn open(&self, name: &str, access: Access) -> Io<Rc<dyn File>>;
 }

@@ -1,6 +1,6 @@
 //! A disk in memory, on which a test decides when each write completes and what a power cut leaves of it.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, HashMap};
 use std::future::{poll_fn, ready};
 use std::io;
@@ -116,7 +116,7 @@ impl Disk for FakeDisk {
         Ok(self.0.borrow().files.keys().cloned().collect())
     }
 
-    fn create_zeroed(&self, name: &str, size: u64) -> Io<()> {
+    fn create_zeroed(&self, name: &str, size: u64, _: Rc<Cell<usize>>) -> Io<()> {
         self.0.borrow_mut().files.insert(name.to_owned(), Contents { size, blocks: HashMap::new() });
         Box::pin(ready(Ok(())))
     }

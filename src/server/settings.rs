@@ -1,12 +1,12 @@
 //! The settings of `halfpipe serve`. Each is a flag, a variable and a key of the configuration file.
 
 use std::net::{IpAddr, Ipv6Addr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
-use clap::{ArgAction, Args, value_parser};
+use clap::{ArgAction, Args, Command, FromArgMatches, value_parser};
 
 use crate::model::{Millis, limits};
 use crate::shard;
@@ -73,6 +73,16 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// For a broker that lasts as long as a demonstration: one core, the native port only, and checks after a second.
+    pub fn for_trial(data_dir: &Path) -> Self {
+        let flags = "--rocketmq-port off --native-port 0 --cores 1 --shards 2 --check-after 1s";
+        // The user's variables are meant for their own broker.
+        let command = Self::augment_args(Command::new("trial").no_binary_name(true)).mut_args(|flag| flag.env(None));
+        let defaults =
+            Self::from_arg_matches(&command.get_matches_from(flags.split(' '))).expect("these are its flags");
+        Self { data_dir: data_dir.to_owned(), ..defaults }
+    }
+
     pub(super) fn for_shard(&self, shards: u16) -> shard::Settings {
         shard::Settings {
             check_after: self.check_after,

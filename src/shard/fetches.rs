@@ -8,7 +8,7 @@ use slab::Slab;
 use super::backlog::Reservation;
 use super::{Caller, Delivery, Fetch, Fetched, Timer};
 use crate::model::{ClientId, Envelope, Millis, PartitionId};
-use crate::state::Entry;
+use crate::state::{Entries, Entry};
 use crate::storage::Location;
 use crate::timer::{TimerKey, Wheel};
 
@@ -25,13 +25,12 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub fn new(fetch: Fetch, partition: &[Entry]) -> Self {
-        let end_offset = partition.len() as u64;
+    pub fn new(fetch: Fetch, partition: &Entries) -> Self {
+        let end_offset = partition.end();
         let start = fetch.offset.min(end_offset);
-        let ahead = &partition[start as usize..];
-        let mut entries = Vec::with_capacity(ahead.len().min(fetch.max_messages as usize));
+        let mut entries = Vec::with_capacity((end_offset - start).min(fetch.max_messages.into()) as usize);
         let (mut next_offset, mut bytes) = (start, 0);
-        for entry in ahead.iter().take(SCAN_ENTRIES) {
+        for entry in partition.from(start).take(SCAN_ENTRIES) {
             if fetch.filter.as_ref().is_none_or(|filter| filter.may_pass(entry.tag_hash())) {
                 let size = entry.location.size();
                 let full = entries.len() >= fetch.max_messages as usize || bytes + size > fetch.max_bytes as usize;

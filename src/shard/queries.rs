@@ -85,9 +85,9 @@ impl Shard {
         let entries = self.state.partitions.entries(partition)?;
         match seek {
             Seek::Start => Ok(0),
-            Seek::End => Ok(entries.len() as u64),
-            Seek::Time(time) => Ok(entries.partition_point(|entry| entry.time() < time) as u64),
-            Seek::Handle(handle) => handle.offset_below(entries.len() as u64).ok_or(Refusal::UnknownMessage),
+            Seek::End => Ok(entries.end()),
+            Seek::Time(time) => Ok(entries.partition_point(|entry| entry.time() < time)),
+            Seek::Handle(handle) => handle.offset_below(entries.end()).ok_or(Refusal::UnknownMessage),
         }
     }
 

@@ -20,8 +20,7 @@ impl Shard {
             Request::Decide { txn, verdict, by } => self.decide(caller, txn, group(), verdict, by),
             Request::Fetch(fetch) => {
                 // One that starts behind the end learns at once how far its filter has got.
-                let at_end =
-                    self.state.partitions.entries(fetch.partition).is_ok_and(|all| fetch.offset == all.len() as u64);
+                let at_end = self.state.partitions.entries(fetch.partition).is_ok_and(|all| fetch.offset == all.end());
                 return self.fetch(Waiter { caller, deadline: self.now + if at_end { fetch.wait } else { 0 }, fetch });
             }
             Request::Query(query) if self.callers.is_empty() => return self.answer(caller, query),
@@ -162,7 +161,7 @@ impl Shard {
             Ok(entries) => entries,
             Err(refusal) => return self.outputs.push(Output::Reply(caller, Err(refusal))),
         };
-        if fetch.offset < entries.len() as u64 && fetch.backlog.is_full() {
+        if fetch.offset < entries.end() && fetch.backlog.is_full() {
             return self.outputs.push(Output::Reply(caller, Ok(Reply::Deferred(fetch))));
         }
         let plan = Plan::new(fetch, entries);

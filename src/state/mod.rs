@@ -5,6 +5,7 @@
 //! checks limits before the log.
 
 mod catalog;
+mod entries;
 mod held;
 mod history;
 mod markers;
@@ -19,6 +20,7 @@ mod tests;
 mod transactions;
 
 pub use catalog::Catalog;
+pub use entries::Entries;
 pub use held::{Held, HeldKey, HeldMessages, Status};
 pub use history::History;
 pub use markers::{Content, Marker, Markers};

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use foldhash::HashMap;
 
+use super::Entries;
 use crate::model::{Millis, PartitionId, Refusal, TagHash};
 use crate::storage::Location;
 
@@ -35,17 +36,16 @@ impl Entry {
 
 #[derive(Default)]
 pub struct Partitions {
-    entries: HashMap<PartitionId, Vec<Entry>>,
+    entries: HashMap<PartitionId, Entries>,
     /// By id, for the partitions of every shard. Ids are dense and never used again.
     dropped: Vec<bool>,
 }
 
 impl Partitions {
-    /// By offset.
-    pub fn entries(&self, partition: PartitionId) -> Result<&[Entry], Refusal> {
+    pub fn entries(&self, partition: PartitionId) -> Result<&Entries, Refusal> {
         match self.is_dropped(partition) {
             true => Err(Refusal::TopicDeleted),
-            false => Ok(self.entries.get(&partition).map_or(&[], Vec::as_slice)),
+            false => Ok(self.entries.get(&partition).unwrap_or(Entries::EMPTY)),
         }
     }
 
@@ -60,7 +60,7 @@ impl Partitions {
             location: message.location,
             time_and_tag: time << u16::BITS | u64::from(message.tag_hash.0),
         });
-        entries.len() as u64 - 1
+        entries.end() - 1
     }
 
     pub(super) fn drop(&mut self, ids: Range<u32>) {

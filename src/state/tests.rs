@@ -51,7 +51,7 @@ impl Machine {
     }
 
     fn delivered(&self) -> usize {
-        self.state.partitions.entries(PARTITION).unwrap().len()
+        self.state.partitions.entries(PARTITION).unwrap().end() as usize
     }
 }
 
@@ -276,4 +276,22 @@ fn records_keep_their_bytes() {
     let hex = "00000000 00000000 0000 0500000000000000 06 6f7264657273 01 00 00 0000 0000 04000000 00000000 00000000 \
                0000000000000000 00000000000000000000ffff7f000001 0100 626f6479";
     assert_eq!(const_hex::encode(envelope(5)), hex.replace(' ', ""));
+}
+
+#[test]
+fn offsets_and_times_are_found_across_the_chunks_of_the_index() {
+    let (mut machine, envelopes) = (Machine::new(), envelope(0).repeat(1024));
+    for time in 1..=12 {
+        machine.time = time;
+        machine.apply(Record::Append { group: "g", envelopes: &envelopes }).unwrap();
+    }
+    let entries = machine.state.partitions.entries(PARTITION).unwrap();
+    for time in 1..=13 {
+        let offset = entries.partition_point(|entry| entry.time() < time);
+        assert_eq!(
+            (offset, entries.from(offset).next().map(Entry::time)),
+            ((time - 1) * 1024, (time < 13).then_some(time))
+        );
+        assert_eq!(entries.from(offset + 1).count() as u64, entries.end().saturating_sub(offset + 1));
+    }
 }

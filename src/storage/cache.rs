@@ -28,10 +28,14 @@ impl TailCache {
         }
     }
 
-    pub fn get(&self, location: &Location) -> Option<Bytes> {
-        let after = self.frames.partition_point(|frame| frame.position <= location.position);
-        // The cache has no gaps, so the last frame that starts before a location holds it.
-        let frame = &self.frames[after.checked_sub(1)?];
+    /// `hint` is the index of the frame that was found last. The next location is likely to be in it too.
+    pub fn get(&self, location: &Location, hint: &mut usize) -> Option<Bytes> {
+        let starts_before = |frame: &Frame| frame.position <= location.position;
+        if !self.frames.get(*hint).is_some_and(starts_before) || self.frames.get(*hint + 1).is_some_and(starts_before) {
+            // The cache has no gaps, so the last frame that starts before a location holds it.
+            *hint = self.frames.partition_point(starts_before).checked_sub(1)?;
+        }
+        let frame = &self.frames[*hint];
         let start = (location.position.offset - frame.position.offset) as usize;
         Some(frame.payload.slice(start..start + location.size()))
     }

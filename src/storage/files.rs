@@ -1,5 +1,6 @@
 //! The numbered files of one log, and places in them.
 
+use std::cell::Cell;
 use std::io;
 use std::rc::Rc;
 
@@ -83,8 +84,8 @@ impl LogFiles {
         if count < numbers.len().max(2) { Err(self.missing(count as u32)) } else { Ok(count as u32) }
     }
 
-    pub(super) async fn create(&self, number: u32) -> Result<(), StorageError> {
-        let created = self.disk.create_zeroed(&file_name(number), file_size(number));
+    pub(super) async fn create(&self, number: u32, demand: Rc<Cell<usize>>) -> Result<(), StorageError> {
+        let created = self.disk.create_zeroed(&file_name(number), file_size(number), demand);
         created.await.map_err(self.failed("create", number))
     }
 

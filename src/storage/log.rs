@@ -6,6 +6,7 @@
 //! A file gets its first frame only when the file after it exists. So the last file is always empty, and recovery can
 //! tell when files are missing from the end.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::task::{Context, Poll};
@@ -43,6 +44,8 @@ pub struct Log {
     /// The files after the current one.
     spares: VecDeque<Rc<dyn File>>,
     next_spare: Option<LocalBoxFuture<'static, Result<Rc<dyn File>, StorageError>>>,
+    /// The bytes of the next spare that are needed to keep ahead of the log.
+    demand: Rc<Cell<usize>>,
     /// Frames that are not yet submitted, each with room for its header.
     staged: VecDeque<Vec<u8>>,
     reusable: Vec<u8>,
@@ -57,8 +60,9 @@ pub struct Log {
 
 impl Log {
     pub async fn create(files: LogFiles) -> Result<Self, StorageError> {
-        files.create(0).await?;
-        files.create(1).await?;
+        for number in [0, 1] {
+            files.create(number, Rc::new(Cell::new(usize::MAX))).await?;
+        }
         Self::open(files, 2, Position::default(), Mark::default(), true).await
     }
 
@@ -79,6 +83,7 @@ impl Log {
             position: end,
             spares,
             next_spare: None,
+            demand: Rc::default(),
             staged: VecDeque::new(),
             reusable: Vec::new(),
             urgent: false,
@@ -157,6 +162,7 @@ impl Log {
     fn make_room(&mut self) -> bool {
         if self.staged[0].len() > self.position.bytes_left_in_file() {
             if self.spares.len() < 2 {
+                self.demand.set(usize::MAX);
                 return false;
             }
             self.file = self.spares.pop_front().expect("there are two");
@@ -178,6 +184,7 @@ impl Log {
         let io = Some(self.file.write(self.position.offset.into(), &bytes));
         self.writes.push_back(Write { frame, mark, io });
         self.position = self.position.after(header.padded_len());
+        self.demand.set(self.demand.get().saturating_add(2 * header.padded_len()));
         self.submitted = mark;
         self.witnessed = self.durable.index == mark.index;
         self.reusable = bytes;
@@ -198,8 +205,10 @@ impl Log {
         let wanted = self.position.offset as usize + self.staged.front().map_or(0, Vec::len) > FRAME_BYTES;
         if wanted && self.spares.len() < 2 && self.next_spare.is_none() {
             let (files, number) = (self.files.clone(), self.position.file + 1 + self.spares.len() as u32);
+            self.demand = Rc::default();
+            let demand = self.demand.clone();
             self.next_spare = Some(Box::pin(async move {
-                files.create(number).await?;
+                files.create(number, demand).await?;
                 files.open(number, Access::Write).await
             }));
         }

@@ -46,9 +46,9 @@ impl Reader {
 
     /// The bytes at each location, in the same order.
     pub fn load(&self, locations: impl Iterator<Item = Location>) -> Loaded {
-        let (mut found, mut misses) = (Vec::with_capacity(locations.size_hint().0), Vec::new());
+        let (mut found, mut misses, mut hint) = (Vec::with_capacity(locations.size_hint().0), Vec::new(), 0);
         for (index, location) in locations.enumerate() {
-            found.push(self.cache.get(&location).unwrap_or_else(|| {
+            found.push(self.cache.get(&location, &mut hint).unwrap_or_else(|| {
                 misses.push((index, location));
                 Bytes::new()
             }));

@@ -1,9 +1,15 @@
-//! The built binary, on real files and real sockets, driven by a client that shares no code with it.
+//! The built binary, on real files and real sockets, driven by its own client and command line, and by a RocketMQ
+//! client that shares no code with it.
 
 mod bad_input;
+mod barrier;
+mod command_line;
 mod consumers;
 mod crashes;
 mod layers;
+mod native_bad_input;
+mod native_consumers;
+mod native_producers;
 mod sends;
 mod start_up;
 mod support;

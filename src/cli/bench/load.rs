@@ -8,8 +8,12 @@ use std::time::{Duration, Instant};
 use bytes::BytesMut;
 use hdrhistogram::Histogram;
 use indicatif::{ProgressBar, ProgressStyle};
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime,
+};
+use tokio::io::unix::AsyncFd;
 use tokio::sync::Semaphore;
-use tokio::task::{JoinSet, yield_now};
+use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::Bench;
@@ -17,6 +21,8 @@ use super::tally::{Faults, Plan, Stamp, Tally};
 use crate::client::{Client, Consumer, Error, Message, Position, Producer, TopicInfo, Verdict};
 
 const CHECK_AFTER: Duration = Duration::from_millis(100);
+/// At higher rates, sends go in bursts.
+const FINEST_PACE: Duration = Duration::from_micros(100);
 /// A message is lost if it has not come when nothing has for this long.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// Long enough for a duplicate that is on its way.
@@ -103,21 +109,24 @@ pub(super) async fn run(
     for producer in producers.iter().flat_map(|producer| std::iter::repeat_n(producer, bench.in_flight as usize)) {
         senders.spawn(load.clone().send(producer.clone()));
     }
-    senders.spawn(load.clone().pace());
+    if let Some(rate) = bench.rate {
+        senders.spawn(load.clone().pace(rate));
+    }
     let has_sent = Arc::new(AtomicBool::new(false));
     let mut receiver = tokio::spawn(load.clone().receive(consumer, has_sent.clone()));
 
     let mut measured = Duration::ZERO;
-    tokio::select! {
-        () = load.keep_time(bench, &mut measured) => {}
-        () = interrupted => {}
+    let outcome = tokio::select! {
+        () = load.keep_time(bench, &mut measured) => Ok(()),
+        () = interrupted => Ok(()),
         // Neither ends by itself, except with an error.
-        Some(ended) = senders.join_next() => ended??,
-        ended = &mut receiver => drop(ended??),
-    }
+        Some(ended) = senders.join_next() => ended.unwrap_or_else(|panic| Err(panic.into())),
+        ended = &mut receiver => ended.map_err(anyhow::Error::from).and_then(|ended| Ok(ended.map(drop)?)),
+    };
     load.is_measuring.store(false, Relaxed);
     load.is_sending.store(false, Relaxed);
     load.due.close();
+    outcome?;
     while let Some(ended) = senders.join_next().await {
         ended??;
     }
@@ -156,28 +165,30 @@ impl Load {
         (u128::from(transaction) * 1_000_000_000 / u128::from(rate)) as u64
     }
 
-    /// tokio's timers are a millisecond coarse, which would count as latency. So the last stretch is spun.
-    async fn pace(self: Arc<Self>) -> Result<(), Error> {
+    /// tokio's timers are a millisecond coarse, which would count as latency. The kernel's are not.
+    async fn pace(self: Arc<Self>, rate: u64) -> anyhow::Result<()> {
+        let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC)?;
+        // SAFETY: it is given the descriptor's only owner, which keeps it open and never replaces it.
+        #[allow(unsafe_code)]
+        let timer = unsafe { AsyncFd::register(timer) }.map_err(std::io::Error::from)?;
         let mut allowed = 0;
         while self.is_sending.load(Relaxed) {
-            let Some(rate) = self.rate else {
-                sleep(QUIET).await;
-                continue;
-            };
             let now = self.nanos();
             let due = (u128::from(now) * u128::from(rate) / 1_000_000_000) as u64 + 1;
             self.due.add_permits((due - std::mem::replace(&mut allowed, due)) as usize);
-            match Duration::from_nanos(Self::due_nanos(due, rate).saturating_sub(now))
-                .checked_sub(Duration::from_millis(2))
-            {
-                Some(spare) => sleep(spare).await,
-                None => yield_now().await,
-            }
+            let it_value =
+                Duration::from_nanos(Self::due_nanos(due, rate).saturating_sub(now)).max(FINEST_PACE).try_into()?;
+            timerfd_settime(
+                &timer,
+                TimerfdTimerFlags::empty(),
+                &Itimerspec { it_interval: Timespec::default(), it_value },
+            )?;
+            timer.readable().await?.clear_ready();
         }
         Ok(())
     }
 
-    async fn send(self: Arc<Self>, producer: Producer) -> Result<(), Error> {
+    async fn send(self: Arc<Self>, producer: Producer) -> anyhow::Result<()> {
         let forgetful = producer.clone().with_check_after(CHECK_AFTER);
         let mut messages = vec![self.model.clone(); self.plan.messages as usize];
         while self.is_sending.load(Relaxed) {

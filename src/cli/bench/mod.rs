@@ -5,7 +5,7 @@ mod load;
 mod tally;
 
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 use bytesize::ByteSize;
@@ -90,8 +90,7 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 impl Bench {
     pub async fn run(self, server: &str, client: Client, output: &mut Output) -> anyhow::Result<()> {
         ensure!(!self.duration.is_zero(), "--duration must be at least 1ms");
-        let own_name =
-            format!("halfpipe-bench-{}-{}", std::process::id(), SystemTime::UNIX_EPOCH.elapsed()?.as_millis());
+        let own_name = format!("bench-{:010x}", getrandom::u64()? >> 24);
         let topic = client.create_topic(self.topic.as_ref().unwrap_or(&own_name), limits::NEW_TOPIC_PARTITIONS).await?;
         // Interrupted, it stops sending and reports on what it has, so that it leaves no transaction open.
         let measured = load::run(&self, server, &topic, &own_name, async { drop(ctrl_c().await) }).await;

@@ -1,3 +1,5 @@
+pub mod cores;
+pub mod native;
 pub mod process;
 pub mod remoting;
 

@@ -76,6 +76,17 @@ impl Broker {
         Client::connect(self.address)
     }
 
+    pub async fn connect(&self) -> halfpipe::client::Client {
+        halfpipe::client::Client::connect(self.native.to_string()).await.unwrap()
+    }
+
+    /// The command line, aimed at this broker.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(BINARY);
+        command.args(arguments.split_whitespace()).arg("--server").arg(self.native.to_string());
+        command
+    }
+
     pub fn data(&self) -> PathBuf {
         self.folder.path().join("data")
     }
