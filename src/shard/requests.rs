@@ -94,13 +94,11 @@ impl Shard {
             Refusal::unless_room(held.count(), limits::HELD_PER_SHARD, "undecided or delayed messages on one shard")
         };
         match Record::decode(record).expect("the broker encoded the record") {
-            Record::Once { once, inner } => {
-                // A repeat must get its first result, whatever room there is now.
-                if !state.producers.knows(once) {
-                    let size = state.producers.size_at(self.now).unwrap_or(0);
-                    Refusal::unless_room(size, limits::REPEATABLE_SENDS_PER_SHARD, "repeatable sends on one shard")?;
-                    return self.admit(inner);
-                }
+            // A repeat must get its first result, whatever room there is now.
+            Record::Once { once, inner } if !state.producers.knows(once) => {
+                let size = state.producers.size_at(self.now).unwrap_or(0);
+                Refusal::unless_room(size, limits::REPEATABLE_SENDS_PER_SHARD, "repeatable sends on one shard")?;
+                return self.admit(inner);
             }
             Record::CreateTopic { name, partitions, .. } => match state.catalog.topic(name) {
                 Some(topic) if is_idle => return Ok(Some(Reply::Topic(topic.clone()))),

@@ -81,7 +81,8 @@ class Halfpipe(Broker):
     def __init__(self, binary: Path, *flags: str, cores: str | None = None) -> None:
         usage = subprocess.run([binary, "serve", "--help"], capture_output=True, text=True, check=True).stdout
         super().__init__(cores)
-        self._command: list[str | Path] = [binary.resolve(), "serve", "--data-dir", self.folder / "data", *flags]
+        self.binary = binary.resolve()
+        self._command: list[str | Path] = [self.binary, "serve", "--data-dir", self.folder / "data", *flags]
         # Every listener gets a free port, so that several brokers can run at once.
         for listener in ("rocketmq", "grpc", "kafka", "native", "http"):
             if f"--{listener}-port" in usage:

@@ -33,6 +33,9 @@ class Case:
     def name(self) -> str:
         return f"{self.library.name}/{self.scenario.__name__}"
 
+    def build(self) -> None:
+        self.library.build()
+
     def run(self, binary: Path, logs: Path, seed: int) -> Outcome:
         """Leaves `logs` behind only if it fails."""
         began = time.monotonic()

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from contextlib import ExitStack
 from pathlib import Path
 
-from harness.brokers import Broker
+from harness.brokers import Halfpipe
 from support.client import Client
 from support.expect import expect_same_items
 from support.libraries import Library
@@ -16,7 +16,9 @@ QUEUES = 4
 
 
 class Stage:
-    def __init__(self, broker: Broker, library: Library, topic: str, logs: Path, cleanup: ExitStack, seed: int) -> None:
+    def __init__(
+        self, broker: Halfpipe, library: Library, topic: str, logs: Path, cleanup: ExitStack, seed: int
+    ) -> None:
         self.broker = broker
         self.address = broker.address["rocketmq"]
         self.library = library
