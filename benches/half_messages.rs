@@ -99,9 +99,8 @@ fn flushes() {
 /// send, plus the delay of the first check, until it is read here: that includes the way in and the way out.
 fn check_lateness(broker: &Broker, count: u32, per_second: u32, check_after: Duration) -> Histogram<u64> {
     let (mut sender, mut micros, began) = (broker.client(), histogram(), Instant::now());
-    sender.send("timed", 0, &[], "creates the topic");
     let mut checker = broker.client();
-    checker.offer_checks();
+    checker.send("timed", 0, &[], "creates the topic, and makes this a checker");
     scope(|threads| {
         threads.spawn(|| {
             for number in 0..count {

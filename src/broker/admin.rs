@@ -43,10 +43,8 @@ impl Client {
         Ok(())
     }
 
-    pub fn delete_topic(&self, token: u32, name: &str) -> Result<(), Refusal> {
-        names::check_topic(name)?;
-        self.write(CATALOG, token, Record::DeleteTopic { name, shards: self.shards() }, true);
-        Ok(())
+    pub fn delete_topic(&self, token: u32, id: PartitionId) {
+        self.write(CATALOG, token, Record::DeleteTopic { id, shards: self.shards() }, true);
     }
 
     pub fn look_up_topic_of(&self, token: u32, partition: PartitionId) {

@@ -27,6 +27,12 @@ impl Client {
         Ok(())
     }
 
+    /// Refused unless this connection holds the partition, so that a member that was cut off cannot rewind its heir.
+    pub fn commit_claimed(&self, token: u32, group: &str, partition: PartitionId, offset: u64) -> Result<(), Refusal> {
+        self.submit(self.shard_of_group(group)?, token, Request::CommitClaimed { partition, offset }, group.as_bytes());
+        Ok(())
+    }
+
     pub fn committed_offset(&self, token: u32, group: &str, partition: PartitionId) -> Result<(), Refusal> {
         self.query(self.shard_of_group(group)?, token, Query::GroupOffset { group: group.into(), partition });
         Ok(())
@@ -39,6 +45,7 @@ impl Client {
         group: &str,
         name: &str,
         topics: impl Iterator<Item = &'a str>,
+        claims: bool,
     ) -> Result<(), Refusal> {
         if !(1..=limits::CLIENT_NAME_BYTES).contains(&name.len()) {
             return Err(Refusal::BadRequest(format!("a client id has 1 to {} bytes", limits::CLIENT_NAME_BYTES)));
@@ -54,7 +61,7 @@ impl Client {
         let subscribed = others.sum::<usize>() + topics.len().saturating_sub(1);
         Refusal::unless_room(subscribed, limits::FETCHES_PER_CONNECTION, "subscribed topics on one connection")?;
         self.consumer_groups.insert(group.into(), topics.len());
-        self.submit(shard, token, Request::Join(Member { name: name.into(), topics }), group.as_bytes());
+        self.submit(shard, token, Request::Join(Member { name: name.into(), topics, claims }), group.as_bytes());
         Ok(())
     }
 

@@ -93,7 +93,11 @@ impl<'a> Shipment<'a> {
             let hashes = kept.map(|(name, value)| xxh3_128_with_seed(value.as_bytes(), xxh3_64(name.as_bytes())));
             let properties = hashes.fold(user_flag as u128, u128::wrapping_add);
             let [group, topic, body] = [self.group.as_bytes(), topic.name.as_bytes(), body].map(xxh3_128);
-            xxh3_128([earlier, group, topic, properties, body].as_bytes())
+            // RocketMQ's clients name another queue when they retry, and a delay may count down between attempts.
+            let place = self.once.map_or(0, |_| {
+                u128::from(outgoing.delay) << 64 | outgoing.partition.map_or(u64::MAX.into(), u128::from)
+            });
+            xxh3_128([earlier, group, topic, properties, body, place].as_bytes())
         };
         self.messages.iter().zip(topics).fold(0, digest)
     }

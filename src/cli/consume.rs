@@ -1,3 +1,5 @@
+use std::io::IsTerminal;
+
 use clap::Args;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -32,11 +34,9 @@ pub(super) struct Consume {
 
 impl Consume {
     pub async fn run(self, client: Client, output: &mut Output) -> anyhow::Result<()> {
-        use std::io::IsTerminal;
-        anyhow::ensure!(
-            !self.raw || !std::io::stdout().is_terminal(),
-            "--raw does not write to a terminal. Redirect the output"
-        );
+        if self.raw && std::io::stdout().is_terminal() {
+            super::wrong_call("--raw does not write to a terminal. Redirect the output");
+        }
         if self.until_end {
             // Nothing would come of creating it, and its name is probably a slip.
             client.topic(&self.topic).await?;

@@ -111,6 +111,11 @@ pub fn main() -> ExitCode {
     }
 }
 
+/// For a mistake in the flags that the parser cannot see.
+fn wrong_call(cause: impl std::fmt::Display) -> ! {
+    clap::Error::raw(clap::error::ErrorKind::InvalidValue, format!("{cause}\n")).exit()
+}
+
 fn advice(error: &client::Error) -> Option<&'static str> {
     match (error, error.code()) {
         (client::Error::Connect { .. }, _) => {

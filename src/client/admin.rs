@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 
 use super::connection::Frame;
 use super::message::{millis, time};
-use super::{Client, Error, Message};
+use super::{Client, Error, ErrorCode, Message};
 use crate::model::{Answer, Conflict, Decider, Outcome, TxnId, TxnState, Verdict, Waiting};
 use crate::wire;
 
@@ -16,6 +16,8 @@ use crate::wire;
 pub struct TopicInfo {
     pub name: String,
     pub partitions: u32,
+    /// Tells it from an earlier or later topic of the same name.
+    pub(super) id: u32,
 }
 
 /// A place in a partition.
@@ -97,11 +99,12 @@ impl Client {
 
     /// Its messages and offsets go with it. Its pending transactions are parked.
     pub async fn delete_topic(&self, name: &str) -> Result<(), Error> {
-        let reply = self.connection.call(|builder| {
-            let name = Some(builder.create_string(name));
-            wire::DeleteTopic::create(builder, &wire::DeleteTopicArgs { name })
-        });
-        reply.await?.done()
+        let args = wire::DeleteTopicArgs { topic_id: Some(self.topic(name).await?.id) };
+        match self.connection.call(|builder| wire::DeleteTopic::create(builder, &args)).await?.done() {
+            // The request was repeated, or somebody else was quicker.
+            Err(error) if error.code() == Some(ErrorCode::UnknownTopic) => Ok(()),
+            result => result,
+        }
     }
 
     /// By name.
@@ -151,9 +154,18 @@ impl Client {
 
     /// Sets the next offset that the group will read. A member that holds the partition will overwrite it.
     pub async fn commit_offset(&self, group: &str, topic: &str, partition: u32, offset: u64) -> Result<(), Error> {
+        self.commit_with(group, topic, wire::CommitOffsetArgs { partition, offset, ..Default::default() }).await
+    }
+
+    pub(super) async fn commit_with(
+        &self,
+        group: &str,
+        topic: &str,
+        args: wire::CommitOffsetArgs<'static>,
+    ) -> Result<(), Error> {
         let reply = self.connection.call(|builder| {
             let (group, topic) = (Some(builder.create_string(group)), Some(builder.create_string(topic)));
-            wire::CommitOffset::create(builder, &wire::CommitOffsetArgs { group, topic, partition, offset })
+            wire::CommitOffset::create(builder, &wire::CommitOffsetArgs { group, topic, ..args })
         });
         reply.await?.done()
     }
@@ -285,7 +297,9 @@ fn only<T>(items: impl IntoIterator<Item = T>) -> Result<T, Error> {
 
 fn topics(reply: &Frame) -> Result<Vec<TopicInfo>, Error> {
     let topics = reply.read::<wire::Topics<'_>>()?.topics().into_iter();
-    Ok(topics.map(|topic| TopicInfo { name: topic.name().to_owned(), partitions: topic.partitions() }).collect())
+    Ok(topics
+        .map(|topic| TopicInfo { name: topic.name().to_owned(), partitions: topic.partitions(), id: topic.id() })
+        .collect())
 }
 
 fn names(reply: &Frame) -> Result<Vec<String>, Error> {

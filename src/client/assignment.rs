@@ -3,7 +3,7 @@
 //! Each member works out its share from the sorted list of members, and claims it. The broker grants a partition only
 //! when its last holder has let go, and that one commits first. So a rebalance repeats and skips nothing.
 //!
-//! Any step here may be cut short by a dropped future or an error, and is then done again from the start.
+//! Any step here may be cut short by an error, and is then done again from the start.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use futures_util::future::try_join_all;
 
 use super::connection::FIRST_SUBSCRIPTION;
 use super::{Client, Error, ErrorCode, Position};
+use crate::model::{Refusal, names};
 use crate::wire;
 
 /// The bytes that may be on their way to a consumer, shared among its partitions within these bounds.
@@ -49,6 +50,8 @@ pub(super) struct Assignment {
     client: Client,
     settings: Settings,
     member: String,
+    /// Of the topics as they were first found. Offsets mean nothing in a later one of the same name.
+    topic_ids: HashMap<Arc<str>, u32>,
     held: BTreeMap<Partition, Progress>,
     subscriptions: HashMap<u64, Subscription>,
     next_subscription: u64,
@@ -64,6 +67,7 @@ impl Assignment {
             member: format!("native-{}-{:016x}", std::process::id(), client.connection.shared.producer),
             client,
             settings,
+            topic_ids: HashMap::default(),
             held: BTreeMap::new(),
             subscriptions: HashMap::default(),
             next_subscription: FIRST_SUBSCRIPTION,
@@ -97,6 +101,10 @@ impl Assignment {
         self.is_whole && self.held.values().all(|progress| progress.offset >= progress.first_end)
     }
 
+    pub fn is_settled(&self) -> bool {
+        self.is_settled
+    }
+
     pub fn unsettle(&mut self) {
         self.is_settled = false;
     }
@@ -113,7 +121,7 @@ impl Assignment {
         self.catch_up();
         for id in std::mem::take(&mut self.subscriptions).into_keys() {
             // One whose request was repeated on the new connection exists there.
-            self.post_credit(&wire::CreditArgs { subscription: id, bytes: 0, cancel: true });
+            self.cancel(id);
         }
         self.held.values_mut().for_each(|progress| progress.subscription = None);
         (self.has_joined, self.is_settled) = (false, false);
@@ -124,8 +132,11 @@ impl Assignment {
         let Some(group) = &self.settings.group else { return Ok(()) };
         let (client, mut commits) = (&self.client, Vec::new());
         for ((topic, partition), progress) in self.held.iter_mut().filter(|(_, it)| it.committed != Some(it.offset)) {
+            let (partition, offset, topic_id) = (*partition, progress.offset, self.topic_ids.get(topic).copied());
             commits.push(async move {
-                client.commit_offset(group, topic, *partition, progress.offset).await?;
+                let args =
+                    wire::CommitOffsetArgs { partition, offset, topic_id, needs_claim: true, ..Default::default() };
+                client.commit_with(group, topic, args).await?;
                 progress.committed = Some(progress.offset);
                 Ok::<_, Error>(())
             });
@@ -143,7 +154,7 @@ impl Assignment {
             match self.settle().await {
                 Ok(()) => self.is_settled = true,
                 // The connection was lost on the way.
-                Err(error) if error.code() == Some(ErrorCode::NotMember) => self.has_joined = false,
+                Err(error) if error.code() == Some(ErrorCode::NotMember) => self.reconnected(),
                 Err(error) => return Err(error),
             }
         }
@@ -159,8 +170,11 @@ impl Assignment {
         }
         self.is_whole = true;
         for topic in self.settings.topics.clone() {
-            let count = self.client.get_topic(&topic, true, None).await?.partitions;
-            let share = self.share(&topic, count).await?;
+            let found = self.client.get_topic(&topic, !self.topic_ids.contains_key(&topic), None).await?;
+            if *self.topic_ids.entry(topic.clone()).or_insert(found.id) != found.id {
+                return Err(Error::refused(&Refusal::TopicDeleted));
+            }
+            let share = self.share(&topic, found.partitions).await?;
             self.keep_only(&topic, &share);
             let granted = self.claim(&topic, &share).await?;
             self.is_whole &= granted == share;
@@ -188,7 +202,7 @@ impl Assignment {
         let members = self.client.group_members(group, Some(topic)).await?;
         let place = members.iter().position(|member| *member == self.member);
         // Starting at another member for each topic spreads small topics too.
-        let first = crate::model::names::bucket(topic, members.len().max(1));
+        let first = names::bucket(topic, members.len().max(1));
         Ok((0..partitions)
             .filter(|&partition| place == (first + partition as usize).checked_rem(members.len()))
             .collect())
@@ -209,7 +223,7 @@ impl Assignment {
         let dropped = self.held.extract_if(of_topic, |(_, partition), _| !partitions.contains(partition));
         for id in dropped.filter_map(|(_, progress)| progress.subscription).collect::<Vec<_>>() {
             self.subscriptions.remove(&id);
-            self.post_credit(&wire::CreditArgs { subscription: id, bytes: 0, cancel: true });
+            self.cancel(id);
         }
     }
 
@@ -247,8 +261,9 @@ impl Assignment {
         let credit =
             (CREDIT / self.held.len().max(1)).clamp(*CREDIT_PER_PARTITION.start(), *CREDIT_PER_PARTITION.end());
         let (connection, tags, mut requests) = (&self.client.connection, self.settings.tags.as_deref(), Vec::new());
+        let first = self.next_subscription;
         for (partition, progress) in self.held.iter().filter(|(_, progress)| progress.subscription.is_none()) {
-            let id = self.next_subscription;
+            let (id, topic_id) = (self.next_subscription, self.topic_ids.get(&partition.0).copied());
             self.next_subscription += 1;
             requests.push(async move {
                 let reply = connection.call(|builder| {
@@ -257,13 +272,16 @@ impl Assignment {
                     let (partition, offset, credit) = (partition.1, progress.offset, credit as u32);
                     wire::Subscribe::create(
                         builder,
-                        &wire::SubscribeArgs { subscription: id, topic, partition, offset, tags, credit },
+                        &wire::SubscribeArgs { subscription: id, topic, partition, offset, tags, credit, topic_id },
                     )
                 });
                 reply.await?.done().map(|()| (id, partition.clone()))
             });
         }
-        for (id, partition) in try_join_all(requests).await? {
+        let subscribed = try_join_all(requests).await;
+        for (id, partition) in
+            subscribed.inspect_err(|_| (first..self.next_subscription).for_each(|id| self.cancel(id)))?
+        {
             self.held.entry(partition.clone()).and_modify(|progress| progress.subscription = Some(id));
             self.subscriptions.insert(id, Subscription { partition, offset: None, credit, credit_to_return: 0 });
         }
@@ -277,6 +295,10 @@ impl Assignment {
                 self.held.entry(subscription.partition.clone()).and_modify(|progress| progress.offset = offset);
             }
         }
+    }
+
+    fn cancel(&self, subscription: u64) {
+        self.post_credit(&wire::CreditArgs { subscription, bytes: 0, cancel: true });
     }
 
     fn post_credit(&self, args: &wire::CreditArgs) {

@@ -11,8 +11,10 @@ use sqlx::{Database, Pool, Transaction};
 
 use super::{Check, Checker, Producer, TxnId, Verdict};
 
+/// The second key is there as an index for the clean-up, in a form that all three databases take.
 const CREATE: &str = "CREATE TABLE IF NOT EXISTS halfpipe_barrier (
-    txn_id VARCHAR(64) PRIMARY KEY, committed BOOLEAN NOT NULL, created_ms BIGINT NOT NULL)";
+    txn_id VARCHAR(64) PRIMARY KEY, committed BOOLEAN NOT NULL, created_ms BIGINT NOT NULL,
+    UNIQUE (created_ms, txn_id))";
 
 #[derive(Debug, thiserror::Error)]
 pub enum BarrierError {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use flatbuffers::WIPOffset;
-use tokio::sync::{mpsc, oneshot};
-use tokio::task::JoinSet;
+use tokio::sync::mpsc;
+use tokio::task::{JoinHandle, JoinSet};
 
 use super::connection::{Frame, Push};
 use super::message::time;
@@ -30,7 +30,17 @@ pub struct Check {
 /// Checks are answered for as long as this is kept.
 #[must_use = "dropping it stops the checker"]
 pub struct Checker {
-    _stop_on_drop: oneshot::Sender<()>,
+    producer: Producer,
+    task: JoinHandle<()>,
+}
+
+impl Drop for Checker {
+    fn drop(&mut self) {
+        let (producer, connection) = (&self.producer, &self.producer.client.connection);
+        self.task.abort();
+        connection.post(|builder| producer.offer(builder, true));
+        connection.shared.requests().checker_groups.remove(&producer.group);
+    }
 }
 
 impl Producer {
@@ -44,18 +54,14 @@ impl Producer {
         if !self.client.connection.shared.requests().checker_groups.insert(self.group.clone()) {
             return Err(Error::refused(&Refusal::BadRequest(format!("this client has a checker for {}", self.group))));
         }
-        let (stop, stopped) = oneshot::channel();
-        tokio::spawn(self.clone().answer_checks(self.client.connection.listen(), stopped, Arc::new(answer)));
+        let task = tokio::spawn(self.clone().answer_checks(self.client.connection.listen(), Arc::new(answer)));
+        let checker = Checker { producer: self.clone(), task };
         self.client.connection.call(|builder| self.offer(builder, false)).await?.done()?;
-        Ok(Checker { _stop_on_drop: stop })
+        Ok(checker)
     }
 
-    async fn answer_checks<F, A>(
-        self,
-        mut pushes: mpsc::UnboundedReceiver<Push>,
-        mut stopped: oneshot::Receiver<()>,
-        answer: Arc<F>,
-    ) where
+    async fn answer_checks<F, A>(self, mut pushes: mpsc::UnboundedReceiver<Push>, answer: Arc<F>)
+    where
         F: Fn(Check) -> A + Send + Sync + 'static,
         A: Future<Output = Verdict> + Send + 'static,
     {
@@ -64,7 +70,6 @@ impl Producer {
             // A request that is lost here costs nothing: the broker asks again, and a reconnection offers again.
             let producer = self.clone();
             tokio::select! {
-                _ = &mut stopped => break,
                 Some(_) = replying.join_next() => {}
                 Some(answered) = answering.join_next() => if let Ok((id, verdict)) = answered {
                     replying.spawn(async move { drop(producer.client.decide(id, verdict, Decider::Checker, Some(&producer.group)).await) });
@@ -78,8 +83,6 @@ impl Producer {
                 },
             }
         }
-        self.client.connection.post(|builder| self.offer(builder, true));
-        self.client.connection.shared.requests().checker_groups.remove(&self.group);
     }
 
     fn own_check(&self, frame: &Frame) -> Option<Check> {

@@ -204,7 +204,13 @@ impl Connection {
         let cost = (REQUEST_COST + size) as u32;
         let permit = match self.shared.window.try_acquire_many(cost) {
             Ok(permit) => permit,
-            Err(_) => self.shared.window.acquire_many(cost).await.expect("the window is never closed"),
+            Err(_) => {
+                // Boxed, because this is rare and would make every call's future larger.
+                let waited =
+                    Box::pin(tokio::time::timeout(self.shared.timeout, self.shared.window.acquire_many(cost))).await;
+                let full = Refusal::Full { what: "bytes of unanswered requests", limit: WINDOW };
+                waited.ok().and_then(Result::ok).ok_or_else(|| Error::refused(&full))?
+            }
         };
         let (sender, reply) = oneshot::channel();
         {

@@ -4,12 +4,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
 use super::assignment::{Assignment, Settings};
 use super::connection::{Frame, Push};
-use super::{Client, Error, Options, Position, Received};
+use super::{Client, Error, ErrorCode, Options, Position, Received};
 use crate::wire::{self, Kind};
 
 const COMMIT_EVERY: Duration = Duration::from_secs(1);
@@ -50,15 +51,23 @@ impl ConsumerBuilder {
         let pushes = client.connection.listen();
         let mut assignment = Assignment::new(client, self.settings);
         assignment.rebalance().await?;
-        Ok(Consumer { assignment, pushes, ready: VecDeque::new(), commit_at: Instant::now() + COMMIT_EVERY })
+        Ok(Consumer {
+            assignment: Some(assignment),
+            rebalancing: None,
+            pushes,
+            ready: VecDeque::new(),
+            commit_at: Instant::now() + COMMIT_EVERY,
+        })
     }
 }
 
 /// Each message comes at least once. Asking for the next one says that those before it are done with: from then on
 /// their offsets may be committed, and their partitions handed to another member. Both happen only inside
-/// [`Self::recv`], so call it often.
+/// [`Self::recv`], so call it often. If one of its topics is deleted, a consumer fails for good.
 pub struct Consumer {
-    assignment: Assignment,
+    /// None while `rebalancing` has it. That is kept here, so that a `recv` that is dropped does not start it anew.
+    assignment: Option<Assignment>,
+    rebalancing: Option<BoxFuture<'static, (Assignment, Result<(), Error>)>>,
     pushes: mpsc::UnboundedReceiver<Push>,
     /// Of one delivery, with its subscription and the offset to go on from after each.
     ready: VecDeque<(u64, u64, Received)>,
@@ -84,44 +93,71 @@ impl Consumer {
 
     /// Makes the group's offsets durable, up to the last message that was returned.
     pub async fn commit(&mut self) -> Result<(), Error> {
-        self.assignment.commit().await
+        self.rebalance().await?;
+        match self.assignment().commit().await {
+            // The connection was lost. Whatever it gets back, it commits then.
+            Err(error) if error.code() == Some(ErrorCode::NotMember) => {
+                self.ready.clear();
+                self.assignment().reconnected();
+                self.rebalance().await
+            }
+            result => result,
+        }
     }
 
     /// Commits, and leaves the group. A consumer that is only dropped leaves too, and what it read in its last second
     /// comes again.
     pub async fn close(mut self) -> Result<(), Error> {
         self.commit().await?;
-        self.assignment.leave().await
+        self.assignment().leave().await
     }
 
     async fn next(&mut self, until_end: bool) -> Result<Option<Received>, Error> {
         loop {
             if let Some((subscription, next_offset, received)) = self.ready.pop_front() {
-                self.assignment.advance(subscription, next_offset);
+                self.assignment().advance(subscription, next_offset);
                 return Ok(Some(received));
             }
-            self.assignment.rebalance().await?;
-            if until_end && self.assignment.is_at_end() {
+            self.rebalance().await?;
+            if until_end && self.assignment().is_at_end() {
                 return Ok(None);
             }
             if self.commit_at <= Instant::now() {
-                self.commit().await?;
                 self.commit_at = Instant::now() + COMMIT_EVERY;
+                self.commit().await?;
             }
             match timeout_at(self.commit_at, self.pushes.recv()).await.ok().flatten() {
-                Some(Push::Reconnected) => self.assignment.reconnected(),
-                Some(Push::Frame(frame)) if frame.kind == Kind::Rebalance => self.assignment.unsettle(),
+                Some(Push::Reconnected) => self.assignment().reconnected(),
+                Some(Push::Frame(frame)) if frame.kind == Kind::Rebalance => self.assignment().unsettle(),
                 Some(Push::Frame(frame)) => {
-                    self.take_delivery(&frame).inspect_err(|_| self.assignment.lose(frame.id))?
+                    self.take_delivery(&frame).inspect_err(|_| self.assignment().lose(frame.id))?
                 }
                 None => {}
             }
         }
     }
 
+    /// Does nothing unless something has changed.
+    async fn rebalance(&mut self) -> Result<(), Error> {
+        if let Some(mut assignment) = self.assignment.take_if(|assignment| !assignment.is_settled()) {
+            self.rebalancing = Some(Box::pin(async move {
+                let result = assignment.rebalance().await;
+                (assignment, result)
+            }));
+        }
+        let Some(rebalancing) = &mut self.rebalancing else { return Ok(()) };
+        let (assignment, result) = rebalancing.await;
+        (self.assignment, self.rebalancing) = (Some(assignment), None);
+        result
+    }
+
+    fn assignment(&mut self) -> &mut Assignment {
+        self.assignment.as_mut().expect("no message is ready during a rebalance, and all else waits for it")
+    }
+
     fn take_delivery(&mut self, frame: &Frame) -> Result<(), Error> {
         // It may be for a partition that has been handed over since.
-        let Some((topic, partition)) = self.assignment.partition_of(frame.id) else { return Ok(()) };
+        let Some((topic, partition)) = self.assignment().partition_of(frame.id) else { return Ok(()) };
         let delivery: wire::Delivery<'_> = frame.read()?;
         for message in delivery.messages() {
             let received = Received::read(&message, &frame.bytes, topic.clone(), partition)?;
@@ -129,9 +165,9 @@ impl Consumer {
         }
         match self.ready.back_mut() {
             Some((_, next_offset, _)) => *next_offset = delivery.next_offset(),
-            None => self.assignment.advance(frame.id, delivery.next_offset()),
+            None => self.assignment().advance(frame.id, delivery.next_offset()),
         }
-        self.assignment.return_credit(frame.id, frame.bytes.len());
+        self.assignment().return_credit(frame.id, frame.bytes.len());
         Ok(())
     }
 }

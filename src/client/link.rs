@@ -97,7 +97,7 @@ impl Link {
                     self.shared.tick("it is connected, and busy or stalled");
                     if std::mem::take(&mut has_heard) {
                         heard = Instant::now();
-                    } else if heard.elapsed() > SILENCE && pinged > heard {
+                    } else if heard.elapsed() > SILENCE && (pinged > heard || !out.is_empty()) {
                         return Err(io::Error::other("the broker fell silent"));
                     }
                     if out.is_empty() && pinged.elapsed() > PING_AFTER {

@@ -19,7 +19,7 @@ pub enum Refusal {
     UnknownTopic(String),
     #[error("the topic has been deleted")]
     TopicDeleted,
-    #[error("this connection has not joined the consumer group")]
+    #[error("this connection has not joined the consumer group, or does not hold the partition")]
     NotMember,
     #[error("no message has this id")]
     UnknownMessage,

@@ -16,6 +16,11 @@ pub struct Placement {
 }
 
 impl Topic {
+    /// That of its first partition, which no other topic will ever have.
+    pub fn id(&self) -> PartitionId {
+        self.partitions[0].id
+    }
+
     pub fn number_of(&self, id: PartitionId) -> Option<u32> {
         self.partitions.binary_search_by_key(&id, |placement| placement.id).ok().map(|number| number as u32)
     }

@@ -35,13 +35,15 @@ pub struct Calls<P> {
     looked_up: BTreeSet<Box<str>>,
     look_ups: usize,
     look_up_failure: Option<Refusal>,
+    /// False if the request that asked has been refused for something else since.
+    is_halted: bool,
     refusals: u32,
 }
 
 impl<P> Calls<P> {
     pub fn new(client: Client, peer: SocketAddr) -> Self {
         let (pending, looked_up) = Default::default();
-        Self { client, peer, pending, looked_up, look_ups: 0, look_up_failure: None, refusals: 0 }
+        Self { client, peer, pending, looked_up, look_ups: 0, look_up_failure: None, is_halted: false, refusals: 0 }
     }
 
     /// Makes a call with a fresh token, and keeps what it returns until the reply comes.
@@ -77,7 +79,7 @@ impl<P> Calls<P> {
         if !self.looked_up.is_empty() {
             self.looked_up.clear();
         }
-        self.look_up_failure = None;
+        (self.look_up_failure, self.is_halted) = (None, matches!(result, Err(Halt::WaitsForTopic)));
         match result {
             Ok(()) => Some(Ok(())),
             Err(Halt::Refused(refusal)) => Some(Err(refusal)),
@@ -90,7 +92,8 @@ impl<P> Calls<P> {
         let pending = self.pending.remove(token as usize);
         if pending.is_none() {
             self.look_ups -= 1;
-            self.look_up_failure = self.look_up_failure.take().or_else(|| reply.as_ref().err().cloned());
+            self.look_up_failure =
+                self.look_up_failure.take().or_else(|| reply.as_ref().err().filter(|_| self.is_halted).cloned());
         }
         pending
     }

@@ -96,7 +96,13 @@ impl<S: Session> Connection<S> {
     fn take_input(&mut self, cx: &mut Context<'_>) {
         while !self.is_closing && self.unsent() < UNSENT_BYTES && self.session.client().may_submit() {
             match self.session.receive(self.input.unread(), &mut self.out) {
-                Ok(Progress::Consumed(bytes)) => self.input.consume(bytes),
+                Ok(Progress::Consumed(bytes)) => {
+                    self.input.consume(bytes);
+                    // An answer that came at once must count as unsent before the next request is taken.
+                    if self.session.client().has_events() {
+                        self.take_events();
+                    }
+                }
                 Ok(Progress::Waits) if self.session.client().has_events() => self.take_events(),
                 Ok(Progress::Waits) => break,
                 Ok(Progress::NeedsInput) if self.is_trickling() => break,

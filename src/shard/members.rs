@@ -34,6 +34,10 @@ impl Members {
     ) -> Result<(), Refusal> {
         let group = Arc::<str>::from(group);
         let members = &mut self.groups.entry(group.clone()).or_default().members;
+        if members.values().next().is_some_and(|other| other.claims != member.claims) {
+            let cause = "native and RocketMQ consumers cannot share a group: some partitions would go unread";
+            return Err(Refusal::BadRequest(cause.to_owned()));
+        }
         match members.get(&client) {
             Some(known) if *known == member => return Ok(()),
             Some(_) => {}
@@ -89,6 +93,10 @@ impl Members {
             self.tell(name, out);
         }
         Ok(held)
+    }
+
+    pub fn holds(&self, group: &str, client: ClientId, partition: PartitionId) -> bool {
+        self.groups.get(group).is_some_and(|group| group.claims.get(&partition) == Some(&client))
     }
 
     /// The sorted names of the members, or of those that read `topic`.

@@ -37,6 +37,10 @@ pub enum Request {
     },
     Fetch(Fetch),
     Query(Query),
+    CommitClaimed {
+        partition: PartitionId,
+        offset: u64,
+    },
     Join(Member),
     Members {
         topic: Option<Arc<str>>,
@@ -51,6 +55,8 @@ pub enum Request {
 pub struct Member {
     pub name: Arc<str>,
     pub topics: BTreeSet<Box<str>>,
+    /// Whether it claims its partitions, as native consumers do. RocketMQ's share them out by another rule.
+    pub claims: bool,
 }
 
 /// Answered once all that reached the shard before it has been applied. A list by name comes in pages, and ends with

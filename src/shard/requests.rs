@@ -28,6 +28,12 @@ impl Shard {
                 self.queries.push_back((self.applied_records + self.callers.len() as u64, caller, query));
                 return self.log.hurry();
             }
+            Request::CommitClaimed { partition, offset } if self.members.holds(group(), caller.client, partition) => {
+                let mut record = Vec::new();
+                Record::CommitOffset { group: group(), partition, offset }.encode(&mut record);
+                self.write(caller, &record, true)
+            }
+            Request::CommitClaimed { .. } => Err(Refusal::NotMember),
             Request::Join(member) => {
                 self.members.join(group(), caller.client, member, &mut self.outputs).map(|()| Some(Reply::Done))
             }
@@ -86,17 +92,21 @@ impl Shard {
     fn admit(&self, record: &[u8]) -> Answer {
         let (state, is_idle) = (&self.state, self.callers.is_empty());
         let room_to_hold = |group| {
-            let held = state.transactions.held();
-            if held.count() >= limits::HELD_PER_GROUP_AND_SHARD {
+            let count = state.transactions.message_count(None);
+            if count >= limits::HELD_PER_GROUP_AND_SHARD {
                 let what = "undecided or delayed messages of one group on one shard";
-                Refusal::unless_room(held.count_in_group(group), limits::HELD_PER_GROUP_AND_SHARD, what)?;
+                Refusal::unless_room(
+                    state.transactions.message_count(Some(group)),
+                    limits::HELD_PER_GROUP_AND_SHARD,
+                    what,
+                )?;
             }
-            Refusal::unless_room(held.count(), limits::HELD_PER_SHARD, "undecided or delayed messages on one shard")
+            Refusal::unless_room(count, limits::HELD_PER_SHARD, "undecided or delayed messages on one shard")
         };
         match Record::decode(record).expect("the broker encoded the record") {
             // A repeat must get its first result, whatever room there is now.
             Record::Once { once, inner } if !state.producers.knows(once) => {
-                let size = state.producers.size_at(self.now).unwrap_or(0);
+                let size = state.producers.size_at(self.now).filter(|_| !state.producers.frees_room(once)).unwrap_or(0);
                 Refusal::unless_room(size, limits::REPEATABLE_SENDS_PER_SHARD, "repeatable sends on one shard")?;
                 return self.admit(inner);
             }

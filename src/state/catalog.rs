@@ -48,9 +48,8 @@ impl Catalog {
         entry.clone()
     }
 
-    pub(super) fn delete(&mut self, name: &str) -> Option<Topic> {
-        let topic = self.topics.remove(name)?;
-        self.by_first_partition.remove(&topic.partitions[0].id);
+    pub(super) fn delete(&mut self, id: PartitionId) -> Option<Topic> {
+        let topic = self.topics.remove(&self.by_first_partition.remove(&id)?)?;
         self.partitions -= topic.partitions.len();
         Some(topic)
     }

@@ -29,8 +29,7 @@ pub use partitions::{Entry, Partitions, Stored};
 pub use producers::Producers;
 pub use transactions::Transactions;
 
-use crate::model::names::excerpt;
-use crate::model::{Conflict, Envelope, Millis, Outcome, PartitionId, Placement, Refusal, ShardId, Topic, TxnId};
+use crate::model::{Conflict, Envelope, Millis, Outcome, PartitionId, Refusal, ShardId, Topic, TxnId};
 use crate::storage::{Location, Position};
 use record::Record;
 use transactions::{Part, Step};
@@ -135,7 +134,7 @@ impl State {
             Record::CreateTopic { name, partitions, shards } => {
                 return Ok(Ok(Applied::Topic(self.catalog.create(name, partitions, shards))));
             }
-            Record::DeleteTopic { name, shards } => return Ok(self.delete_topic(name, shards, source, effects)),
+            Record::DeleteTopic { id, shards } => return Ok(self.delete_topic(id, shards, source, effects)),
             Record::Once { once, inner } => {
                 if let Some(earlier) = self.producers.earlier(once, source.time) {
                     return Ok(earlier.map(Applied::Sent));
@@ -201,13 +200,13 @@ impl State {
     /// Every shard is told, as any may hold a transaction or an offset that names one of the partitions.
     fn delete_topic(
         &mut self,
-        name: &str,
+        id: PartitionId,
         shards: u16,
         source: Source,
         effects: &mut Vec<Effect>,
     ) -> Result<Applied, Refusal> {
-        let topic = self.catalog.delete(name).ok_or_else(|| Refusal::UnknownTopic(excerpt(name)))?;
-        let (Placement { id: first, .. }, count) = (topic.partitions[0], topic.partitions.len() as u32);
+        let topic = self.catalog.delete(id).ok_or(Refusal::TopicDeleted)?;
+        let (first, count) = (topic.id(), topic.partitions.len() as u32);
         for other in (0..shards).map(ShardId).filter(|&other| other != self.shard) {
             self.markers.send(other, Content::DropPartitions { first, count });
         }

@@ -42,6 +42,12 @@ impl Producers {
         self.producers.get(&once.producer).is_some_and(|producer| producer.result(once.sequence).is_some())
     }
 
+    /// Whether the send lets an earlier one be forgotten.
+    pub fn frees_room(&self, once: Once) -> bool {
+        let oldest = self.producers.get(&once.producer).and_then(|producer| producer.results.front());
+        oldest.is_some_and(|&(sequence, _)| sequence < once.floor)
+    }
+
     /// None if the send is new.
     pub(super) fn earlier(&mut self, once: Once, time: Millis) -> Option<Result<Sent, Refusal>> {
         if self.size_at(time).is_none() {

@@ -22,7 +22,7 @@ pub enum Record<'a> {
     },
     /// `shards` is how many there are to tell.
     DeleteTopic {
-        name: &'a str,
+        id: PartitionId,
         shards: u16,
     },
     DropPartitions {
@@ -146,7 +146,7 @@ impl<'a> Record<'a> {
             Self::CreateTopic { name, partitions, shards } => {
                 out.put(Kind::CreateTopic).put(U32::new(partitions)).put(U16::new(shards)).name(name)
             }
-            Self::DeleteTopic { name, shards } => out.put(Kind::DeleteTopic).put(U16::new(shards)).name(name),
+            Self::DeleteTopic { id, shards } => out.put(Kind::DeleteTopic).put(U16::new(shards)).put(U32::new(id.0)),
             Self::DropPartitions { first, count } => out.put(Kind::DropPartitions).put([first.0, count].map(U32::new)),
             Self::Append { group, envelopes } => out.put(Kind::Append).name(group).rest(envelopes),
             Self::Hold { hold, envelopes } => {
@@ -183,7 +183,7 @@ impl<'a> Record<'a> {
             Kind::CreateTopic => {
                 Self::CreateTopic { partitions: bytes.u32()?, shards: bytes.u16()?, name: bytes.name()? }
             }
-            Kind::DeleteTopic => Self::DeleteTopic { shards: bytes.u16()?, name: bytes.name()? },
+            Kind::DeleteTopic => Self::DeleteTopic { shards: bytes.u16()?, id: PartitionId(bytes.u32()?) },
             Kind::DropPartitions => Self::DropPartitions { first: PartitionId(bytes.u32()?), count: bytes.u32()? },
             Kind::Append => Self::Append { group: bytes.name()?, envelopes: bytes.0 },
             Kind::Hold => {

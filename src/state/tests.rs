@@ -231,7 +231,7 @@ fn deleting_a_topic_parks_its_pending_messages_and_takes_the_rest() {
     let pending = machine.hold(HOLD);
     let (delayed, offset) = (&envelope(50), Record::CommitOffset { group: "g", partition: PARTITION, offset: 1 });
     machine.apply(Record::Append { group: "g", envelopes: delayed }).and(machine.apply(offset)).unwrap();
-    machine.apply(Record::DeleteTopic { name: "orders", shards: 1 }).unwrap();
+    machine.apply(Record::DeleteTopic { id: PARTITION, shards: 1 }).unwrap();
     assert_eq!((machine.status(pending), machine.state.transactions.held().count()), (Ok(Status::Parked), 1));
     for record in
         [offset, Record::Append { group: "g", envelopes: delayed }, Record::Hold { hold: HOLD, envelopes: delayed }]
@@ -265,7 +265,7 @@ fn records_keep_their_bytes() {
             "0a 0200 0100000000000000 0400000000000000 6d",
         ),
         (Record::Confirmed { by: shard, number: 1 }, "0b 0200 0100000000000000"),
-        (Record::DeleteTopic { name: "t", shards: 2 }, "0c 0200 0174"),
+        (Record::DeleteTopic { id: partition, shards: 2 }, "0c 0200 03000000"),
         (Record::DropPartitions { first: partition, count: 4 }, "0d 03000000 04000000"),
     ];
     for (record, hex) in cases {
@@ -294,4 +294,17 @@ fn offsets_and_times_are_found_across_the_chunks_of_the_index() {
         );
         assert_eq!(entries.from(offset + 1).count() as u64, entries.end().saturating_sub(offset + 1));
     }
+}
+
+#[test]
+fn every_message_of_a_transaction_counts_towards_the_limits() {
+    let mut machine = Machine::new();
+    let held = machine.apply(Record::Hold { hold: HOLD, envelopes: &envelope(0).repeat(5) });
+    let counts = |machine: &Machine| {
+        [None, Some("g"), Some("other")].map(|group| machine.state.transactions.message_count(group))
+    };
+    let Ok(Applied::Sent(Sent::Held(txn))) = held else { panic!() };
+    assert_eq!(counts(&machine), [5, 5, 0]);
+    machine.decide(txn, Commit, Sender).unwrap();
+    assert_eq!((counts(&machine), machine.delivered()), ([0, 0, 0], 5));
 }

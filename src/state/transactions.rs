@@ -11,6 +11,8 @@
 //! evidence. That is why a checker's rollback is not final until the late-commit window has closed.
 
 use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
 
 use foldhash::HashMap;
 
@@ -54,18 +56,28 @@ pub struct Transactions {
     held: HeldMessages,
     /// By sequence, for the transactions that have more than one message.
     parts: HashMap<u64, Vec<Part>>,
+    /// How many of those there are beyond the first of each: in all, and by group.
+    extra_parts: (usize, HashMap<Arc<str>, usize>),
     outcomes: Outcomes,
     history: History,
 }
 
 impl Transactions {
     pub(super) fn new(shard: ShardId) -> Self {
-        let (held, parts, outcomes, history) = Default::default();
-        Self { shard, next_sequence: 0, held, parts, outcomes, history }
+        let (held, parts, extra_parts, outcomes, history) = Default::default();
+        Self { shard, next_sequence: 0, held, parts, extra_parts, outcomes, history }
     }
 
     pub fn held(&self) -> &HeldMessages {
         &self.held
+    }
+
+    /// The messages that are held, for one group or for all.
+    pub fn message_count(&self, group: Option<&str>) -> usize {
+        match group {
+            Some(group) => self.held.count_in_group(group) + self.extra_parts.1.get(group).unwrap_or(&0),
+            None => self.held.count() + self.extra_parts.0,
+        }
     }
 
     pub fn history(&self) -> &History {
@@ -121,6 +133,8 @@ impl Transactions {
         }
         let key = self.insert(hold, topic, whole, step);
         if !parts.is_empty() {
+            self.extra_parts.0 += parts.len() - 1;
+            *self.extra_parts.1.entry(self.held.group(key).clone()).or_default() += parts.len() - 1;
             self.parts.insert(self.held[key].sequence, parts);
         }
         Ok(self.id(key))
@@ -261,7 +275,16 @@ impl Transactions {
     }
 
     fn take_parts(&mut self, key: HeldKey) -> Option<Vec<Part>> {
-        if self.parts.is_empty() { None } else { self.parts.remove(&self.held[key].sequence) }
+        let parts = self.parts.remove(&self.held[key].sequence)?;
+        let (total, by_group) = &mut self.extra_parts;
+        *total -= parts.len() - 1;
+        if let Entry::Occupied(mut of_group) = by_group.entry(self.held.group(key).clone()) {
+            *of_group.get_mut() -= parts.len() - 1;
+            if *of_group.get() == 0 {
+                of_group.remove();
+            }
+        }
+        Some(parts)
     }
 
     fn list_conflict(&mut self, decide: Decide, answer: Answer, outcome: Outcome, step: &mut Step<'_>) {

@@ -3357,6 +3357,7 @@ impl<'a> Subscribe<'a> {
   pub const VT_OFFSET: ::flatbuffers::VOffsetT = 10;
   pub const VT_TAGS: ::flatbuffers::VOffsetT = 12;
   pub const VT_CREDIT: ::flatbuffers::VOffsetT = 14;
+  pub const VT_TOPIC_ID: ::flatbuffers::VOffsetT = 16;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -3370,6 +3371,7 @@ impl<'a> Subscribe<'a> {
     let mut builder = SubscribeBuilder::new(_fbb);
     builder.add_offset(args.offset);
     builder.add_subscription(args.subscription);
+    if let Some(x) = args.topic_id { builder.add_topic_id(x); }
     builder.add_credit(args.credit);
     if let Some(x) = args.tags { builder.add_tags(x); }
     builder.add_partition(args.partition);
@@ -3422,6 +3424,13 @@ impl<'a> Subscribe<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<u32>(Subscribe::VT_CREDIT, Some(0)).unwrap()}
   }
+  #[inline]
+  pub fn topic_id(&self) -> Option<u32> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(Subscribe::VT_TOPIC_ID, None)}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Subscribe<'_> {
@@ -3436,6 +3445,7 @@ impl ::flatbuffers::Verifiable for Subscribe<'_> {
      .visit_field::<u64>("offset", Self::VT_OFFSET, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("tags", Self::VT_TAGS, false)?
      .visit_field::<u32>("credit", Self::VT_CREDIT, false)?
+     .visit_field::<u32>("topic_id", Self::VT_TOPIC_ID, false)?
      .finish();
     Ok(())
   }
@@ -3447,6 +3457,7 @@ pub struct SubscribeArgs<'a> {
     pub offset: u64,
     pub tags: Option<::flatbuffers::WIPOffset<&'a str>>,
     pub credit: u32,
+    pub topic_id: Option<u32>,
 }
 impl<'a> Default for SubscribeArgs<'a> {
   #[inline]
@@ -3458,6 +3469,7 @@ impl<'a> Default for SubscribeArgs<'a> {
       offset: 0,
       tags: None,
       credit: 0,
+      topic_id: None,
     }
   }
 }
@@ -3492,6 +3504,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> SubscribeBuilder<'a, 'b, A> {
     self.fbb_.push_slot::<u32>(Subscribe::VT_CREDIT, credit, 0);
   }
   #[inline]
+  pub fn add_topic_id(&mut self, topic_id: u32) {
+    self.fbb_.push_slot_always::<u32>(Subscribe::VT_TOPIC_ID, topic_id);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> SubscribeBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     SubscribeBuilder {
@@ -3516,6 +3532,7 @@ impl ::core::fmt::Debug for Subscribe<'_> {
       ds.field("offset", &self.offset());
       ds.field("tags", &self.tags());
       ds.field("credit", &self.credit());
+      ds.field("topic_id", &self.topic_id());
       ds.finish()
   }
 }
@@ -4662,6 +4679,8 @@ impl<'a> CommitOffset<'a> {
   pub const VT_TOPIC: ::flatbuffers::VOffsetT = 6;
   pub const VT_PARTITION: ::flatbuffers::VOffsetT = 8;
   pub const VT_OFFSET: ::flatbuffers::VOffsetT = 10;
+  pub const VT_TOPIC_ID: ::flatbuffers::VOffsetT = 12;
+  pub const VT_NEEDS_CLAIM: ::flatbuffers::VOffsetT = 14;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -4674,9 +4693,11 @@ impl<'a> CommitOffset<'a> {
   ) -> ::flatbuffers::WIPOffset<CommitOffset<'bldr>> {
     let mut builder = CommitOffsetBuilder::new(_fbb);
     builder.add_offset(args.offset);
+    if let Some(x) = args.topic_id { builder.add_topic_id(x); }
     builder.add_partition(args.partition);
     if let Some(x) = args.topic { builder.add_topic(x); }
     if let Some(x) = args.group { builder.add_group(x); }
+    builder.add_needs_claim(args.needs_claim);
     builder.finish()
   }
 
@@ -4709,6 +4730,21 @@ impl<'a> CommitOffset<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<u64>(CommitOffset::VT_OFFSET, Some(0)).unwrap()}
   }
+  #[inline]
+  pub fn topic_id(&self) -> Option<u32> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(CommitOffset::VT_TOPIC_ID, None)}
+  }
+  /// Refused with NotMember unless this connection has claimed the partition.
+  #[inline]
+  pub fn needs_claim(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(CommitOffset::VT_NEEDS_CLAIM, Some(false)).unwrap()}
+  }
 }
 
 impl ::flatbuffers::Verifiable for CommitOffset<'_> {
@@ -4721,6 +4757,8 @@ impl ::flatbuffers::Verifiable for CommitOffset<'_> {
      .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("topic", Self::VT_TOPIC, true)?
      .visit_field::<u32>("partition", Self::VT_PARTITION, false)?
      .visit_field::<u64>("offset", Self::VT_OFFSET, false)?
+     .visit_field::<u32>("topic_id", Self::VT_TOPIC_ID, false)?
+     .visit_field::<bool>("needs_claim", Self::VT_NEEDS_CLAIM, false)?
      .finish();
     Ok(())
   }
@@ -4730,6 +4768,8 @@ pub struct CommitOffsetArgs<'a> {
     pub topic: Option<::flatbuffers::WIPOffset<&'a str>>,
     pub partition: u32,
     pub offset: u64,
+    pub topic_id: Option<u32>,
+    pub needs_claim: bool,
 }
 impl<'a> Default for CommitOffsetArgs<'a> {
   #[inline]
@@ -4739,6 +4779,8 @@ impl<'a> Default for CommitOffsetArgs<'a> {
       topic: None, // required field
       partition: 0,
       offset: 0,
+      topic_id: None,
+      needs_claim: false,
     }
   }
 }
@@ -4765,6 +4807,14 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> CommitOffsetBuilder<'a, 'b, A
     self.fbb_.push_slot::<u64>(CommitOffset::VT_OFFSET, offset, 0);
   }
   #[inline]
+  pub fn add_topic_id(&mut self, topic_id: u32) {
+    self.fbb_.push_slot_always::<u32>(CommitOffset::VT_TOPIC_ID, topic_id);
+  }
+  #[inline]
+  pub fn add_needs_claim(&mut self, needs_claim: bool) {
+    self.fbb_.push_slot::<bool>(CommitOffset::VT_NEEDS_CLAIM, needs_claim, false);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> CommitOffsetBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     CommitOffsetBuilder {
@@ -4788,6 +4838,8 @@ impl ::core::fmt::Debug for CommitOffset<'_> {
       ds.field("topic", &self.topic());
       ds.field("partition", &self.partition());
       ds.field("offset", &self.offset());
+      ds.field("topic_id", &self.topic_id());
+      ds.field("needs_claim", &self.needs_claim());
       ds.finish()
   }
 }
@@ -4928,7 +4980,7 @@ impl ::core::fmt::Debug for GetTopic<'_> {
 pub enum DeleteTopicOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
-/// Reply: Done.
+/// Reply: Done. It goes by the id, so that a repeat cannot delete a later topic of the same name.
 pub struct DeleteTopic<'a> {
   pub _tab: ::flatbuffers::Table<'a>,
 }
@@ -4942,7 +4994,7 @@ impl<'a> ::flatbuffers::Follow<'a> for DeleteTopic<'a> {
 }
 
 impl<'a> DeleteTopic<'a> {
-  pub const VT_NAME: ::flatbuffers::VOffsetT = 4;
+  pub const VT_TOPIC_ID: ::flatbuffers::VOffsetT = 4;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -4951,20 +5003,20 @@ impl<'a> DeleteTopic<'a> {
   #[allow(unused_mut)]
   pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
     _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
-    args: &'args DeleteTopicArgs<'args>
+    args: &'args DeleteTopicArgs
   ) -> ::flatbuffers::WIPOffset<DeleteTopic<'bldr>> {
     let mut builder = DeleteTopicBuilder::new(_fbb);
-    if let Some(x) = args.name { builder.add_name(x); }
+    if let Some(x) = args.topic_id { builder.add_topic_id(x); }
     builder.finish()
   }
 
 
   #[inline]
-  pub fn name(&self) -> &'a str {
+  pub fn topic_id(&self) -> Option<u32> {
     // Safety:
     // Created from valid Table for this object
     // which contains a valid value in this slot
-    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(DeleteTopic::VT_NAME, None).unwrap()}
+    unsafe { self._tab.get::<u32>(DeleteTopic::VT_TOPIC_ID, None)}
   }
 }
 
@@ -4974,19 +5026,19 @@ impl ::flatbuffers::Verifiable for DeleteTopic<'_> {
     v: &mut ::flatbuffers::Verifier, pos: usize
   ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
     v.visit_table(pos)?
-     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("name", Self::VT_NAME, true)?
+     .visit_field::<u32>("topic_id", Self::VT_TOPIC_ID, false)?
      .finish();
     Ok(())
   }
 }
-pub struct DeleteTopicArgs<'a> {
-    pub name: Option<::flatbuffers::WIPOffset<&'a str>>,
+pub struct DeleteTopicArgs {
+    pub topic_id: Option<u32>,
 }
-impl<'a> Default for DeleteTopicArgs<'a> {
+impl<'a> Default for DeleteTopicArgs {
   #[inline]
   fn default() -> Self {
     DeleteTopicArgs {
-      name: None, // required field
+      topic_id: None,
     }
   }
 }
@@ -4997,8 +5049,8 @@ pub struct DeleteTopicBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
 }
 impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> DeleteTopicBuilder<'a, 'b, A> {
   #[inline]
-  pub fn add_name(&mut self, name: ::flatbuffers::WIPOffset<&'b  str>) {
-    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(DeleteTopic::VT_NAME, name);
+  pub fn add_topic_id(&mut self, topic_id: u32) {
+    self.fbb_.push_slot_always::<u32>(DeleteTopic::VT_TOPIC_ID, topic_id);
   }
   #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> DeleteTopicBuilder<'a, 'b, A> {
@@ -5011,7 +5063,6 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> DeleteTopicBuilder<'a, 'b, A>
   #[inline]
   pub fn finish(self) -> ::flatbuffers::WIPOffset<DeleteTopic<'a>> {
     let o = self.fbb_.end_table(self.start_);
-    self.fbb_.required(o, DeleteTopic::VT_NAME,"name");
     ::flatbuffers::WIPOffset::new(o.value())
   }
 }
@@ -5019,7 +5070,7 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> DeleteTopicBuilder<'a, 'b, A>
 impl ::core::fmt::Debug for DeleteTopic<'_> {
   fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
     let mut ds = f.debug_struct("DeleteTopic");
-      ds.field("name", &self.name());
+      ds.field("topic_id", &self.topic_id());
       ds.finish()
   }
 }
@@ -5137,7 +5188,8 @@ impl<'a> ::flatbuffers::Follow<'a> for Topic<'a> {
 
 impl<'a> Topic<'a> {
   pub const VT_NAME: ::flatbuffers::VOffsetT = 4;
-  pub const VT_PARTITIONS: ::flatbuffers::VOffsetT = 6;
+  pub const VT_ID: ::flatbuffers::VOffsetT = 6;
+  pub const VT_PARTITIONS: ::flatbuffers::VOffsetT = 8;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -5150,6 +5202,7 @@ impl<'a> Topic<'a> {
   ) -> ::flatbuffers::WIPOffset<Topic<'bldr>> {
     let mut builder = TopicBuilder::new(_fbb);
     builder.add_partitions(args.partitions);
+    builder.add_id(args.id);
     if let Some(x) = args.name { builder.add_name(x); }
     builder.finish()
   }
@@ -5161,6 +5214,14 @@ impl<'a> Topic<'a> {
     // Created from valid Table for this object
     // which contains a valid value in this slot
     unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Topic::VT_NAME, None).unwrap()}
+  }
+  /// A topic that is deleted and created again has another. A request that gives an old one gets UnknownTopic.
+  #[inline]
+  pub fn id(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(Topic::VT_ID, Some(0)).unwrap()}
   }
   #[inline]
   pub fn partitions(&self) -> u32 {
@@ -5178,6 +5239,7 @@ impl ::flatbuffers::Verifiable for Topic<'_> {
   ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
     v.visit_table(pos)?
      .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("name", Self::VT_NAME, true)?
+     .visit_field::<u32>("id", Self::VT_ID, false)?
      .visit_field::<u32>("partitions", Self::VT_PARTITIONS, false)?
      .finish();
     Ok(())
@@ -5185,6 +5247,7 @@ impl ::flatbuffers::Verifiable for Topic<'_> {
 }
 pub struct TopicArgs<'a> {
     pub name: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub id: u32,
     pub partitions: u32,
 }
 impl<'a> Default for TopicArgs<'a> {
@@ -5192,6 +5255,7 @@ impl<'a> Default for TopicArgs<'a> {
   fn default() -> Self {
     TopicArgs {
       name: None, // required field
+      id: 0,
       partitions: 0,
     }
   }
@@ -5205,6 +5269,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> TopicBuilder<'a, 'b, A> {
   #[inline]
   pub fn add_name(&mut self, name: ::flatbuffers::WIPOffset<&'b  str>) {
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Topic::VT_NAME, name);
+  }
+  #[inline]
+  pub fn add_id(&mut self, id: u32) {
+    self.fbb_.push_slot::<u32>(Topic::VT_ID, id, 0);
   }
   #[inline]
   pub fn add_partitions(&mut self, partitions: u32) {
@@ -5230,6 +5298,7 @@ impl ::core::fmt::Debug for Topic<'_> {
   fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
     let mut ds = f.debug_struct("Topic");
       ds.field("name", &self.name());
+      ds.field("id", &self.id());
       ds.field("partitions", &self.partitions());
       ds.finish()
   }

@@ -202,6 +202,7 @@ fn a_missing_broker_and_a_wrong_call_are_told_apart_and_say_what_to_do() {
         failure(wrong_port.args(["topic", "list", "--server", &broker.address.to_string()]), 1)
             .contains("is this a native port?")
     );
+    failure(&mut broker.command("bench --size 4MiB --messages 2"), 2);
     broker.stop(Signal::TERM);
     let message = failure(&mut broker.command("txn list"), 1);
     assert!(message.contains(&broker.native.to_string()) && message.contains("`halfpipe serve`"), "{message}");

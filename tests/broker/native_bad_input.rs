@@ -168,3 +168,16 @@ fn no_mangled_request_of_any_kind_ends_the_broker() {
     }
     assert_eq!(Raw::greeted(&broker, &ping()).read().unwrap().0.kind(), Kind::Done);
 }
+
+#[test]
+fn small_requests_with_large_answers_that_nobody_reads_cost_bounded_memory() {
+    let broker = Broker::start("--cores 1 --shards 1");
+    let mut raw = Raw::greeted(&broker, &send(1, true, &vec![7; 4 << 20], 1));
+    let (header, bytes) = raw.read().unwrap();
+    let txn = *wire::read::<wire::Prepared<'_>>(header.kind(), &bytes).unwrap().txn();
+    let before = broker.memory_bytes("VmRSS");
+    let get = frame(2, |builder| wire::GetTransaction::create(builder, &wire::GetTransactionArgs { txn: Some(&txn) }));
+    raw.0.write_all(&get.repeat(60)).unwrap();
+    (0..60).for_each(|_| assert!(raw.read().unwrap().1.len() > 4 << 20));
+    assert!(broker.memory_bytes("VmHWM") < before + (100 << 20));
+}

@@ -2,7 +2,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use halfpipe::client::{Client, Consumer, Message, Position};
+use halfpipe::client::{Client, Consumer, ErrorCode, Message, Position};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::support::native::{text, until};
@@ -148,4 +148,59 @@ async fn lists_go_on_over_their_pages() {
     assert_eq!(client.groups().await.unwrap(), names);
     let open = crate::support::native::open_transactions(&client).await;
     assert!(open.iter().map(|txn| txn.messages[0].key.as_ref().unwrap()).eq(&names));
+}
+
+#[tokio::test]
+async fn a_member_that_was_cut_off_cannot_rewind_its_heir() {
+    let mut broker = Broker::start("");
+    let client = broker.connect().await;
+    send(&client, "t", 0..40).await;
+    let mut stale = client.consumer(["t"]).group("g").subscribe().await.unwrap();
+    stale.recv().await.unwrap();
+    broker.restart_in_place("");
+    let mut heir = client.consumer(["t"]).group("g").subscribe().await.unwrap();
+    assert_eq!(numbers(&mut heir).await.len(), 40);
+    heir.close().await.unwrap();
+    stale.close().await.unwrap();
+    assert!(client.group_offsets("g").await.unwrap().iter().all(|it| it.offset == Some(10)));
+}
+
+#[tokio::test]
+async fn offsets_of_a_deleted_topic_never_reach_its_successor() {
+    let broker = Broker::start("");
+    let client = broker.connect().await;
+    send(&client, "t", 0..40).await;
+    let mut consumer = client.consumer(["t"]).group("g").subscribe().await.unwrap();
+    assert_eq!(numbers(&mut consumer).await.len(), 40);
+    client.delete_topic("t").await.unwrap();
+    send(&client, "t", 0..8).await;
+    for _ in 0..2 {
+        assert_eq!(consumer.recv().await.unwrap_err().code(), Some(ErrorCode::UnknownTopic));
+    }
+    assert!(consumer.close().await.is_err());
+    until("it to leave", async || client.group_members("g", None).await.unwrap().is_empty()).await;
+    assert_eq!(numbers(&mut client.consumer(["t"]).group("g").subscribe().await.unwrap()).await.len(), 8);
+}
+
+#[tokio::test]
+async fn a_consumer_whose_every_wait_is_dropped_at_once_still_gets_its_messages() {
+    let broker = Broker::start("");
+    let client = broker.connect().await;
+    let mut consumer = client.consumer(["t"]).group("g").subscribe().await.unwrap();
+    send(&client, "t", 0..8).await;
+    let mut count = 0;
+    until("all eight", async || {
+        count += futures_util::FutureExt::now_or_never(consumer.recv()).map(Result::unwrap).iter().count();
+        count == 8
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_group_takes_no_native_member_while_it_has_a_rocketmq_one() {
+    let broker = Broker::start("");
+    let (client, mut remoting) = (broker.connect().await, broker.client());
+    remoting.heartbeat(serde_json::json!({"clientID": "java", "consumerDataSet": [{"groupName": "g"}]}));
+    let error = client.consumer(["t"]).group("g").subscribe().await.err().unwrap();
+    assert!(error.to_string().contains("cannot share a group"), "{error}");
 }

@@ -15,10 +15,13 @@ use serde_json::json;
 use tokio::signal::ctrl_c;
 
 use super::output::Output;
+use super::wrong_call;
 use crate::client::Client;
 use crate::model::limits;
 
-#[derive(Args, Clone)]
+const BYTES_IN_FLIGHT: u64 = 64 << 20;
+
+#[derive(Args)]
 #[command(
     after_help = "Each transaction waits for its half message's acknowledgement before it commits, and counts when a \
 consumer has it. Latency runs from the send, or with --rate from when the send was due. The exit status is 1 if a message \
@@ -35,7 +38,7 @@ pub(super) struct Bench {
     size: usize,
     #[arg(long, value_name = "N", default_value = "1", value_parser = value_parser!(u32).range(1..=20_000))]
     connections: u32,
-    /// Transactions under way on each connection
+    /// Transactions under way on each connection, up to 64 MiB of them
     #[arg(long, value_name = "N", default_value = "1024", value_parser = value_parser!(u32).range(1..=30_000))]
     in_flight: u32,
     /// Transactions a second, in all [default: as many as it can]
@@ -88,8 +91,16 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 }
 
 impl Bench {
-    pub async fn run(self, server: &str, client: Client, output: &mut Output) -> anyhow::Result<()> {
-        ensure!(!self.duration.is_zero(), "--duration must be at least 1ms");
+    pub async fn run(mut self, server: &str, client: Client, output: &mut Output) -> anyhow::Result<()> {
+        let bytes = self.size as u64 * self.messages;
+        if self.duration.is_zero() || bytes > limits::BODY_BYTES as u64 {
+            wrong_call(format!(
+                "--duration must be at least 1ms, and --size times --messages at most {}",
+                limits::BODY_BYTES
+            ));
+        }
+        // More could not be under way at once, and would only take memory.
+        self.in_flight = self.in_flight.min((BYTES_IN_FLIGHT / (bytes + 256 * self.messages)).max(1) as u32);
         let own_name = format!("bench-{:010x}", getrandom::u64()? >> 24);
         let topic = client.create_topic(self.topic.as_ref().unwrap_or(&own_name), limits::NEW_TOPIC_PARTITIONS).await?;
         // Interrupted, it stops sending and reports on what it has, so that it leaves no transaction open.

@@ -7,7 +7,7 @@ use flatbuffers::WIPOffset;
 use super::message::{self, View};
 use super::session::{Native, Then};
 use crate::broker::{Search, Story};
-use crate::model::{Conflict, Envelope, Refusal, Topic, limits, names};
+use crate::model::{Conflict, Envelope, PartitionId, Refusal, Topic, limits, names};
 use crate::protocol::calls::Halt;
 use crate::wire::{self, Builder, Header};
 
@@ -20,7 +20,11 @@ impl Native {
     }
 
     pub(super) fn delete_topic(&mut self, request: Header, delete: wire::DeleteTopic<'_>) -> Result<(), Halt> {
-        self.ask(request, Then::Answer, |client, token| client.delete_topic(token, delete.name()))
+        let id = delete.topic_id().ok_or_else(|| Refusal::BadRequest("the topic's id is missing".to_owned()))?;
+        self.ask(request, Then::Answer, |client, token| {
+            client.delete_topic(token, PartitionId(id));
+            Ok(())
+        })
     }
 
     pub(super) fn list_topics(&mut self, request: Header, list: wire::ListTopics<'_>) -> Result<(), Halt> {
@@ -72,7 +76,10 @@ impl Native {
 pub(super) fn topics(builder: &mut Builder, topics: &[Topic]) -> WIPOffset<wire::Topics<'static>> {
     let build = |topic: &Topic| {
         let name = Some(builder.create_string(&topic.name));
-        wire::Topic::create(builder, &wire::TopicArgs { name, partitions: topic.partitions.len() as u32 })
+        wire::Topic::create(
+            builder,
+            &wire::TopicArgs { name, id: topic.id().0, partitions: topic.partitions.len() as u32 },
+        )
     };
     let topics: Vec<_> = topics.iter().map(build).collect();
     let topics = Some(builder.create_vector(&topics));

@@ -33,7 +33,7 @@ impl Native {
         subscribe: wire::Subscribe<'_>,
         out: &mut Vec<u8>,
     ) -> Result<(), Halt> {
-        let from = self.placement(subscribe.topic(), subscribe.partition())?;
+        let from = self.placement(subscribe.topic(), subscribe.topic_id(), subscribe.partition())?;
         let filter = self.calls.client.filter(subscribe.tags().unwrap_or("*"))?;
         Refusal::unless_room(
             self.subscriptions.len(),
@@ -97,7 +97,7 @@ impl Native {
             return self.done(request, out);
         }
         let (member, topics) = (join.member().unwrap_or(""), join.topics().into_iter().flatten());
-        self.ask(request, Then::Answer, |client, token| client.join(token, join.group(), member, topics))
+        self.ask(request, Then::Answer, |client, token| client.join(token, join.group(), member, topics, true))
     }
 
     pub(super) fn members(&mut self, request: Header, get: wire::GetMembers<'_>) -> Result<(), Halt> {
@@ -112,7 +112,7 @@ impl Native {
     }
 
     pub(super) fn offset(&mut self, request: Header, get: wire::GetOffset<'_>) -> Result<(), Halt> {
-        let partition = self.placement(get.topic(), get.partition())?;
+        let partition = self.placement(get.topic(), None, get.partition())?;
         self.ask(request, Then::Answer, |client, token| {
             let seek = match get.position() {
                 wire::Position::Start => Seek::Start,
@@ -129,17 +129,19 @@ impl Native {
     }
 
     pub(super) fn commit_offset(&mut self, request: Header, commit: wire::CommitOffset<'_>) -> Result<(), Halt> {
-        let partition = self.placement(commit.topic(), commit.partition())?.id;
+        let partition = self.placement(commit.topic(), commit.topic_id(), commit.partition())?.id;
         // RocketMQ's clients read it as a signed number.
         let offset =
             i64::try_from(commit.offset()).map_err(|_| Refusal::BadRequest("an offset is below 2^63".to_owned()))?;
-        self.ask(request, Then::Answer, |client, token| {
-            client.commit_offset(token, commit.group(), partition, offset as u64, true)
+        self.ask(request, Then::Answer, |client, token| match commit.needs_claim() {
+            true => client.commit_claimed(token, commit.group(), partition, offset as u64),
+            false => client.commit_offset(token, commit.group(), partition, offset as u64, true),
         })
     }
 
-    fn placement(&mut self, topic: &str, partition: u32) -> Result<Placement, Halt> {
-        Ok(self.calls.topic(topic, false)?.partition(partition)?)
+    fn placement(&mut self, name: &str, id: Option<u32>, partition: u32) -> Result<Placement, Halt> {
+        let topic = Some(self.calls.topic(name, false)?).filter(|topic| id.is_none_or(|id| id == topic.id().0));
+        Ok(topic.ok_or(Refusal::TopicDeleted)?.partition(partition)?)
     }
 }
 

@@ -130,7 +130,9 @@ impl RocketMq {
             let origin = if index + 1 == consumers.len() { request.origin } else { request.origin.silent() };
             self.call(origin, |client, token| {
                 let topics = subscriptions.iter().map(|data| &*data.topic);
-                client.join(token, &consumer.group_name, &heartbeat.client_id, topics).map(|()| Pending::Acknowledge)
+                client
+                    .join(token, &consumer.group_name, &heartbeat.client_id, topics, false)
+                    .map(|()| Pending::Acknowledge)
             })?;
         }
         if consumers.is_empty() {

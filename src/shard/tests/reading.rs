@@ -82,7 +82,9 @@ fn nothing_is_read_for_a_client_whose_backlog_is_full() {
 fn a_group_hears_of_each_change_of_its_members_and_of_nothing_else() {
     let mut rig = Rig::new();
     for (number, name) in [(1, "b"), (2, "a"), (2, "a"), (3, "a")] {
-        rig.ask(client(number), Request::Join(Member { name: name.into(), topics: [].into() }), b"g").unwrap().unwrap();
+        rig.ask(client(number), Request::Join(Member { name: name.into(), topics: [].into(), claims: false }), b"g")
+            .unwrap()
+            .unwrap();
     }
     assert_eq!(std::mem::take(&mut rig.rebalances), [1, 1, 2, 1, 2, 3].map(client));
     rig.notice(client(2), Notice::Disconnected);
