@@ -5,7 +5,7 @@
 
 use std::num::NonZeroU32;
 
-use crate::model::Millis;
+use crate::model::{Millis, room_to_reserve};
 
 const SLOT_BITS: usize = 6;
 const SLOTS: usize = 1 << SLOT_BITS;
@@ -48,6 +48,7 @@ impl<T> Default for Wheel<T> {
 impl<T> Wheel<T> {
     pub fn set(&mut self, deadline: Millis, value: T) -> TimerKey {
         let node = self.free.unwrap_or_else(|| {
+            self.nodes.reserve(room_to_reserve(self.nodes.len()));
             self.nodes.push(Node { deadline, previous: 0, next: 0, generation: 0, value: None });
             NonZeroU32::new(self.nodes.len() as u32 - 1).expect("the heads come first")
         });

@@ -129,9 +129,10 @@ impl Consumer {
             match timeout_at(self.commit_at, self.pushes.recv()).await.ok().flatten() {
                 Some(Push::Reconnected) => self.assignment().reconnected(),
                 Some(Push::Frame(frame)) if frame.kind == Kind::Rebalance => self.assignment().unsettle(),
-                Some(Push::Frame(frame)) => {
-                    self.take_delivery(&frame).inspect_err(|_| self.assignment().lose(frame.id))?
-                }
+                Some(Push::Frame(frame)) => self.take_delivery(&frame).inspect_err(|_| {
+                    self.ready.clear();
+                    self.assignment().lose(frame.id);
+                })?,
                 None => {}
             }
         }

@@ -2,6 +2,7 @@
 
 mod envelope;
 mod filter;
+mod growth;
 mod ids;
 #[cfg(feature = "broker")]
 mod inflate;
@@ -15,6 +16,7 @@ mod transaction;
 
 pub use envelope::Envelope;
 pub use filter::TagFilter;
+pub use growth::room_to_reserve;
 pub use ids::{ClientId, Handle, PartitionId, ShardId, TxnId};
 pub use message::{Compression, Message, TagHash};
 pub use refusal::Refusal;

@@ -5,7 +5,7 @@ use std::ops::{Index, IndexMut};
 
 use super::Timer;
 use super::checkers::CheckerId;
-use crate::model::{ClientId, Millis};
+use crate::model::{ClientId, Millis, room_to_reserve};
 use crate::state::HeldKey;
 use crate::timer::{TimerKey, Wheel};
 
@@ -17,7 +17,7 @@ pub(super) enum Stage {
     Waiting(CheckerId),
     Asked {
         checker: CheckerId,
-        place: u32,
+        place: u16,
     },
 }
 
@@ -38,6 +38,7 @@ pub(super) struct Watches(Vec<Watch>);
 impl Watches {
     pub fn begin(&mut self, key: HeldKey, sender: ClientId) {
         if self.0.len() <= key.index() {
+            self.0.reserve(room_to_reserve(self.0.len()));
             self.0.resize(key.index() + 1, Watch { sender, stage: Stage::NotDue, turn: 0, timer: None, ticket: 0 });
         }
         (self[key].sender, self[key].turn) = (sender, 0);

@@ -55,12 +55,12 @@ impl Window {
         self.last_sent.max(self.last_answer) + if self.probe_is_answered { QUIET_AFTER_PROBE } else { LONG_SILENCE }
     }
 
-    /// Returns the check's place in line.
-    pub fn send(&mut self, sequence: u64, is_probe: bool, now: Millis) -> u32 {
+    /// Returns the check's place in line. That wraps, and at worst makes a lost check wait one more interval.
+    pub fn send(&mut self, sequence: u64, is_probe: bool, now: Millis) -> u16 {
         self.probe = is_probe.then_some(sequence).or(self.probe);
         self.last_sent = now;
         self.sent = self.sent.wrapping_add(1);
-        self.sent
+        self.sent as u16
     }
 
     /// Frees the slot of a check that was planned and then not sent.
@@ -80,7 +80,7 @@ impl Window {
     }
 
     /// Whether the answers have yet to come to this place in line.
-    pub fn is_before(&self, place: u32) -> bool {
-        self.sent.wrapping_sub(place) < self.unanswered()
+    pub fn is_before(&self, place: u16) -> bool {
+        u32::from((self.sent as u16).wrapping_sub(place)) < self.unanswered()
     }
 }

@@ -13,7 +13,7 @@ use super::Stored;
 use super::names::{NameKey, Names};
 use super::record::Hold;
 use super::transactions::Part;
-use crate::model::{Millis, PartitionId, TxnState};
+use crate::model::{Millis, PartitionId, TxnState, room_to_reserve};
 
 /// A place in the table. It is used again once its message has left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -126,6 +126,7 @@ impl HeldMessages {
 
     pub(super) fn insert(&mut self, sequence: u64, hold: &Hold<'_>, topic: &str, part: Part, time: Millis) -> HeldKey {
         let key = HeldKey(self.messages.vacant_key() as u32);
+        self.messages.reserve(room_to_reserve(self.messages.len()));
         self.keys_end = self.keys_end.max(key.index() + 1);
         self.messages.insert(Held {
             sequence,
