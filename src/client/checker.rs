@@ -68,10 +68,10 @@ impl Producer {
         let (mut answering, mut replying) = (JoinSet::new(), JoinSet::new());
         loop {
             // A request that is lost here costs nothing: the broker asks again, and a reconnection offers again.
-            let producer = self.clone();
             tokio::select! {
                 Some(_) = replying.join_next() => {}
                 Some(answered) = answering.join_next() => if let Ok((id, verdict)) = answered {
+                    let producer = self.clone();
                     replying.spawn(async move { drop(producer.client.decide(id, verdict, Decider::Checker, Some(&producer.group)).await) });
                 },
                 Some(push) = pushes.recv(), if answering.len() < CHECKS_AT_ONCE => match push {

@@ -62,7 +62,6 @@ impl<S: Session> Connection<S> {
         self.session.client().begin_turn();
         self.take_events();
         self.take_input(cx);
-        self.take_events();
         let was_choked = self.unsent() >= UNSENT_BYTES;
         self.write(cx);
         if self.idle > IDLE_LIMIT {

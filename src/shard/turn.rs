@@ -126,7 +126,7 @@ impl Shard {
             Effect::Confirm { to, number } => {
                 self.outputs.push(Output::Peer(to, PeerMessage::Confirmed { by: self.state.shard, number }));
             }
-            Effect::TopicDeleted(topic) => self.outputs.push(Output::TopicDeleted(topic.name)),
+            Effect::TopicDeleted(name) => self.outputs.push(Output::TopicDeleted(name)),
             Effect::AwaitsMarkers => {}
         }
     }

@@ -19,6 +19,8 @@ pub mod record;
 mod tests;
 mod transactions;
 
+use std::sync::Arc;
+
 pub use catalog::Catalog;
 pub use entries::Entries;
 pub use held::{Held, HeldKey, HeldMessages, Status};
@@ -81,7 +83,7 @@ pub enum Effect {
         to: ShardId,
         number: u64,
     },
-    TopicDeleted(Topic),
+    TopicDeleted(Arc<str>),
 }
 
 /// The bytes are no record of this release.
@@ -125,12 +127,11 @@ impl State {
     }
 
     fn apply_from(&mut self, record: &[u8], source: Source, effects: &mut Vec<Effect>) -> Application {
-        let mut step =
-            Step { partitions: &mut self.partitions, markers: &mut self.markers, time: source.time, effects };
+        let (transactions, mut step) = self.step(source, effects);
         match Record::decode(record).ok_or(UnknownRecord)? {
             Record::Append { group, envelopes } => return self.append(group, envelopes, source, effects),
             Record::Hold { hold, envelopes } => return self.hold(&hold, envelopes, source, effects),
-            Record::Decide(decide) => return Ok(self.transactions.decide(decide, &mut step).map(Applied::Decided)),
+            Record::Decide(decide) => return Ok(transactions.decide(decide, &mut step).map(Applied::Decided)),
             Record::CreateTopic { name, partitions, shards } => {
                 return Ok(Ok(Applied::Topic(self.catalog.create(name, partitions, shards))));
             }
@@ -154,8 +155,8 @@ impl State {
             }
             Record::Membership { .. } => {}
             Record::DropPartitions { first, count } => self.drop_partitions(first, count, source, effects),
-            Record::Release { sequence } => self.transactions.release(sequence, &mut step),
-            Record::Lapse { sequence } => self.transactions.lapse(sequence, &mut step),
+            Record::Release { sequence } => transactions.release(sequence, &mut step),
+            Record::Lapse { sequence } => transactions.lapse(sequence, &mut step),
             Record::Confirmed { by, number } => self.markers.confirm(by, number),
             Record::CommitOffset { partition, .. } if self.partitions.is_dropped(partition) => {
                 return Ok(Err(Refusal::TopicDeleted));
@@ -165,13 +166,17 @@ impl State {
         Ok(Ok(Applied::Done))
     }
 
+    fn step<'a>(&'a mut self, source: Source, effects: &'a mut Vec<Effect>) -> (&'a mut Transactions, Step<'a>) {
+        let Self { transactions, partitions, markers, .. } = self;
+        (transactions, Step { partitions, markers, time: source.time, effects })
+    }
+
     /// The result is that of the first message.
     fn append(&mut self, group: &str, mut envelopes: &[u8], source: Source, effects: &mut Vec<Effect>) -> Application {
-        let mut step =
-            Step { partitions: &mut self.partitions, markers: &mut self.markers, time: source.time, effects };
-        let first = self.transactions.place(group, source.take_part(&mut envelopes)?.1, &mut step);
+        let (transactions, mut step) = self.step(source, effects);
+        let first = transactions.place(group, source.take_part(&mut envelopes)?.1, &mut step);
         while !envelopes.is_empty() {
-            self.transactions.place(group, source.take_part(&mut envelopes)?.1, &mut step).ok();
+            transactions.place(group, source.take_part(&mut envelopes)?.1, &mut step).ok();
         }
         Ok(first.map(Applied::Sent))
     }
@@ -192,9 +197,8 @@ impl State {
             }
             whole.stored.location = Location::of(envelopes, source.end.before(envelopes.len()));
         }
-        let mut step =
-            Step { partitions: &mut self.partitions, markers: &mut self.markers, time: source.time, effects };
-        Ok(self.transactions.hold(hold, topic, whole, parts, &mut step).map(|txn| Applied::Sent(Sent::Held(txn))))
+        let (transactions, mut step) = self.step(source, effects);
+        Ok(transactions.hold(hold, topic, whole, parts, &mut step).map(|txn| Applied::Sent(Sent::Held(txn))))
     }
 
     /// Every shard is told, as any may hold a transaction or an offset that names one of the partitions.
@@ -211,7 +215,7 @@ impl State {
             self.markers.send(other, Content::DropPartitions { first, count });
         }
         self.drop_partitions(first, count, source, effects);
-        effects.extend([Effect::TopicDeleted(topic), Effect::AwaitsMarkers]);
+        effects.extend([Effect::TopicDeleted(topic.name), Effect::AwaitsMarkers]);
         Ok(Applied::Done)
     }
 
@@ -220,8 +224,7 @@ impl State {
         self.partitions.drop(ids.clone());
         self.offsets.drop(ids.clone());
         effects.extend(ids.map(|id| Effect::Touched(PartitionId(id))));
-        let mut step =
-            Step { partitions: &mut self.partitions, markers: &mut self.markers, time: source.time, effects };
-        self.transactions.strand(&mut step);
+        let (transactions, mut step) = self.step(source, effects);
+        transactions.strand(&mut step);
     }
 }

@@ -46,7 +46,8 @@ impl Native {
             Subscription { from, offset, filter, credit, is_fetching: false, generation, messages: u32::MAX };
         self.subscriptions.insert(subscribe.subscription(), subscription);
         self.fetch(subscribe.subscription())?;
-        self.done(request, out)
+        self.done(request, out);
+        Ok(())
     }
 
     /// Credit for a subscription that has ended is no mistake: the two may have crossed.
@@ -57,7 +58,8 @@ impl Native {
             subscription.credit = subscription.credit.saturating_add(credit.bytes().into());
             self.fetch(credit.subscription())?;
         }
-        self.done(request, out)
+        self.done(request, out);
+        Ok(())
     }
 
     pub(super) fn deliver(
@@ -94,7 +96,8 @@ impl Native {
     pub(super) fn join(&mut self, request: Header, join: wire::Join<'_>, out: &mut Vec<u8>) -> Result<(), Halt> {
         if join.leave() {
             self.calls.client.leave(join.group());
-            return self.done(request, out);
+            self.done(request, out);
+            return Ok(());
         }
         let (member, topics) = (join.member().unwrap_or(""), join.topics().into_iter().flatten());
         self.ask(request, Then::Answer, |client, token| client.join(token, join.group(), member, topics, true))

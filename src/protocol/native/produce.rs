@@ -91,7 +91,8 @@ impl Native {
             true => self.calls.client.stop_checks(offer.group()),
             false => self.calls.client.offer_checks(offer.group(), None)?,
         }
-        self.done(request, out)
+        self.done(request, out);
+        Ok(())
     }
 }
 

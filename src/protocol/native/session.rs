@@ -160,7 +160,11 @@ impl Native {
             Kind::GetTransaction => self.get_transaction(header, wire::read(kind, bytes)?),
             Kind::ListTransactions => self.list_transactions(header, wire::read(kind, bytes)?),
             Kind::ListConflicts => self.list_conflicts(header, wire::read(kind, bytes)?),
-            Kind::Ping => wire::read::<wire::Ping<'_>>(kind, bytes).map(|_| self.done(header, out))?,
+            Kind::Ping => {
+                wire::read::<wire::Ping<'_>>(kind, bytes)?;
+                self.done(header, out);
+                Ok(())
+            }
             _ => Err(Refusal::Unsupported(format!("request kind {}", kind.0)).into()),
         })
     }
@@ -178,7 +182,7 @@ impl Native {
         }
         match (then, reply?) {
             (_, Reply::Sent(sent)) => self.answer_send(id, then, sent, out)?,
-            (_, Reply::Done) => self.write(out, id, |builder| wire::Done::create(builder, &wire::DoneArgs {})),
+            (_, Reply::Done) => self.done(request, out),
             (_, Reply::Decided(outcome)) => self.write(out, id, |builder| {
                 wire::Decided::create(builder, &wire::DecidedArgs { outcome: outcome.map(Into::into) })
             }),
@@ -229,8 +233,8 @@ impl Native {
         wire::write(&mut self.builder, out, id, table);
     }
 
-    pub(super) fn done(&mut self, request: Header, out: &mut Vec<u8>) -> Result<(), Halt> {
-        Ok(self.on_reply(request, Then::Answer, Ok(Reply::Done), out)?)
+    pub(super) fn done(&mut self, request: Header, out: &mut Vec<u8>) {
+        self.write(out, request.id(), |builder| wire::Done::create(builder, &wire::DoneArgs {}));
     }
 
     fn refuse(&mut self, request: Header, refusal: &Refusal, out: &mut Vec<u8>) {
