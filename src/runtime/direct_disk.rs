@@ -1,15 +1,17 @@
 //! The real disk: direct I/O through io_uring.
 
 use std::cell::Cell;
-use std::path::PathBuf;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::{fs, io};
 
 use bytes::Bytes;
 use glommio::io::{DmaFile, OpenOptions};
-use rustix::fs::{FlockOperation, OFlags, flock};
+use rustix::fs::{FallocateFlags, FlockOperation, OFlags, fallocate, flock};
+use rustix::io::Errno;
 
-use super::{Access, BLOCK, Disk, File, Io};
+use super::{Access, BLOCK, Disk, File, Io, Space};
 
 const UNFINISHED: &str = "unfinished";
 const ZEROING_SLICES: [usize; 4] = [64 << 10, 256 << 10, 1 << 20, 4 << 20];
@@ -22,6 +24,13 @@ impl DirectDisk {
     pub fn new(folder: PathBuf) -> Self {
         Self { folder }
     }
+
+    /// Has [`Disk::is_being_copied`] say so, in any process, for as long as the result is kept.
+    pub fn lock_for_copying(&self) -> io::Result<fs::File> {
+        let folder = fs::File::open(&self.folder)?;
+        folder.lock_shared()?;
+        Ok(folder)
+    }
 }
 
 impl Disk for DirectDisk {
@@ -33,24 +42,37 @@ impl Disk for DirectDisk {
         fs::read_dir(&self.folder)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
     }
 
+    fn space(&self) -> io::Result<Space> {
+        let found = rustix::fs::statvfs(&self.folder)?;
+        Ok(Space { free: found.f_bavail * found.f_frsize, total: found.f_blocks * found.f_frsize })
+    }
+
+    fn is_being_copied(&self) -> io::Result<bool> {
+        match fs::File::open(&self.folder)?.try_lock() {
+            Ok(()) => Ok(false),
+            Err(fs::TryLockError::WouldBlock) => Ok(true),
+            Err(fs::TryLockError::Error(error)) => Err(error),
+        }
+    }
+
     fn create_zeroed(&self, name: &str, size: u64, demand: Rc<Cell<usize>>) -> Io<()> {
-        let (folder, unfinished, path) = (self.folder.clone(), self.path(UNFINISHED), self.path(name));
+        let (unfinished, rename, sync) = (self.path(UNFINISHED), self.rename(UNFINISHED, name), self.sync());
         Box::pin(async move {
-            let file = OpenOptions::new().write(true).create(true).mode(0o600).dma_open(&unfinished).await?;
-            wait_for_earlier_writes(&file)?;
-            // This only keeps the file in one piece: a file system that cannot do it, or is full, will say so below.
-            file.pre_allocate(size, false).await.ok();
-            file.truncate(size).await?;
+            let file = create(unfinished, size).await?;
             // Blocks that are merely allocated would make each later write wait for the file system's metadata too.
             write_zeros(&file, size, &demand).await?;
             file.fdatasync().await?;
             file.close().await?;
-            let publish = move || {
-                fs::rename(unfinished, path)?;
-                fs::File::open(folder)?.sync_all()
-            };
-            glommio::executor().spawn_blocking(publish).await
+            rename.await?;
+            sync.await
         })
+    }
+
+    fn create(&self, name: &str, size: u64) -> Io<Rc<dyn File>> {
+        let path = self.path(name);
+        Box::pin(
+            async move { Ok(Rc::new(DirectFile { file: Rc::new(create(path, size).await?), size }) as Rc<dyn File>) },
+        )
     }
 
     fn open(&self, name: &str, access: Access) -> Io<Rc<dyn File>> {
@@ -66,6 +88,46 @@ impl Disk for DirectDisk {
             Ok(Rc::new(DirectFile { file: Rc::new(file), size }) as Rc<dyn File>)
         })
     }
+
+    fn rename(&self, from: &str, to: &str) -> Io<()> {
+        let (from, to) = (self.path(from), self.path(to));
+        blocking(move || fs::rename(from, to))
+    }
+
+    fn remove(&self, name: &str) -> Io<()> {
+        let path = self.path(name);
+        blocking(move || remove(&path))
+    }
+
+    fn sync(&self) -> Io<()> {
+        let folder = self.folder.clone();
+        blocking(move || fs::File::open(folder)?.sync_all())
+    }
+}
+
+/// Runs on a thread beside the executor's.
+fn blocking(work: impl FnOnce() -> io::Result<()> + Send + 'static) -> Io<()> {
+    Box::pin(async move { glommio::executor().spawn_blocking(work).await })
+}
+
+fn remove(path: &Path) -> io::Result<()> {
+    fs::remove_file(path).or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+/// The file is a new one, so that no write of a killed process can land in it.
+async fn create(path: PathBuf, size: u64) -> io::Result<DmaFile> {
+    let new = path.clone();
+    let allocate = move || {
+        remove(&new)?;
+        let file = fs::File::options().write(true).create_new(true).mode(0o600).open(&new)?;
+        match rustix::io::retry_on_intr(|| fallocate(&file, FallocateFlags::empty(), 0, size)) {
+            Err(full @ (Errno::NOSPC | Errno::DQUOT)) => remove(&new).and(Err(full.into())),
+            // Any other failure means that the file system does not allocate ahead.
+            _ => Ok(()),
+        }
+    };
+    blocking(allocate).await?;
+    Ok(OpenOptions::new().write(true).dma_open(path).await?)
 }
 
 async fn write_zeros(file: &DmaFile, size: u64, demand: &Cell<usize>) -> io::Result<()> {
@@ -80,7 +142,7 @@ async fn write_zeros(file: &DmaFile, size: u64, demand: &Cell<usize>) -> io::Res
             zeros.as_bytes_mut().fill(0);
             Rc::new(zeros)
         });
-        expect_whole(file.write_rc_at(zeros.clone(), offset).await?, len)?;
+        expect_whole(file.write_rc_at(zeros.clone(), offset).await?, len, io::ErrorKind::StorageFull)?;
         demand.set(demand.get().saturating_add(wanted.saturating_sub(len)));
         offset += len as u64;
     }
@@ -93,10 +155,10 @@ fn wait_for_earlier_writes(file: &DmaFile) -> io::Result<()> {
     Ok(rustix::io::retry_on_intr(|| flock(file, FlockOperation::LockExclusive))?)
 }
 
-fn expect_whole(done: usize, wanted: usize) -> io::Result<()> {
+fn expect_whole(done: usize, wanted: usize, cause: io::ErrorKind) -> io::Result<()> {
     match done >= wanted {
         true => Ok(()),
-        false => Err(io::Error::other(format!("only {done} of {wanted} bytes were transferred"))),
+        false => Err(io::Error::new(cause, format!("only {done} of {wanted} bytes were transferred"))),
     }
 }
 
@@ -115,7 +177,7 @@ impl File for DirectFile {
         Box::pin(async move {
             let lead = offset as usize % BLOCK;
             let blocks = file.read_at_aligned(offset - lead as u64, (lead + len).next_multiple_of(BLOCK)).await?;
-            expect_whole(blocks.len(), lead + len)?;
+            expect_whole(blocks.len(), lead + len, io::ErrorKind::UnexpectedEof)?;
             Ok(Bytes::copy_from_slice(&blocks[lead..lead + len]))
         })
     }
@@ -129,7 +191,14 @@ impl File for DirectFile {
         data.copy_from_slice(bytes);
         padding.fill(0);
         let file = self.file.clone();
-        Box::pin(async move { expect_whole(file.write_at(buffer, offset).await?, padded_len) })
+        Box::pin(
+            async move { expect_whole(file.write_at(buffer, offset).await?, padded_len, io::ErrorKind::StorageFull) },
+        )
+    }
+
+    fn truncate(&self, size: u64) -> Io<()> {
+        let file = self.file.clone();
+        Box::pin(async move { Ok(file.truncate(size).await?) })
     }
 
     fn flush(&self) -> Io<()> {

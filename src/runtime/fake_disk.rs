@@ -10,7 +10,7 @@ use std::task::Poll;
 
 use bytes::Bytes;
 
-use super::{Access, BLOCK, Disk, File, Io};
+use super::{Access, BLOCK, Disk, File, Io, Space};
 
 #[derive(Clone, Default)]
 pub struct FakeDisk(Rc<RefCell<Platter>>);
@@ -42,7 +42,8 @@ struct Write {
 impl Platter {
     fn land(&mut self, write: &Write, mut lands: impl FnMut() -> bool) {
         let file = self.files.get_mut(&write.name).unwrap();
-        assert!(write.offset.is_multiple_of(BLOCK as u64) && write.offset + write.bytes.len() as u64 <= file.size);
+        assert!(write.offset.is_multiple_of(BLOCK as u64));
+        file.size = file.size.max(write.offset + write.bytes.len() as u64);
         for (number, block) in (write.offset / BLOCK as u64..).zip(write.bytes.chunks(BLOCK)) {
             if lands() {
                 file.blocks.insert(number, [block, &[0; BLOCK][block.len()..]].concat());
@@ -116,6 +117,35 @@ impl Disk for FakeDisk {
         Ok(self.0.borrow().files.keys().cloned().collect())
     }
 
+    fn space(&self) -> io::Result<Space> {
+        Ok(Space { free: 1 << 40, total: 1 << 40 })
+    }
+
+    fn is_being_copied(&self) -> io::Result<bool> {
+        Ok(false)
+    }
+
+    fn create(&self, name: &str, size: u64) -> Io<Rc<dyn File>> {
+        self.0.borrow_mut().files.insert(name.to_owned(), Contents { size, blocks: HashMap::new() });
+        self.open(name, Access::Write)
+    }
+
+    fn rename(&self, from: &str, to: &str) -> Io<()> {
+        let files = &mut self.0.borrow_mut().files;
+        let contents = files.remove(from).unwrap();
+        files.insert(to.to_owned(), contents);
+        Box::pin(ready(Ok(())))
+    }
+
+    fn remove(&self, name: &str) -> Io<()> {
+        self.0.borrow_mut().files.remove(name);
+        Box::pin(ready(Ok(())))
+    }
+
+    fn sync(&self) -> Io<()> {
+        Box::pin(ready(Ok(())))
+    }
+
     fn create_zeroed(&self, name: &str, size: u64, _: Rc<Cell<usize>>) -> Io<()> {
         self.0.borrow_mut().files.insert(name.to_owned(), Contents { size, blocks: HashMap::new() });
         Box::pin(ready(Ok(())))
@@ -163,6 +193,11 @@ impl File for FakeFile {
         let disk = self.disk.clone();
         let is_done = move || !disk.0.borrow().in_flight.contains_key(&number);
         Box::pin(poll_fn(move |_| if is_done() { Poll::Ready(Ok(())) } else { Poll::Pending }))
+    }
+
+    fn truncate(&self, size: u64) -> Io<()> {
+        self.disk.truncate(&self.name, size);
+        Box::pin(ready(Ok(())))
     }
 
     fn flush(&self) -> Io<()> {

@@ -11,12 +11,12 @@ mod clock;
 mod direct_disk;
 mod disk;
 mod executor;
-#[cfg(test)]
+#[cfg(feature = "fake-disk")]
 pub mod fake_disk;
 mod socket;
 
 pub use clock::{Alarm, Clock, wall_time};
 pub use direct_disk::DirectDisk;
-pub use disk::{Access, BLOCK, Disk, File, Io};
+pub use disk::{Access, BLOCK, Disk, File, Io, Space};
 pub use executor::{Executor, ExecutorError, allowed_cpus, raise_open_file_limit, spawn};
 pub use socket::Socket;
