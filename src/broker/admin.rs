@@ -3,8 +3,8 @@
 use std::rc::Rc;
 
 use super::Client;
-use crate::model::{PartitionId, Refusal, ShardId, Topic, TxnId, limits, names};
-use crate::shard::{Query, Search};
+use crate::model::{PartitionId, Refusal, Retention, ShardId, Topic, TxnId, limits, names};
+use crate::shard::{Lookup, Query, Search};
 use crate::state::record::Record;
 
 const CATALOG: ShardId = ShardId(0);
@@ -26,7 +26,7 @@ impl Client {
     /// Replies with the topic, which is then known. `is_use` creates a missing one, unless that is turned off.
     pub fn look_up_topic(&self, token: u32, name: &str, is_use: bool) -> Result<(), Refusal> {
         if is_use && self.creates_topics() {
-            return self.create_topic(token, name, limits::NEW_TOPIC_PARTITIONS);
+            return self.create_topic(token, name, limits::NEW_TOPIC_PARTITIONS, Retention::default());
         }
         names::check_topic(name)?;
         self.query(CATALOG, token, Query::Topic(name.into()));
@@ -34,13 +34,28 @@ impl Client {
     }
 
     /// Replies with the topic. One that exists stays as it is.
-    pub fn create_topic(&self, token: u32, name: &str, partitions: u32) -> Result<(), Refusal> {
+    pub fn create_topic(&self, token: u32, name: &str, partitions: u32, retention: Retention) -> Result<(), Refusal> {
         names::check_topic(name)?;
         if !(1..=limits::PARTITIONS_PER_TOPIC).contains(&partitions) {
             return Err(Refusal::BadRequest(format!("a topic has 1 to {} partitions", limits::PARTITIONS_PER_TOPIC)));
         }
-        self.write(CATALOG, token, Record::CreateTopic { name, partitions, shards: self.shards() }, true);
+        retention.check()?;
+        self.write(CATALOG, token, Record::CreateTopic { name, partitions, shards: self.shards(), retention }, true);
         Ok(())
+    }
+
+    /// Replies with the topic.
+    pub fn configure_topic(&self, token: u32, id: PartitionId, retention: Retention) -> Result<(), Refusal> {
+        retention.check()?;
+        self.write(CATALOG, token, Record::ConfigureTopic { id, retention }, true);
+        Ok(())
+    }
+
+    /// The topic's delivered messages on one shard that have a key or an id.
+    pub fn find_messages(&self, token: u32, shard: u16, topic: &Topic, label: &str) -> Result<(), Refusal> {
+        names::check_label(label)?;
+        let partitions = topic.id()..PartitionId(topic.id().0 + topic.partitions.len() as u32);
+        self.query_shard(shard, token, Query::Find(Lookup { partitions, label: label.into() }))
     }
 
     pub fn delete_topic(&self, token: u32, id: PartitionId) {

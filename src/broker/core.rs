@@ -94,8 +94,10 @@ impl Core {
         let mut next_tick = self.clock.now() + TICK;
         poll_fn(|cx| {
             self.bell.listen(cx.waker());
-            let now = self.read_clock();
+            self.read_clock();
             self.take_mail(cx);
+            // Read again, so that no frame has an earlier time than the mail that caused it. Backups depend on that.
+            let now = self.read_clock();
             if next_tick <= now {
                 next_tick = now + TICK;
                 self.clients.borrow().values().for_each(|inbox| post(inbox, Event::Tick));

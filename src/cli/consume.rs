@@ -3,7 +3,7 @@ use std::io::IsTerminal;
 use clap::Args;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::output::{self, Output, message_object, printable};
+use super::output::{Output, printable, received_object};
 use crate::client::{Client, Position, Received};
 
 #[derive(Args)]
@@ -74,10 +74,7 @@ impl Consume {
     fn print(&self, received: &Received, output: &mut Output) -> std::io::Result<()> {
         let body = &received.message.body;
         if output.is_json {
-            let mut object = message_object(&received.message);
-            (object["partition"], object["offset"]) = (received.partition.into(), received.offset.into());
-            object["time"] = output::time(received.time).into();
-            output.object(&object)
+            output.object(&received_object(received))
         } else if self.raw || body.iter().all(|byte| (b' '..=b'~').contains(byte)) {
             output.raw_line(body)
         } else {

@@ -41,7 +41,7 @@ fn position(text: &str) -> Result<Position, &'static str> {
 }
 
 fn lag(offset: &GroupOffset) -> u64 {
-    offset.end_offset.saturating_sub(offset.offset.unwrap_or(0))
+    offset.end_offset.saturating_sub(offset.offset.unwrap_or(0).max(offset.start_offset))
 }
 
 impl Command {

@@ -27,7 +27,7 @@ enum Command {
     /// Show commit, rollback and check-back on a broker of its own
     Demo,
     Serve(serve::Serve),
-    /// Create, list, describe and delete topics
+    /// Create, change, list, search and delete topics
     Topic(Remote<Nested<topic::Command>>),
     /// Send each line of standard input as a message
     Produce(Remote<produce::Produce>),

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 use tabwriter::TabWriter;
 
-use crate::client::Message;
+use crate::client::{Message, Received};
 
 pub(super) struct Output {
     pub is_json: bool,
@@ -124,6 +124,13 @@ pub(super) fn message_object(message: &Message) -> Value {
         Ok(text) => object["body"] = text.into(),
         Err(_) => object["body_base64"] = BASE64_STANDARD.encode(&message.body).into(),
     }
+    object
+}
+
+pub(super) fn received_object(received: &Received) -> Value {
+    let mut object = message_object(&received.message);
+    (object["partition"], object["offset"]) = (received.partition.into(), received.offset.into());
+    object["time"] = time(received.time).into();
     object
 }
 

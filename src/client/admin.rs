@@ -1,4 +1,4 @@
-//! The operator's calls: topics, groups and transactions.
+//! The operator's calls: offsets, groups and transactions.
 
 use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
@@ -7,18 +7,10 @@ use futures_util::future::try_join_all;
 
 use super::connection::Frame;
 use super::message::{millis, time};
-use super::{Client, Error, ErrorCode, Message};
+use super::topics::topics;
+use super::{Client, Error, Message};
 use crate::model::{Answer, Conflict, Decider, Outcome, TxnId, TxnState, Verdict, Waiting};
 use crate::wire;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct TopicInfo {
-    pub name: String,
-    pub partitions: u32,
-    /// Tells it from an earlier or later topic of the same name.
-    pub(super) id: u32,
-}
 
 /// A place in a partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,6 +29,8 @@ pub struct GroupOffset {
     pub partition: u32,
     /// The next that the group will read, if it has committed one here.
     pub offset: Option<u64>,
+    /// What lay below it has expired.
+    pub start_offset: u64,
     pub end_offset: u64,
 }
 
@@ -75,53 +69,6 @@ pub struct TxnInfo {
 }
 
 impl Client {
-    /// A topic that exists stays as it is, and is returned.
-    pub async fn create_topic(&self, name: &str, partitions: u32) -> Result<TopicInfo, Error> {
-        self.get_topic(name, false, Some(partitions)).await
-    }
-
-    pub async fn topic(&self, name: &str) -> Result<TopicInfo, Error> {
-        self.get_topic(name, false, None).await
-    }
-
-    pub(super) async fn get_topic(
-        &self,
-        name: &str,
-        is_use: bool,
-        create_partitions: Option<u32>,
-    ) -> Result<TopicInfo, Error> {
-        let reply = self.connection.call(|builder| {
-            let name = Some(builder.create_string(name));
-            wire::GetTopic::create(builder, &wire::GetTopicArgs { name, is_use, create_partitions })
-        });
-        only(topics(&reply.await?)?)
-    }
-
-    /// Its messages and offsets go with it. Its pending transactions are parked.
-    pub async fn delete_topic(&self, name: &str) -> Result<(), Error> {
-        let args = wire::DeleteTopicArgs { topic_id: Some(self.topic(name).await?.id) };
-        match self.connection.call(|builder| wire::DeleteTopic::create(builder, &args)).await?.done() {
-            // The request was repeated, or somebody else was quicker.
-            Err(error) if error.code() == Some(ErrorCode::UnknownTopic) => Ok(()),
-            result => result,
-        }
-    }
-
-    /// By name.
-    pub async fn topics(&self) -> Result<Vec<TopicInfo>, Error> {
-        let mut all = Vec::<TopicInfo>::new();
-        loop {
-            let reply = self.connection.call(|builder| {
-                let after = all.last().map(|last| builder.create_string(&last.name));
-                wire::ListTopics::create(builder, &wire::ListTopicsArgs { after })
-            });
-            match topics(&reply.await?)? {
-                page if page.is_empty() => return Ok(all),
-                page => all.extend(page),
-            }
-        }
-    }
-
     pub async fn offset(&self, topic: &str, partition: u32, at: Position) -> Result<u64, Error> {
         let (position, time) = match at {
             Position::Beginning => (wire::Position::Start, 0),
@@ -209,6 +156,7 @@ impl Client {
         let offsets = partitions.map(async |(topic, partition)| {
             let offset = self.committed_offset(group, &topic, partition).await?;
             Ok(GroupOffset {
+                start_offset: self.offset(&topic, partition, Position::Beginning).await?,
                 end_offset: self.offset(&topic, partition, Position::End).await?,
                 topic,
                 partition,
@@ -291,22 +239,15 @@ impl Client {
     }
 }
 
-fn only<T>(items: impl IntoIterator<Item = T>) -> Result<T, Error> {
+pub(super) fn only<T>(items: impl IntoIterator<Item = T>) -> Result<T, Error> {
     items.into_iter().next().ok_or_else(|| Error::Protocol("it is empty".to_owned()))
-}
-
-fn topics(reply: &Frame) -> Result<Vec<TopicInfo>, Error> {
-    let topics = reply.read::<wire::Topics<'_>>()?.topics().into_iter();
-    Ok(topics
-        .map(|topic| TopicInfo { name: topic.name().to_owned(), partitions: topic.partitions(), id: topic.id() })
-        .collect())
 }
 
 fn names(reply: &Frame) -> Result<Vec<String>, Error> {
     Ok(reply.read::<wire::Names<'_>>()?.names().into_iter().map(str::to_owned).collect())
 }
 
-fn transactions(reply: &Frame) -> Result<(Vec<TxnInfo>, Option<u32>), Error> {
+fn transactions(reply: &Frame) -> Result<(Vec<TxnInfo>, Option<u64>), Error> {
     let page: wire::Transactions<'_> = reply.read()?;
     let read = |txn: wire::Transaction<'_>| {
         let sent_at = txn.group().map(|_| txn.sent_at());

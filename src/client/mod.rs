@@ -29,16 +29,18 @@ mod error;
 mod link;
 mod message;
 mod producer;
+mod topics;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use admin::{GroupOffset, Position, TopicInfo, TxnFilter, TxnInfo};
+pub use admin::{GroupOffset, Position, TxnFilter, TxnInfo};
 pub use checker::{Check, Checker};
 pub use consumer::{Consumer, ConsumerBuilder};
 pub use error::{Error, ErrorCode};
 pub use message::{Message, Received};
 pub use producer::{Producer, Sent, Transaction};
+pub use topics::{Found, Retention, TopicInfo};
 
 pub use crate::model::{Answer, Compression, Conflict, Decider, Outcome, TxnId, TxnState, Verdict, Waiting};
 use connection::Connection;

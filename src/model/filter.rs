@@ -5,6 +5,7 @@ use super::{Message, Refusal, TagHash, limits, properties};
 pub struct TagFilter {
     tags: Vec<Box<str>>,
     sorted_hashes: Vec<TagHash>,
+    bits: u64,
 }
 
 impl TagFilter {
@@ -24,12 +25,18 @@ impl TagFilter {
         }
         let mut sorted_hashes: Vec<_> = tags.iter().map(|tag| TagHash::of(Some(tag))).collect();
         sorted_hashes.sort_unstable();
-        Ok(Some(Self { tags, sorted_hashes }))
+        let bits = sorted_hashes.iter().fold(0, |bits, hash| bits | hash.bit());
+        Ok(Some(Self { tags, sorted_hashes, bits }))
     }
 
     /// Rules out most messages without reading them.
     pub fn may_pass(&self, hash: TagHash) -> bool {
         self.sorted_hashes.binary_search(&hash).is_ok()
+    }
+
+    /// The [`TagHash::bit`] of each tag, which rules out whole blocks of messages.
+    pub fn bits(&self) -> u64 {
+        self.bits
     }
 
     pub fn passes(&self, message: &Message<'_>) -> bool {

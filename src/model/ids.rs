@@ -2,10 +2,12 @@ use std::fmt;
 use std::str::FromStr;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "broker", derive(serde::Serialize, serde::Deserialize))]
 pub struct ShardId(pub u16);
 
 /// Names a partition of any topic. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "broker", derive(serde::Serialize, serde::Deserialize))]
 pub struct PartitionId(pub u32);
 
 /// Names one connection for the life of the process. Never reused.
@@ -27,6 +29,7 @@ impl ClientId {
 
 /// Names a half message. The nonce keeps a guess, or an id from another directory, from deciding anything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "broker", derive(serde::Serialize, serde::Deserialize))]
 pub struct TxnId {
     pub shard: ShardId,
     pub sequence: u64,

@@ -13,6 +13,10 @@ pub const TOPIC_NAME_BYTES: usize = 127;
 pub const GROUP_NAME_BYTES: usize = 255;
 pub const CLIENT_NAME_BYTES: usize = 255;
 pub const FILTER_TAGS: usize = 1024;
+/// Of one message, for looking it up.
+pub const KEYS: usize = 64;
+/// What one look-up by key returns from a shard.
+pub const FOUND_MESSAGES: usize = 100;
 
 pub const SHARDS: u16 = 256;
 pub const PARTITIONS: usize = 400_000;

@@ -35,11 +35,17 @@ pub enum Compression {
 
 /// A digest of a message's tag, small enough for the index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(feature = "broker", derive(serde::Serialize, serde::Deserialize))]
 pub struct TagHash(pub u16);
 
 impl TagHash {
     pub fn of(tag: Option<&str>) -> Self {
         Self(tag.map_or(0, |tag| crc32c::crc32c(tag.as_bytes()) as u16))
+    }
+
+    /// For a set of tags in 64 bits.
+    pub fn bit(self) -> u64 {
+        1 << (self.0 % 64)
     }
 }
 

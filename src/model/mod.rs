@@ -11,6 +11,7 @@ mod message;
 pub mod names;
 pub mod properties;
 mod refusal;
+mod retention;
 mod topic;
 mod transaction;
 
@@ -20,6 +21,7 @@ pub use growth::room_to_reserve;
 pub use ids::{ClientId, Handle, PartitionId, ShardId, TxnId};
 pub use message::{Compression, Message, TagHash};
 pub use refusal::Refusal;
+pub use retention::Retention;
 pub use topic::{Placement, Topic};
 pub use transaction::{Answer, Conflict, Decider, Outcome, TxnState, Verdict, Waiting};
 

@@ -16,6 +16,13 @@ pub fn check_topic(name: &str) -> Result<(), Refusal> {
     check("topic", name, limits::TOPIC_NAME_BYTES)
 }
 
+pub fn check_label(label: &str) -> Result<(), Refusal> {
+    match label.len() <= limits::PROPERTY_BYTES {
+        true => Ok(()),
+        false => Err(Refusal::BadRequest(format!("no key or id is longer than {} bytes", limits::PROPERTY_BYTES))),
+    }
+}
+
 pub fn check_group(name: &str) -> Result<(), Refusal> {
     check("group", name, limits::GROUP_NAME_BYTES)
 }

@@ -26,6 +26,22 @@ pub fn get<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     pairs(text).filter(|(other, value)| *other == name && !value.is_empty()).map(|(_, value)| value).last()
 }
 
+/// What a message can be looked up by: its id, its key, and the words of that, as RocketMQ's clients join keys by spaces.
+pub fn for_each_label(text: &str, mut each: impl FnMut(&str)) {
+    for (name, value) in pairs(text).filter(|(name, value)| matches!(*name, MESSAGE_ID | KEYS) && !value.is_empty()) {
+        each(value);
+        if name == KEYS && value.contains(' ') {
+            value.split(' ').filter(|key| !key.is_empty()).take(super::limits::KEYS).for_each(&mut each);
+        }
+    }
+}
+
+pub fn has_label(text: &str, wanted: &str) -> bool {
+    let mut found = false;
+    for_each_label(text, |label| found |= label == wanted);
+    found
+}
+
 /// Those that are no user's: they have a field of their own, or are part of RocketMQ's protocol.
 pub fn is_reserved(name: &str) -> bool {
     matches!(name, MESSAGE_ID | TAG | KEYS | ORDER_KEY | DELAY_MS | "WAIT" | "DELAY" | "TRAN_MSG" | "PGROUP")

@@ -29,6 +29,8 @@ pub enum Refusal {
     TooOldToKnow,
     #[error("conflict: the transaction is already {0}")]
     Conflict(Outcome),
+    #[error("the broker's disk is full. Sends are taken again when retention, a deletion or an operator has made room")]
+    DiskFull,
     #[error("the limit of {limit} {what} is reached")]
     Full { what: &'static str, limit: usize },
 }

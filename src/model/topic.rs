@@ -1,15 +1,18 @@
 use std::sync::Arc;
 
-use super::{PartitionId, Refusal, ShardId};
+use super::{PartitionId, Refusal, Retention, ShardId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "broker", derive(serde::Serialize, serde::Deserialize))]
 pub struct Topic {
     pub name: Arc<str>,
     /// By the number that clients know a partition under.
     pub partitions: Arc<[Placement]>,
+    pub retention: Retention,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "broker", derive(serde::Serialize, serde::Deserialize))]
 pub struct Placement {
     pub id: PartitionId,
     pub shard: ShardId,

@@ -7,6 +7,7 @@ use super::{Millis, TxnId};
 /// An answer about a half message. The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(u8)]
+#[cfg_attr(feature = "broker", derive(serde::Serialize, serde::Deserialize))]
 pub enum Verdict {
     Commit = 1,
     Rollback = 2,
@@ -16,6 +17,7 @@ pub enum Verdict {
 /// Who gave a verdict. The numbers are stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, TryFromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
 #[repr(u8)]
+#[cfg_attr(feature = "broker", derive(serde::Serialize, serde::Deserialize))]
 pub enum Decider {
     Sender = 1,
     Checker = 2,
@@ -24,6 +26,7 @@ pub enum Decider {
 
 /// How a transaction ended, for good.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "broker", derive(serde::Serialize, serde::Deserialize))]
 pub enum Outcome {
     Committed,
     RolledBack,
@@ -91,6 +94,7 @@ pub enum Waiting {
 
 /// What was said about a transaction. An operator's "unknown" resumes its checks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "broker", derive(serde::Serialize, serde::Deserialize))]
 pub struct Answer {
     pub time: Millis,
     pub verdict: Verdict,
@@ -99,6 +103,7 @@ pub struct Answer {
 
 /// An answer that contradicts an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "broker", derive(serde::Serialize, serde::Deserialize))]
 pub struct Conflict {
     pub txn: TxnId,
     pub answer: Answer,

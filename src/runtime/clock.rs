@@ -23,8 +23,10 @@ pub struct Clock {
 }
 
 impl Clock {
-    pub fn start() -> Self {
-        Self { started: Instant::now(), time_at_start: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() }
+    /// If the system's time is not behind `latest`, it has been set back, and this clock goes on from there instead.
+    pub fn start_after(latest: Millis) -> Self {
+        let system = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self { started: Instant::now(), time_at_start: system.max(Duration::from_millis(latest + 1)) }
     }
 
     pub fn now(&self) -> Millis {

@@ -6,18 +6,18 @@ mod worker;
 
 use std::io;
 use std::net::SocketAddr;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 pub use listener::Protocol;
-pub use settings::{Port, Settings, span};
+pub use settings::{Port, Settings, retention, span};
 
 use crate::broker::{CoreError, Router};
-use crate::model::limits;
+use crate::model::{Millis, limits};
 use crate::runtime::{self, Clock, ExecutorError};
-use crate::storage::{Directory, DirectoryError, OPEN_FILES_PER_READER, StorageError};
+use crate::storage::{Directory, DirectoryError, OPEN_FILES_PER_SHARD, StorageError};
 use listener::{Door, Listener};
 use worker::Worker;
 
@@ -46,9 +46,16 @@ pub enum ServerError {
     System(#[from] io::Error),
 }
 
+impl ServerError {
+    pub fn is_damage(&self) -> bool {
+        matches!(self, Self::Storage(error) | Self::Core(CoreError::Storage(error)) if error.is_damage())
+    }
+}
+
 /// What the other threads tell this one.
 enum News {
-    Opened,
+    /// With the latest time in the core's logs.
+    Opened(Millis),
     Stop,
     Ended(Result<(), ServerError>),
 }
@@ -84,19 +91,24 @@ impl Server {
 
         // Pinning helps only where the broker has the CPUs to itself.
         let cpus = Some(runtime::allowed_cpus()?).filter(|cpus| cpus.len() == cores);
-        let (settings, clock, (reporter, news)) = (Arc::new(settings), Clock::start(), mpsc::channel());
+        let (settings, clock, (reporter, news)) = (Arc::new(settings), Arc::new(OnceLock::new()), mpsc::channel());
         let mut doors = Vec::new();
         for router in Router::for_cores(cores) {
             let cpu = cpus.as_ref().map(|cpus| cpus[router.index()]);
-            let worker = Worker { router, cpu, clock, settings: settings.clone(), directory: directory.clone() };
+            let (clock, settings, directory) = (clock.clone(), settings.clone(), directory.clone());
+            let worker = Worker { router, cpu, clock, settings, directory };
             doors.push(worker.spawn(reporter.clone())?);
         }
+        let mut latest = 0;
         for news in news.iter().take(cores) {
-            if let News::Ended(failure) = news {
-                failure?;
+            match news {
+                News::Opened(time) => latest = time.max(latest),
+                News::Ended(failure) => failure?,
+                News::Stop => {}
             }
         }
         directory.finish()?;
+        clock.get_or_init(|| Clock::start_after(latest));
         tracing::info!(cores, shards = directory.shards(), directory = ?settings.data_dir, "started");
         let (addresses, seats) = (listeners.iter().map(|each| (each.protocol, each.address)).collect(), Arc::new(()));
         listeners.into_iter().try_for_each(|listener| listener.spawn(doors.clone(), seats.clone(), max_connections))?;
@@ -144,7 +156,7 @@ fn abort_on_panic() {
 /// Connections must never use up the descriptors that storage needs.
 fn max_connections(cores: usize, shards: u16) -> Result<usize, ServerError> {
     const FEWEST_CONNECTIONS: usize = 64;
-    let reserved = 32 + 8 * cores + (2 * OPEN_FILES_PER_READER + 8) * usize::from(shards);
+    let reserved = 32 + 8 * cores + OPEN_FILES_PER_SHARD * usize::from(shards);
     let (have, need) = (runtime::raise_open_file_limit(), reserved + FEWEST_CONNECTIONS);
     if have < need {
         Err(ServerError::OpenFiles { have, need })

@@ -8,8 +8,9 @@ use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args, Command, FromArgMatches, value_parser};
 
-use crate::model::{Millis, limits};
+use crate::model::{Millis, Retention, limits};
 use crate::shard;
+use crate::storage::Sizes;
 
 #[derive(Args, Debug)]
 pub struct Settings {
@@ -62,6 +63,14 @@ pub struct Settings {
     #[arg(long, env = "HALFPIPE_LATE_COMMIT_WINDOW", value_name = "TIME", default_value = "1h", value_parser = span)]
     pub late_commit_window: Millis,
 
+    /// How long topics that set none keep their messages, or "forever"
+    #[arg(long, env = "HALFPIPE_RETENTION", value_name = "TIME", default_value = "72h", value_parser = retention)]
+    pub retention: Millis,
+
+    /// How much of a shard's log is sealed at a time [default: a quarter of its cache, from 16MiB to 64MiB]
+    #[arg(long, env = "HALFPIPE_SEGMENT_SIZE", value_name = "SIZE", value_parser = segment_size)]
+    pub segment_size: Option<u64>,
+
     /// The read cache, all shards together
     #[arg(long, env = "HALFPIPE_CACHE_SIZE", value_name = "SIZE", default_value = "256MiB")]
     pub cache_size: ByteSize,
@@ -84,12 +93,14 @@ impl Settings {
     }
 
     pub(super) fn for_shard(&self, shards: u16) -> shard::Settings {
+        let sizes = Sizes::for_cache((self.cache_size.as_u64() / u64::from(shards)) as usize);
         shard::Settings {
             check_after: self.check_after,
             check_interval: self.check_interval,
             check_max: self.check_max,
             late_commit_window: self.late_commit_window,
-            cache_bytes: (self.cache_size.as_u64() / u64::from(shards)) as usize,
+            retention: self.retention,
+            sizes: Sizes { segment: self.segment_size.unwrap_or(sizes.segment), ..sizes },
             shards,
         }
     }
@@ -128,6 +139,18 @@ pub fn span(text: &str) -> Result<Millis, String> {
     let duration =
         humantime::parse_duration(text).map_err(|error| format!("{error}; write it like 500ms, 6s or 72h"))?;
     Millis::try_from(duration.as_millis()).map_err(|_| "it is too long".to_owned())
+}
+
+pub fn retention(text: &str) -> Result<Millis, String> {
+    match text.eq_ignore_ascii_case("forever") {
+        true => Ok(Retention::FOREVER),
+        false => interval(text).map_err(|cause| format!("{cause}, or \"forever\"")),
+    }
+}
+
+fn segment_size(text: &str) -> Result<u64, String> {
+    let size = text.parse::<ByteSize>()?.as_u64();
+    Some(size).filter(|size| (64 << 10..=16 << 30).contains(size)).ok_or_else(|| "give 64KiB to 16GiB".to_owned())
 }
 
 fn interval(text: &str) -> Result<Millis, String> {

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::rc::Rc;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, OnceLock, mpsc};
 
 use futures_channel::mpsc::{UnboundedReceiver, unbounded};
 use futures_util::StreamExt;
@@ -19,7 +19,8 @@ use crate::storage::{Directory, StorageError};
 pub(super) struct Worker {
     pub router: Router,
     pub cpu: Option<usize>,
-    pub clock: Clock,
+    /// One for all shards, so that no frame has an earlier time than its cause. It is set when all have opened.
+    pub clock: Arc<OnceLock<Clock>>,
     pub settings: Arc<Settings>,
     pub directory: Arc<Directory>,
 }
@@ -46,17 +47,17 @@ impl Worker {
             shards.push(self.open_shard(id).await?);
         }
         let settings = broker::Settings { shards: count, auto_create_topics: self.settings.auto_create_topics };
-        let core = Core::new(self.router, shards, settings, self.clock);
+        reporter.send(News::Opened(shards.iter().map(Shard::time).max().unwrap_or(0))).ok();
+        let core = Core::new(self.router, shards, settings, *self.clock.wait());
         runtime::spawn(admit(connections, core.clone(), self.settings));
-        reporter.send(News::Opened).ok();
         Ok(core.run().await?)
     }
 
     async fn open_shard(&self, id: ShardId) -> Result<Shard, StorageError> {
-        let (files, settings) = (self.directory.log_files(id), self.settings.for_shard(self.directory.shards()));
+        let (folder, settings) = (self.directory.folder(id), self.settings.for_shard(self.directory.shards()));
         match self.directory.is_new() {
-            true => Shard::create(id, files, settings, self.clock.now()).await,
-            false => Shard::recover(id, files, settings, self.clock.now()).await,
+            true => Shard::create(id, folder, settings, runtime::wall_time()).await,
+            false => Shard::recover(id, folder, settings).await,
         }
     }
 }

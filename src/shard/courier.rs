@@ -1,14 +1,15 @@
 //! Getting this shard's markers to the others, in order and at a bounded rate.
 //!
 //! The reply to a commit waits here until its markers are confirmed. So whatever its sender does next comes behind
-//! the transaction's messages in every partition.
+//! the transaction's messages in every partition. A topic waits too, so that no message comes before its retention.
 
 use std::collections::VecDeque;
 
 use bytes::Bytes;
 use foldhash::HashMap;
+use zerocopy::little_endian::U32;
 
-use super::{Caller, Reply};
+use super::Output;
 use crate::model::ShardId;
 use crate::state::record::Record;
 use crate::state::{Content, Marker, Markers};
@@ -31,7 +32,7 @@ struct Peer {
 pub(super) struct Courier {
     peers: HashMap<ShardId, Peer>,
     /// Each waits for the markers up to that number.
-    replies: VecDeque<(u64, Caller, Reply)>,
+    held: VecDeque<(u64, Output)>,
 }
 
 impl Courier {
@@ -59,9 +60,14 @@ impl Courier {
         self.peers.entry(to).or_default().is_reading = false;
         let mut envelopes = envelopes.into_iter();
         let encode = |marker: &Marker| {
+            let ids: Vec<_>;
             let (sent_at, inner) = match marker.content {
                 Content::Envelopes { ref group, sent_at, .. } => (sent_at, Record::Append { group, envelopes: &[] }),
                 Content::DropPartitions { first, count } => (0, Record::DropPartitions { first, count }),
+                Content::SetRetention { ref partitions, retention } => {
+                    ids = partitions.iter().map(|id| U32::new(id.0)).collect();
+                    (0, Record::SetRetention { retention, partitions: &ids })
+                }
             };
             let mut record = Vec::new();
             Record::Marker { from, number: marker.number, sent_at, inner: &[] }.encode(&mut record);
@@ -80,17 +86,18 @@ impl Courier {
         }
     }
 
-    pub fn hold_reply(&mut self, markers: &Markers, caller: Caller, reply: Reply) {
-        self.replies.push_back((markers.last_number(), caller, reply));
+    /// What is held comes free in its order.
+    pub fn hold(&mut self, markers: &Markers, output: Output) {
+        self.held.push_back((markers.last_number(), output));
     }
 
-    pub fn free_replies(&mut self, markers: &Markers) -> impl Iterator<Item = (Caller, Reply)> {
+    pub fn free(&mut self, markers: &Markers) -> impl Iterator<Item = Output> {
         let first_unconfirmed = |(to, queue): (&ShardId, &VecDeque<Marker>)| {
             let confirmed = self.peers.get(to).map_or(0, |peer| peer.confirmed);
             Some(queue.get(queue.partition_point(|marker| marker.number <= confirmed))?.number)
         };
         let oldest = markers.unconfirmed().iter().filter_map(first_unconfirmed).min().unwrap_or(u64::MAX);
-        let free = self.replies.partition_point(|&(number, ..)| number < oldest);
-        self.replies.drain(..free).map(|(_, caller, reply)| (caller, reply))
+        let free = self.held.partition_point(|&(number, ..)| number < oldest);
+        self.held.drain(..free).map(|(_, output)| output)
     }
 }

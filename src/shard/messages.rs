@@ -1,6 +1,7 @@
 //! What goes into a shard, and what comes out. All of it can cross to another core.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -86,10 +87,19 @@ pub enum Query {
     Story(TxnId),
     Stories(Box<Search>),
     Conflicts,
+    Find(Lookup),
+}
+
+/// The delivered messages of some partitions that have a key or an id.
+#[derive(Debug)]
+pub struct Lookup {
+    pub partitions: Range<PartitionId>,
+    pub label: Box<str>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub enum Seek {
+    /// What lay below it has expired.
     Start,
     /// The next offset to be written.
     End,
@@ -102,7 +112,7 @@ pub enum Seek {
 #[derive(Debug, Default)]
 pub struct Search {
     /// Zero, or the `next` of the page before.
-    pub from: u32,
+    pub from: u64,
     pub state: Option<TxnState>,
     pub group: Option<Arc<str>>,
     pub topic: Option<Box<str>>,
@@ -113,6 +123,7 @@ pub struct Search {
 #[derive(Clone, Debug)]
 pub struct Fetch {
     pub partition: PartitionId,
+    /// One below the partition's start reads from the start.
     pub offset: u64,
     pub max_messages: u32,
     /// The first message is returned whatever its size.
@@ -170,7 +181,11 @@ pub enum Reply {
     Claimed(Vec<u32>),
     Stories {
         stories: Vec<Story>,
-        next: Option<u32>,
+        next: Option<u64>,
+    },
+    Found {
+        messages: Vec<Delivery>,
+        has_more: bool,
     },
     Conflicts {
         total: u64,
@@ -194,6 +209,7 @@ pub struct Fetched {
     pub messages: Vec<Delivery>,
     /// Where to go on from: behind all that was returned or filtered out, and never outside the partition.
     pub next_offset: u64,
+    pub start_offset: u64,
     pub end_offset: u64,
     pub(super) _reservation: Option<Reservation>,
 }

@@ -11,37 +11,37 @@ mod check_back;
 mod checkers;
 mod courier;
 mod fetches;
+mod lookups;
 mod members;
 mod messages;
+mod opening;
 mod queries;
 mod reads;
 mod requests;
 #[cfg(test)]
 mod tests;
 mod turn;
+mod upkeep;
 mod watches;
 mod window;
 
 use std::collections::VecDeque;
-use std::future::poll_fn;
-use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::rc::Rc;
+use std::task::Context;
 
 pub use backlog::Backlog;
 pub use messages::{
-    Caller, Check, Delivery, Fetch, Fetched, Member, Notice, Output, PeerMessage, Query, Reply, Request, Search, Seek,
-    Story,
+    Caller, Check, Delivery, Fetch, Fetched, Lookup, Member, Notice, Output, PeerMessage, Query, Reply, Request,
+    Search, Seek, Story,
 };
 pub use window::Pulse;
 
-use crate::model::{ClientId, Millis, ShardId, TxnId};
+use crate::model::Millis;
 use crate::state::record::Record;
 use crate::state::{Effect, HeldKey, State};
-use crate::storage::{self, Location, Log, LogFiles, Reader, StorageError};
+use crate::storage::{Log, Sizes, StorageError, Store};
 use crate::timer::Wheel;
 use check_back::{CheckBack, Scope};
-
-const LONE_NODE: u64 = 1;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Settings {
@@ -49,8 +49,9 @@ pub struct Settings {
     pub check_interval: Millis,
     pub check_max: u16,
     pub late_commit_window: Millis,
-    /// For this shard alone.
-    pub cache_bytes: usize,
+    /// For topics that set none.
+    pub retention: Millis,
+    pub sizes: Sizes,
     /// How many shards the broker has.
     pub shards: u16,
 }
@@ -62,35 +63,32 @@ enum Timer {
     Checker(checkers::CheckerId),
 }
 
-/// A message that has just been parked, and is to be named in the log.
-struct Parked {
-    txn: TxnId,
-    group: Arc<str>,
-    checks: u16,
-    location: Location,
-}
-
 pub struct Shard {
     settings: Settings,
     log: Log,
+    store: Rc<Store>,
+    upkeep: upkeep::Upkeep,
     state: State,
     wheel: Wheel<Timer>,
-    /// How far the log's time was ahead of the owner's clock at the start. Time in a shard never goes back.
-    ahead: Millis,
+    /// It never goes back.
     now: Millis,
-    /// No timer fires any more.
+    /// No timer fires any more, and the background work is left where it is.
     is_stopping: bool,
 
     /// Who waits for each record that is staged or being written, in the log's order.
     callers: VecDeque<Option<Caller>>,
     applied_records: u64,
+    /// The last records that wake shelves have been applied when that many have.
+    wakes_until: u64,
     /// Each waits until that many records have been applied.
-    queries: VecDeque<(u64, Caller, Query)>,
+    queries: VecDeque<(u64, Caller, requests::Postponed)>,
     reads: reads::Reads,
+    lookups: lookups::Lookups,
     waiters: fetches::Waiters,
     check_back: CheckBack,
     courier: courier::Courier,
-    parked: VecDeque<Parked>,
+    /// The sequences of messages that have just been parked, and are to be named in the log.
+    parked: VecDeque<u64>,
     members: members::Members,
     outputs: Vec<Output>,
 
@@ -101,61 +99,9 @@ pub struct Shard {
 }
 
 impl Shard {
-    /// Makes a new log, and returns when its first record is durable.
-    pub async fn create(id: ShardId, files: LogFiles, settings: Settings, now: Millis) -> Result<Self, StorageError> {
-        let mut shard = Self::new(State::new(id), Log::create(files.clone()).await?, files, settings, now);
-        shard.stage(Record::Membership { node: LONE_NODE }, None);
-        poll_fn(|cx| match shard.poll(cx, now) {
-            Ok(()) if !shard.callers.is_empty() => Poll::Pending,
-            done => Poll::Ready(done),
-        })
-        .await?;
-        Ok(shard)
-    }
-
-    pub async fn recover(id: ShardId, files: LogFiles, settings: Settings, now: Millis) -> Result<Self, StorageError> {
-        let (mut state, mut effects) = (State::new(id), Vec::new());
-        let log = storage::recover(files.clone(), |frame| {
-            frame.records().try_for_each(|(record, position)| {
-                effects.clear();
-                state.apply(record, position, frame.time, &mut effects).map(drop).map_err(|_| position)
-            })
-        });
-        let log = log.await?;
-        Ok(Self::new(state, log, files, settings, now))
-    }
-
-    fn new(state: State, log: Log, files: LogFiles, settings: Settings, now: Millis) -> Self {
-        let (mut wheel, mut check_back) = (Wheel::default(), CheckBack::new(settings));
-        let (held, ahead) = (state.transactions.held(), log.time().saturating_sub(now));
-        // Oldest first, so that messages with one deadline keep their order.
-        let mut keys: Vec<_> = held.keys_from(0).collect();
-        keys.sort_by_cached_key(|&key| held[key].sequence);
-        for key in keys {
-            check_back.watch(key, ClientId::NOBODY, &mut Scope { held, wheel: &mut wheel, now: now + ahead });
-        }
-        Self {
-            settings,
-            log,
-            state,
-            wheel,
-            ahead,
-            now: now + ahead,
-            is_stopping: false,
-            callers: VecDeque::new(),
-            applied_records: 0,
-            queries: VecDeque::new(),
-            reads: reads::Reads::new(Reader::new(files, settings.cache_bytes)),
-            waiters: fetches::Waiters::default(),
-            check_back,
-            courier: courier::Courier::default(),
-            parked: VecDeque::new(),
-            members: members::Members::default(),
-            outputs: Vec::new(),
-            record: Vec::new(),
-            effects: Vec::new(),
-            woken: Vec::new(),
-        }
+    /// The latest that it knows of.
+    pub fn time(&self) -> Millis {
+        self.now
     }
 
     pub fn outputs(&mut self) -> impl Iterator<Item = Output> {
@@ -164,9 +110,10 @@ impl Shard {
 
     /// When to poll again, unless a request or the disk comes first. It has passed already while there is work left.
     pub fn deadline(&self) -> Option<Millis> {
-        let timers = self.wheel.next_deadline().filter(|_| !self.is_stopping);
         let checks = self.check_back.has_work().then_some(self.now);
-        Some([self.log.deadline(), timers, checks].into_iter().flatten().min()?.saturating_sub(self.ahead))
+        let background = (!self.is_stopping).then(|| [self.timers_deadline(), self.upkeep.deadline(self.now)]);
+        let always = [self.log.deadline(), checks, self.lookups.deadline(self.now)];
+        always.into_iter().chain(background.into_iter().flatten()).flatten().min()
     }
 
     /// For a clean stop. True once all records are durable and witnessed.

@@ -1,5 +1,7 @@
 //! Reads that were planned, from when they start until their bytes are there.
 
+use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -7,13 +9,13 @@ use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 
-use super::Caller;
 use super::check_back::PlannedCheck;
 use super::fetches::Plan;
 use super::queries::Listing;
-use crate::model::ShardId;
-use crate::state::Marker;
-use crate::storage::{Frame, Loaded, Reader, StorageError};
+use super::{Caller, Output, Reply};
+use crate::model::{PartitionId, ShardId, TxnId};
+use crate::state::{Marker, Partition};
+use crate::storage::{Archive, Loaded, Location, Mark, StorageError, Store};
 
 pub(super) enum Purpose {
     Fetch(Caller, Plan),
@@ -21,23 +23,29 @@ pub(super) enum Purpose {
     Markers(ShardId, Vec<Marker>),
     Listing(Box<Listing>),
     /// To name the message in the log.
-    Parked(super::Parked),
+    Parked(Parked),
 }
 
-pub(super) type Read = (Purpose, Vec<Bytes>);
+pub(super) struct Parked {
+    pub txn: TxnId,
+    pub group: Arc<str>,
+    pub checks: u16,
+    pub location: Location,
+}
+
+pub(super) enum Read {
+    Loaded(Purpose, Vec<Bytes>),
+    Answered(Output),
+}
 
 pub(super) struct Reads {
-    reader: Reader,
+    store: Rc<Store>,
     from_disk: FuturesUnordered<LocalBoxFuture<'static, Result<Read, StorageError>>>,
 }
 
 impl Reads {
-    pub fn new(reader: Reader) -> Self {
-        Self { reader, from_disk: FuturesUnordered::new() }
-    }
-
-    pub fn remember(&mut self, frame: Frame) {
-        self.reader.remember(frame);
+    pub fn new(store: Rc<Store>) -> Self {
+        Self { store, from_disk: FuturesUnordered::new() }
     }
 
     pub fn under_way(&self) -> usize {
@@ -46,18 +54,25 @@ impl Reads {
 
     /// Returns the read at once if the cache has all of it.
     pub fn start(&mut self, purpose: Purpose) -> Option<Read> {
+        let (store, view) = (&self.store, &self.store.view());
         let loaded = match &purpose {
-            Purpose::Fetch(_, plan) => self.reader.load(plan.locations()),
-            Purpose::Checks(checks) => self.reader.load(checks.iter().map(|check| check.location)),
-            Purpose::Markers(_, markers) => self.reader.load(markers.iter().flat_map(Marker::locations).copied()),
-            Purpose::Listing(listing) => self.reader.load(listing.locations()),
-            Purpose::Parked(parked) => self.reader.load([parked.location].into_iter()),
+            Purpose::Fetch(_, plan) => store.load(view, plan.locations()),
+            Purpose::Checks(checks) => store.load(view, checks.iter().map(|check| check.location)),
+            Purpose::Markers(_, markers) => store.load(view, markers.iter().flat_map(Marker::locations).copied()),
+            Purpose::Listing(listing) => store.load(view, listing.locations()),
+            Purpose::Parked(parked) => store.load(view, [parked.location].into_iter()),
         };
         match loaded {
-            Loaded::Now(bytes) => return Some((purpose, bytes)),
-            Loaded::Later(reading) => self.from_disk.push(Box::pin(async { Ok((purpose, reading.await?)) })),
+            Loaded::Now(bytes) => return Some(Read::Loaded(purpose, bytes)),
+            Loaded::Later(reading) => {
+                self.from_disk.push(Box::pin(async { Ok(Read::Loaded(purpose, reading.await?)) }))
+            }
         }
         None
+    }
+
+    pub fn answer(&mut self, caller: Caller, reply: impl Future<Output = Result<Reply, StorageError>> + 'static) {
+        self.from_disk.push(Box::pin(async move { Ok(Read::Answered(Output::Reply(caller, Ok(reply.await?)))) }));
     }
 
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Result<Option<Read>, StorageError> {
@@ -68,5 +83,21 @@ impl Reads {
             Poll::Ready(read) => read.transpose(),
             Poll::Pending => Ok(None),
         }
+    }
+}
+
+/// The start of the partition's first message that reaches the target, or else its end.
+pub(super) fn seek(
+    store: &Rc<Store>,
+    id: PartitionId,
+    partition: &Partition,
+    target: Mark,
+) -> impl Future<Output = Result<Mark, StorageError>> + use<> {
+    let target = Mark { offset: target.offset.max(partition.start.offset), ..target };
+    let archive = (target.offset < partition.sealed_end()).then(|| Archive::new(store, partition.family()));
+    let unsealed = partition.seek_unsealed(target);
+    async move {
+        let Some(archive) = archive else { return Ok(unsealed) };
+        Ok(archive.seek(id, target).await?.unwrap_or(unsealed))
     }
 }

@@ -2,32 +2,35 @@
 
 use super::fetches::{Plan, Waiter};
 use super::reads::Purpose;
-use super::{Caller, Notice, Output, PeerMessage, Reply, Request, Shard};
+use super::{Caller, Notice, Output, PeerMessage, Query, Reply, Request, Shard};
 use crate::model::{ClientId, Decider, Envelope, Millis, Refusal, TxnId, Verdict, limits};
 use crate::state::Status;
-use crate::state::record::{Decide, Record};
+use crate::state::record::{Decide, Once, Record};
 
 /// None if the reply comes later.
 type Answer = Result<Option<Reply>, Refusal>;
 
+/// What waits for the records before it to be applied.
+pub(super) enum Postponed {
+    Query(Query),
+    /// The refusal of a send that may be a repeat of one of those. If it is, it gets that one's result.
+    Refusal(Once, Refusal),
+}
+
 impl Shard {
     /// The owner must poll soon after.
     pub fn request(&mut self, caller: Caller, request: Request, bytes: &[u8], now: Millis) {
-        self.now = self.now.max(now + self.ahead);
+        self.now = self.now.max(now);
         let group = || str::from_utf8(bytes).expect("the broker sent a name");
         let answer = match request {
             Request::Write { urgent } => self.write(caller, bytes, urgent),
             Request::Decide { txn, verdict, by } => self.decide(caller, txn, group(), verdict, by),
             Request::Fetch(fetch) => {
                 // One that starts behind the end learns at once how far its filter has got.
-                let at_end = self.state.partitions.entries(fetch.partition).is_ok_and(|all| fetch.offset == all.end());
+                let at_end = self.state.partitions.get(fetch.partition).is_ok_and(|it| fetch.offset == it.end.offset);
                 return self.fetch(Waiter { caller, deadline: self.now + if at_end { fetch.wait } else { 0 }, fetch });
             }
-            Request::Query(query) if self.callers.is_empty() => return self.answer(caller, query),
-            Request::Query(query) => {
-                self.queries.push_back((self.applied_records + self.callers.len() as u64, caller, query));
-                return self.log.hurry();
-            }
+            Request::Query(query) => return self.postpone(caller, Postponed::Query(query)),
             Request::CommitClaimed { partition, offset } if self.members.holds(group(), caller.client, partition) => {
                 let mut record = Vec::new();
                 Record::CommitOffset { group: group(), partition, offset }.encode(&mut record);
@@ -43,7 +46,33 @@ impl Shard {
                 held.map(|held| Some(Reply::Claimed(held)))
             }
         };
-        self.outputs.extend(answer.transpose().map(|reply| Output::Reply(caller, reply)));
+        if let Some(reply) = answer.transpose() {
+            self.reply(caller, reply);
+        }
+    }
+
+    pub(super) fn reply(&mut self, caller: Caller, reply: Result<Reply, Refusal>) {
+        match reply {
+            Ok(Reply::Topic(_)) => self.courier.hold(&self.state.markers, Output::Reply(caller, reply)),
+            _ => self.outputs.push(Output::Reply(caller, reply)),
+        }
+    }
+
+    fn postpone(&mut self, caller: Caller, postponed: Postponed) {
+        if self.callers.is_empty() {
+            return self.resume(caller, postponed);
+        }
+        self.queries.push_back((self.applied_records + self.callers.len() as u64, caller, postponed));
+        self.log.hurry();
+    }
+
+    pub(super) fn resume(&mut self, caller: Caller, postponed: Postponed) {
+        match postponed {
+            Postponed::Query(query) => self.answer(caller, query),
+            Postponed::Refusal(once, refusal) => {
+                self.reply(caller, self.state.producers.result(once).map(Reply::Sent).ok_or(refusal));
+            }
+        }
     }
 
     /// The owner must poll soon after.
@@ -78,8 +107,16 @@ impl Shard {
     }
 
     fn write(&mut self, caller: Caller, record: &[u8], urgent: bool) -> Answer {
-        if let Some(reply) = self.admit(record)? {
-            return Ok(Some(reply));
+        // A failure comes up again in the next poll.
+        self.upkeep.room.look(self.now).ok();
+        match self.admit(record) {
+            Ok(None) => {}
+            Err(refusal) => {
+                let Some(Record::Once { once, .. }) = Record::decode(record) else { return Err(refusal) };
+                self.postpone(caller, Postponed::Refusal(once, refusal));
+                return Ok(None);
+            }
+            answered => return answered,
         }
         self.stage_bytes(record, Some(caller));
         if urgent {
@@ -105,7 +142,7 @@ impl Shard {
         };
         match Record::decode(record).expect("the broker encoded the record") {
             // A repeat must get its first result, whatever room there is now.
-            Record::Once { once, inner } if !state.producers.knows(once) => {
+            Record::Once { once, inner } if state.producers.result(once).is_none() => {
                 let size = state.producers.size_at(self.now).filter(|_| !state.producers.frees_room(once)).unwrap_or(0);
                 Refusal::unless_room(size, limits::REPEATABLE_SENDS_PER_SHARD, "repeatable sends on one shard")?;
                 return self.admit(inner);
@@ -119,6 +156,9 @@ impl Shard {
                     Refusal::unless_room(ever + more, limits::PARTITIONS_EVER, "partitions ever created")?;
                 }
             },
+            Record::Hold { .. } | Record::Append { .. } if self.upkeep.room.is_short() => {
+                return Err(Refusal::DiskFull);
+            }
             Record::Hold { hold, .. } => room_to_hold(hold.group)?,
             Record::Append { group, envelopes } => {
                 room_to_hold(group)
@@ -165,14 +205,17 @@ impl Shard {
     }
 
     pub(super) fn fetch(&mut self, Waiter { caller, fetch, deadline }: Waiter) {
-        let entries = match self.state.partitions.entries(fetch.partition) {
-            Ok(entries) => entries,
+        let partition = match self.state.partitions.get(fetch.partition) {
+            Ok(partition) => partition,
             Err(refusal) => return self.outputs.push(Output::Reply(caller, Err(refusal))),
         };
-        if fetch.offset < entries.end() && fetch.backlog.is_full() {
+        if fetch.offset < partition.end.offset && fetch.backlog.is_full() {
             return self.outputs.push(Output::Reply(caller, Ok(Reply::Deferred(fetch))));
         }
-        let plan = Plan::new(fetch, entries);
+        if fetch.offset.max(partition.start.offset) < partition.sealed_end() {
+            return self.reads.answer(caller, fetch.read_sealed(&self.store, partition));
+        }
+        let plan = Plan::new(fetch, partition);
         if plan.found_nothing_yet() && deadline > self.now {
             self.waiters.add(Waiter { caller, fetch: plan.into_fetch_from_end(), deadline }, &mut self.wheel);
         } else {

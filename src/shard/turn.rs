@@ -1,35 +1,42 @@
-//! One turn of a shard: fire timers, apply what is durable, start the next write, send markers and checks, finish reads.
+//! One turn of a shard: fire timers, apply what is durable, start the next write, send markers and checks, finish reads,
+//! and do a slice of the background work.
 
 use std::task::Context;
 
 use bytes::Bytes;
 
 use super::check_back::PlannedCheck;
-use super::reads::{Purpose, Read};
-use super::{Check, Output, Parked, PeerMessage, Reply, Shard, Timer};
+use super::reads::{Parked, Purpose, Read};
+use super::{Check, Output, PeerMessage, Reply, Shard, Timer};
 use crate::model::{Answer, ClientId, Conflict, Envelope, Millis, properties};
 use crate::state::record::Record;
-use crate::state::{Effect, HeldKey, Status};
+use crate::state::{Effect, HeldKey, Shelves, Status};
 use crate::storage::{Frame, StorageError};
 
 // Background work per turn, sized to about 100 µs each, so that live traffic keeps its latency.
 const TIMER_STEPS: usize = 1024;
 const CHECK_STEPS: usize = 128;
+const SHELVES_PER_WRITE: usize = 4;
 /// Parked messages are named in the log while fewer reads than this are under way.
 const READS_TO_NAME: usize = 64;
 
 impl Shard {
     /// Does all that can be done without waiting. An error must end the process.
     pub fn poll(&mut self, cx: &mut Context<'_>, now: Millis) -> Result<(), StorageError> {
-        self.now = self.now.max(now + self.ahead);
+        self.now = self.now.max(now);
         if !self.is_stopping {
             self.fire_timers();
         }
-        while let Some(frame) = self.log.poll(cx, self.now)? {
-            self.apply(frame);
+        loop {
+            match self.log.poll(cx, self.now) {
+                Ok(Some(frame)) => self.apply(frame),
+                Ok(None) => break,
+                Err(StorageError::Full { .. }) => self.upkeep.room.ran_out(self.now),
+                Err(error) => return Err(error),
+            }
         }
-        while let Some((_, caller, query)) = self.queries.pop_front_if(|(after, ..)| *after <= self.applied_records) {
-            self.answer(caller, query);
+        while let Some((_, caller, it)) = self.queries.pop_front_if(|(after, ..)| *after <= self.applied_records) {
+            self.resume(caller, it);
         }
         let mut woken = std::mem::take(&mut self.woken);
         woken.drain(..).for_each(|waiter| self.fetch(waiter));
@@ -42,20 +49,57 @@ impl Shard {
         loop {
             if let Some((to, markers)) = self.courier.plan(&self.state.markers) {
                 self.read(Purpose::Markers(to, markers));
-            } else if let Some(parked) = self.parked.pop_front_if(|_| self.reads.under_way() < READS_TO_NAME) {
-                self.read(Purpose::Parked(parked));
+            } else if let Some(sequence) = self.parked.pop_front_if(|_| self.reads.under_way() < READS_TO_NAME) {
+                self.name_parked(sequence);
             } else if let Some(read) = self.reads.poll(cx)? {
                 self.finish(read);
             } else {
                 break;
             }
         }
-        let free = self.courier.free_replies(&self.state.markers);
-        self.outputs.extend(free.map(|(caller, reply)| Output::Reply(caller, Ok(reply))));
+        self.outputs.extend(self.courier.free(&self.state.markers));
+        self.outputs.extend(self.lookups.poll(cx, &self.store, &self.state, self.upkeep.traffic(), self.now)?);
+        self.keep_up(cx)
+    }
+
+    fn keep_up(&mut self, cx: &mut Context<'_>) -> Result<(), StorageError> {
+        if !self.is_stopping {
+            for (partition, to) in self.upkeep.poll(cx, &mut self.state, self.now)? {
+                self.stage_lazily(Record::Trim { partition, to }, None);
+            }
+        }
+        self.log.pause(cx, !self.is_stopping && self.upkeep.is_far_behind(&self.state));
         Ok(())
     }
 
+    /// After a long stop, the messages on the shelves must all have their timers before any fires, to keep their order.
+    fn has_overdue_shelf(&self) -> bool {
+        self.state.transactions.shelves().by_time().next().is_some_and(|(earliest, _)| earliest <= self.now)
+    }
+
+    pub(super) fn timers_deadline(&self) -> Option<Millis> {
+        let shelf =
+            self.state.transactions.shelves().by_time().next().filter(|_| self.wakes_until <= self.applied_records);
+        let timer = self.wheel.next_deadline().filter(|_| !self.has_overdue_shelf());
+        timer.into_iter().chain(shelf.map(|(earliest, _)| Shelves::wake_time(earliest))).min()
+    }
+
+    fn wake_shelves(&mut self) {
+        let shelves = self.state.transactions.shelves().by_time().take(SHELVES_PER_WRITE);
+        let due: Vec<_> = shelves.take_while(|&(earliest, _)| Shelves::wake_time(earliest) <= self.now).collect();
+        for (_, shelf) in due {
+            self.stage(Record::Wake { shelf }, None);
+            self.wakes_until = self.applied_records + self.callers.len() as u64;
+        }
+    }
+
     fn fire_timers(&mut self) {
+        if self.wakes_until <= self.applied_records {
+            self.wake_shelves();
+        }
+        if self.has_overdue_shelf() {
+            return;
+        }
         let mut budget = TIMER_STEPS;
         while let Some(timer) = self.wheel.pop_due(self.now, &mut budget) {
             match timer {
@@ -81,30 +125,32 @@ impl Shard {
     }
 
     fn apply(&mut self, frame: Frame) {
-        let mut effects = std::mem::take(&mut self.effects);
+        let (mut effects, before, time) = (std::mem::take(&mut self.effects), self.applied_records, frame.point.time);
         for (record, position) in frame.records() {
             let caller = self.callers.pop_front().expect("each record was staged with its caller");
-            let applied = self.state.apply(record, position, frame.time, &mut effects).expect("this release wrote it");
+            let applied = self.state.apply(record, position, time, &mut effects).expect("this release wrote it");
             self.applied_records += 1;
             let awaits_markers = effects.contains(&Effect::AwaitsMarkers);
             for effect in effects.drain(..) {
                 self.carry_out(effect, caller.map_or(ClientId::NOBODY, |caller| caller.client));
             }
             match (caller, applied.map(Reply::from)) {
-                (Some(caller), Ok(reply)) if awaits_markers => {
-                    self.courier.hold_reply(&self.state.markers, caller, reply)
+                (Some(caller), reply @ Ok(_)) if awaits_markers => {
+                    self.courier.hold(&self.state.markers, Output::Reply(caller, reply));
                 }
-                (Some(caller), reply) => self.outputs.push(Output::Reply(caller, reply)),
+                (Some(caller), reply) => self.reply(caller, reply),
                 (None, _) => {}
             }
         }
         self.effects = effects;
-        self.reads.remember(frame);
+        self.upkeep.note_applied(&frame, (self.applied_records - before) as usize);
+        self.store.remember(frame);
     }
 
     fn carry_out(&mut self, effect: Effect, sender: ClientId) {
         match effect {
             Effect::Touched(partition) => self.waiters.wake(partition, &mut self.wheel, &mut self.woken),
+            Effect::Expired(times) => self.upkeep.note_expired(times),
             Effect::Added(key) => {
                 let (check_back, mut scope) = self.check_back();
                 check_back.watch(key, sender, &mut scope);
@@ -112,12 +158,8 @@ impl Shard {
             Effect::Changed(key) => {
                 let (check_back, mut scope) = self.check_back();
                 check_back.changed(key, &mut scope);
-                let (txn, held) = (self.state.transactions.id(key), self.state.transactions.held());
-                if held[key].status == Status::Parked {
-                    let (group, checks, location) =
-                        (held.group(key).clone(), held[key].checks, held[key].envelopes.location);
-                    self.parked.push_back(Parked { txn, group, checks, location });
-                }
+                let held = &self.state.transactions.held()[key];
+                self.parked.extend((held.status == Status::Parked).then_some(held.sequence));
             }
             Effect::Removed(key) => self.check_back.forget(key, &mut self.wheel),
             Effect::Conflict(Conflict { txn, answer: Answer { verdict, by, .. }, outcome }) => {
@@ -126,7 +168,8 @@ impl Shard {
             Effect::Confirm { to, number } => {
                 self.outputs.push(Output::Peer(to, PeerMessage::Confirmed { by: self.state.shard, number }));
             }
-            Effect::TopicDeleted(name) => self.outputs.push(Output::TopicDeleted(name)),
+            // Behind any reply with the topic, which a core would otherwise take for news.
+            Effect::TopicDeleted(name) => self.courier.hold(&self.state.markers, Output::TopicDeleted(name)),
             Effect::AwaitsMarkers => {}
         }
     }
@@ -137,7 +180,24 @@ impl Shard {
         }
     }
 
-    fn finish(&mut self, (purpose, loaded): Read) {
+    fn name_parked(&mut self, sequence: u64) {
+        let held = self.state.transactions.held();
+        // The body of one that has been decided meanwhile may be gone.
+        let Some(key) = held.find(sequence) else { return };
+        let (txn, group) = (self.state.transactions.id(key), held.group(key).clone());
+        self.read(Purpose::Parked(Parked {
+            txn,
+            group,
+            checks: held[key].checks,
+            location: held[key].envelopes.location,
+        }));
+    }
+
+    fn finish(&mut self, read: Read) {
+        let (purpose, loaded) = match read {
+            Read::Loaded(purpose, loaded) => (purpose, loaded),
+            Read::Answered(output) => return self.outputs.push(output),
+        };
         match purpose {
             Purpose::Fetch(caller, plan) => {
                 self.outputs.push(Output::Reply(caller, Ok(Reply::Fetched(plan.finish(loaded)))));

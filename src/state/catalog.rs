@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use crate::model::{PartitionId, Placement, ShardId, Topic};
+use serde::{Deserialize, Serialize};
+
+use crate::model::{PartitionId, Placement, Retention, ShardId, Topic};
 
 /// A topic's partitions have consecutive ids.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Catalog {
     topics: BTreeMap<Arc<str>, Topic>,
     by_first_partition: BTreeMap<PartitionId, Arc<str>>,
@@ -35,17 +37,22 @@ impl Catalog {
         (self.partitions, self.ids_used as usize)
     }
 
-    /// A topic that exists stays as it is.
-    pub(super) fn create(&mut self, name: &str, partitions: u32, shards: u16) -> Topic {
-        let entry = self.topics.entry(name.into()).or_insert_with_key(|name| {
-            let ids = self.ids_used..self.ids_used + partitions;
-            self.ids_used = ids.end;
-            self.partitions += ids.len();
-            self.by_first_partition.insert(PartitionId(ids.start), name.clone());
-            let place = |id| Placement { id: PartitionId(id), shard: ShardId((id % u32::from(shards)) as u16) };
-            Topic { name: name.clone(), partitions: ids.map(place).collect() }
-        });
-        entry.clone()
+    /// There must be no topic of that name.
+    pub(super) fn create(&mut self, name: &str, partitions: u32, shards: u16, retention: Retention) -> Topic {
+        let (name, ids) = (Arc::<str>::from(name), self.ids_used..self.ids_used + partitions);
+        self.ids_used = ids.end;
+        self.partitions += ids.len();
+        self.by_first_partition.insert(PartitionId(ids.start), name.clone());
+        let place = |id| Placement { id: PartitionId(id), shard: ShardId((id % u32::from(shards)) as u16) };
+        let topic = Topic { name: name.clone(), partitions: ids.map(place).collect(), retention };
+        self.topics.entry(name).or_insert(topic).clone()
+    }
+
+    /// Whether it is compacted stays as it is.
+    pub(super) fn set_retention(&mut self, id: PartitionId, retention: Retention) -> Option<Topic> {
+        let topic = self.topics.get_mut(self.by_first_partition.get(&id)?)?;
+        topic.retention = Retention { compact: topic.retention.compact, ..retention };
+        Some(topic.clone())
     }
 
     pub(super) fn delete(&mut self, id: PartitionId) -> Option<Topic> {

@@ -1,22 +1,25 @@
 //! The table of held messages: those that are in the log and have no offset yet. It is built to keep millions.
 
 use std::hash::{BuildHasher, Hash};
-use std::ops::{Index, IndexMut};
+use std::ops::{Index, IndexMut, Range};
 use std::sync::Arc;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
-use slab::Slab;
+use serde::{Deserialize, Serialize};
 
 use super::Stored;
 use super::names::{NameKey, Names};
+use super::reach::Reach;
 use super::record::Hold;
+use super::table::{CHUNK, Table};
 use super::transactions::Part;
-use crate::model::{Millis, PartitionId, TxnState, room_to_reserve};
+use crate::model::{Millis, PartitionId, TxnState};
+use crate::storage::{Location, Position};
 
 /// A place in the table. It is used again once its message has left.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct HeldKey(u32);
 
 impl HeldKey {
@@ -27,7 +30,7 @@ impl HeldKey {
 }
 
 /// The states of a transaction in which it is held. [`TxnState`] explains them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Status {
     Pending,
     Parked,
@@ -46,6 +49,7 @@ impl From<Status> for TxnState {
     }
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Held {
     pub sequence: u64,
     pub nonce: u64,
@@ -62,11 +66,15 @@ pub struct Held {
     pub release_at: Millis,
     /// All ones for none, which saves the eight bytes of an `Option`.
     check_after: Millis,
+    #[serde(skip)]
     group: NameKey,
+    #[serde(skip)]
     topic: NameKey,
     fingerprint: [u64; 2],
-    /// Undecided twins form a ring, in the order of their arrival.
+    /// Undecided twins form a ring.
+    #[serde(skip)]
     previous_twin: HeldKey,
+    #[serde(skip)]
     next_twin: HeldKey,
 }
 
@@ -81,15 +89,25 @@ impl Held {
     }
 }
 
+/// As a checkpoint has it: with its group and its topic.
+#[derive(Serialize, Deserialize)]
+pub(super) struct SavedHeld(Held, Arc<str>, Arc<str>);
+
+impl SavedHeld {
+    pub fn sequence(&self) -> u64 {
+        self.0.sequence
+    }
+}
+
 #[derive(Default)]
 pub struct HeldMessages {
-    messages: Slab<Held>,
+    messages: Table<Held>,
+    /// For each chunk of the table.
+    reaches: Vec<Reach>,
     // Both tables keep each hash, so that growing them reads no message.
     by_sequence: HashTable<(u32, HeldKey)>,
     /// One member of each ring of twins.
     rings: HashTable<(u32, HeldKey)>,
-    /// No key has ever been as high as this.
-    keys_end: usize,
     hasher: RandomState,
     groups: Names,
     topics: Names,
@@ -105,7 +123,7 @@ impl HeldMessages {
 
     /// In the order of their indexes, from that one on.
     pub fn keys_from(&self, index: usize) -> impl Iterator<Item = HeldKey> {
-        (index..self.keys_end).filter(|&index| self.messages.contains(index)).map(|index| HeldKey(index as u32))
+        self.messages.keys_from(index).map(|index| HeldKey(index as u32))
     }
 
     pub fn count(&self) -> usize {
@@ -124,11 +142,28 @@ impl HeldMessages {
         self.topics.text(self[key].topic)
     }
 
+    /// Those that may lie in a stretch of the log, and some more.
+    pub(super) fn bodies_in(&self, log: &Range<Position>) -> impl Iterator<Item = Location> {
+        let chunks = self.messages.chunks().iter().zip(&self.reaches).filter(|(_, reach)| reach.meets(log));
+        chunks.flat_map(|(chunk, _)| chunk.iter().flatten()).map(|held| held.envelopes.location)
+    }
+
+    pub(super) fn snapshot(&self) -> impl Iterator<Item = Vec<SavedHeld>> + use<> {
+        let (groups, topics) = (self.groups.clone(), self.topics.clone());
+        let save = move |held: &Held| {
+            SavedHeld(held.clone(), groups.text(held.group).clone(), topics.text(held.topic).clone())
+        };
+        let chunks = Vec::from(self.messages.chunks()).into_iter();
+        chunks.map(move |chunk| chunk.iter().flatten().map(&save).collect::<Vec<_>>()).filter(|saved| !saved.is_empty())
+    }
+
+    pub(super) fn restore(&mut self, SavedHeld(held, group, topic): SavedHeld) -> HeldKey {
+        self.add(held, &group, &topic)
+    }
+
     pub(super) fn insert(&mut self, sequence: u64, hold: &Hold<'_>, topic: &str, part: Part, time: Millis) -> HeldKey {
-        let key = HeldKey(self.messages.vacant_key() as u32);
-        self.messages.reserve(room_to_reserve(self.messages.len()));
-        self.keys_end = self.keys_end.max(key.index() + 1);
-        self.messages.insert(Held {
+        let (group, topic_key, previous_twin, next_twin) = Default::default();
+        let held = Held {
             sequence,
             nonce: hold.nonce,
             envelopes: part.stored,
@@ -139,15 +174,26 @@ impl HeldMessages {
             checks: 0,
             release_at: part.release_at,
             check_after: hold.check_after.unwrap_or(Millis::MAX),
-            group: self.groups.acquire(hold.group),
-            topic: self.topics.acquire(topic),
+            group,
+            topic: topic_key,
             fingerprint: [hold.fingerprint as u64, (hold.fingerprint >> 64) as u64],
-            previous_twin: key,
-            next_twin: key,
-        });
-        let hash = self.hash(sequence);
+            previous_twin,
+            next_twin,
+        };
+        self.add(held, hold.group, topic)
+    }
+
+    fn add(&mut self, held: Held, group: &str, topic: &str) -> HeldKey {
+        let (hash, body) = (self.hash(held.sequence), held.envelopes.location.position);
+        let may_have_twins = held.fingerprint != [0, 0] && held.status != Status::Delayed;
+        let (group, topic) = (self.groups.acquire(group), self.topics.acquire(topic));
+        let alone =
+            |key| Held { group, topic, previous_twin: HeldKey(key as u32), next_twin: HeldKey(key as u32), ..held };
+        let key = HeldKey(self.messages.insert_with(alone) as u32);
+        self.reaches.resize_with(self.messages.chunks().len(), Reach::default);
+        self.reaches[key.index() / CHUNK].add(body);
         self.by_sequence.insert_unique(spread(hash), (hash, key), |&(hash, _)| spread(hash));
-        if hold.fingerprint != 0 {
+        if may_have_twins {
             self.join_twins(key);
         }
         key
@@ -156,6 +202,7 @@ impl HeldMessages {
     pub(super) fn remove(&mut self, key: HeldKey) -> Held {
         self.leave_twins(key);
         let held = self.messages.remove(key.index());
+        self.reaches[key.index() / CHUNK].remove();
         let entry = self.by_sequence.find_entry(spread(self.hash(held.sequence)), |&(_, other)| other == key);
         entry.expect("each message is in the table").remove();
         self.groups.release(held.group);

@@ -2,12 +2,14 @@
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::{Answer, Conflict};
 
 const ANSWERS: usize = 1 << 17;
 const CONFLICTS: usize = 1000;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct History {
     answers: VecDeque<(u64, Answer)>,
     conflicts: VecDeque<Conflict>,

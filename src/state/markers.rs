@@ -7,16 +7,18 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use crate::model::{Millis, PartitionId, ShardId};
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Millis, PartitionId, Retention, ShardId};
 use crate::storage::Location;
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Marker {
     pub number: u64,
     pub content: Content,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Content {
     /// The envelopes of a committed transaction that belong to one shard.
     Envelopes {
@@ -28,18 +30,22 @@ pub enum Content {
         first: PartitionId,
         count: u32,
     },
+    SetRetention {
+        partitions: Arc<[PartitionId]>,
+        retention: Retention,
+    },
 }
 
 impl Marker {
     pub fn locations(&self) -> &[Location] {
         match &self.content {
             Content::Envelopes { locations, .. } => locations,
-            Content::DropPartitions { .. } => &[],
+            Content::DropPartitions { .. } | Content::SetRetention { .. } => &[],
         }
     }
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Markers {
     last_number: u64,
     unconfirmed: BTreeMap<ShardId, VecDeque<Marker>>,

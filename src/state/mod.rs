@@ -5,7 +5,7 @@
 //! checks limits before the log.
 
 mod catalog;
-mod entries;
+mod counts;
 mod held;
 mod history;
 mod markers;
@@ -14,25 +14,33 @@ mod offsets;
 mod outcomes;
 mod partitions;
 mod producers;
+mod reach;
 pub mod record;
+mod shelves;
+mod snapshot;
+mod table;
 #[cfg(test)]
 mod tests;
+mod topics;
 mod transactions;
 
+use std::ops::Range;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 pub use catalog::Catalog;
-pub use entries::Entries;
 pub use held::{Held, HeldKey, HeldMessages, Status};
 pub use history::History;
 pub use markers::{Content, Marker, Markers};
 pub use offsets::Offsets;
-pub use partitions::{Entry, Partitions, Stored};
+pub use partitions::{Partition, Partitions, Stored};
 pub use producers::Producers;
+pub use shelves::{Shelves, Sleeper};
 pub use transactions::Transactions;
 
 use crate::model::{Conflict, Envelope, Millis, Outcome, PartitionId, Refusal, ShardId, Topic, TxnId};
-use crate::storage::{Location, Position};
+use crate::storage::{Frame, Location, LogFiles, Position, StorageError};
 use record::Record;
 use transactions::{Part, Step};
 
@@ -56,7 +64,7 @@ pub enum Applied {
     Decided(Option<Outcome>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Sent {
     Appended {
         first_offset: u64,
@@ -70,6 +78,8 @@ pub enum Sent {
 pub enum Effect {
     /// A partition has new messages, or is gone.
     Touched(PartitionId),
+    /// Messages that got their offsets in these times have expired, or their topic is gone.
+    Expired(Range<Millis>),
     Added(HeldKey),
     /// A held message has another status or deadline.
     Changed(HeldKey),
@@ -126,14 +136,37 @@ impl State {
         self.apply_from(record, Source { time, sent_at: time, end: position.after(record.len()) }, effects)
     }
 
+    /// Applies a frame whose effects have been carried out before, or no longer matter.
+    pub fn replay(&mut self, frame: &Frame, files: &LogFiles) -> Result<(), StorageError> {
+        let mut effects = Vec::new();
+        frame.records().try_for_each(|(record, position)| {
+            effects.clear();
+            let applied = self.apply(record, position, frame.point.time, &mut effects);
+            applied.map(drop).map_err(|_| files.damaged(position, "this release does not know the record there"))
+        })
+    }
+
+    /// The bodies in a stretch of the log that are needed apart from the messages that were sealed with it, in order.
+    pub fn bodies_in(&self, log: &Range<Position>) -> Vec<Location> {
+        let in_markers = self.markers.unconfirmed().values().flatten().flat_map(Marker::locations).copied();
+        let held = self.transactions.held.bodies_in(log).chain(self.transactions.shelves.bodies_in(log));
+        let mut bodies: Vec<_> = held.chain(in_markers).filter(|body| log.contains(&body.position)).collect();
+        bodies.extend(self.partitions.older_bodies().filter(|body| log.contains(&body.position)));
+        bodies.sort_unstable_by_key(|body| body.position);
+        bodies
+    }
+
     fn apply_from(&mut self, record: &[u8], source: Source, effects: &mut Vec<Effect>) -> Application {
         let (transactions, mut step) = self.step(source, effects);
         match Record::decode(record).ok_or(UnknownRecord)? {
             Record::Append { group, envelopes } => return self.append(group, envelopes, source, effects),
             Record::Hold { hold, envelopes } => return self.hold(&hold, envelopes, source, effects),
             Record::Decide(decide) => return Ok(transactions.decide(decide, &mut step).map(Applied::Decided)),
-            Record::CreateTopic { name, partitions, shards } => {
-                return Ok(Ok(Applied::Topic(self.catalog.create(name, partitions, shards))));
+            Record::CreateTopic { name, partitions, shards, retention } => {
+                return Ok(Ok(Applied::Topic(self.create_topic(name, partitions, shards, retention))));
+            }
+            Record::ConfigureTopic { id, retention } => {
+                return Ok(self.configure_topic(id, retention).map(Applied::Topic));
             }
             Record::DeleteTopic { id, shards } => return Ok(self.delete_topic(id, shards, source, effects)),
             Record::Once { once, inner } => {
@@ -155,6 +188,11 @@ impl State {
             }
             Record::Membership { .. } => {}
             Record::DropPartitions { first, count } => self.drop_partitions(first, count, source, effects),
+            Record::SetRetention { retention, partitions } => {
+                partitions.iter().for_each(|id| self.partitions.set_retention(PartitionId(id.get()), retention));
+            }
+            Record::Trim { partition, to } => effects.extend(self.partitions.trim(partition, to).map(Effect::Expired)),
+            Record::Wake { shelf } => transactions.wake(shelf, &mut step),
             Record::Release { sequence } => transactions.release(sequence, &mut step),
             Record::Lapse { sequence } => transactions.lapse(sequence, &mut step),
             Record::Confirmed { by, number } => self.markers.confirm(by, number),
@@ -199,32 +237,5 @@ impl State {
         }
         let (transactions, mut step) = self.step(source, effects);
         Ok(transactions.hold(hold, topic, whole, parts, &mut step).map(|txn| Applied::Sent(Sent::Held(txn))))
-    }
-
-    /// Every shard is told, as any may hold a transaction or an offset that names one of the partitions.
-    fn delete_topic(
-        &mut self,
-        id: PartitionId,
-        shards: u16,
-        source: Source,
-        effects: &mut Vec<Effect>,
-    ) -> Result<Applied, Refusal> {
-        let topic = self.catalog.delete(id).ok_or(Refusal::TopicDeleted)?;
-        let (first, count) = (topic.id(), topic.partitions.len() as u32);
-        for other in (0..shards).map(ShardId).filter(|&other| other != self.shard) {
-            self.markers.send(other, Content::DropPartitions { first, count });
-        }
-        self.drop_partitions(first, count, source, effects);
-        effects.extend([Effect::TopicDeleted(topic.name), Effect::AwaitsMarkers]);
-        Ok(Applied::Done)
-    }
-
-    fn drop_partitions(&mut self, first: PartitionId, count: u32, source: Source, effects: &mut Vec<Effect>) {
-        let ids = first.0..first.0 + count;
-        self.partitions.drop(ids.clone());
-        self.offsets.drop(ids.clone());
-        effects.extend(ids.map(|id| Effect::Touched(PartitionId(id))));
-        let (transactions, mut step) = self.step(source, effects);
-        transactions.strand(&mut step);
     }
 }

@@ -8,15 +8,16 @@ use slab::Slab;
 /// Unused names stay while there are this few in all, so that one transaction at a time allocates nothing.
 const KEPT_UNUSED: usize = 256;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct NameKey(u32);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Names {
     entries: Slab<Name>,
     keys: HashMap<Arc<str>, NameKey>,
 }
 
+#[derive(Clone)]
 struct Name {
     text: Arc<str>,
     uses: usize,

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::ops::{Bound, Range};
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::PartitionId;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Offsets {
     groups: BTreeMap<Arc<str>, BTreeMap<PartitionId, u64>>,
     count: usize,

@@ -1,6 +1,10 @@
 //! How recent transactions ended, at four bytes each. Forgetting is safe: a forgotten one is "too old to know".
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use zerocopy::little_endian::U32;
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::model::{Millis, Outcome, Refusal};
 
@@ -13,9 +17,19 @@ const ROLLED_BACK: u32 = 2;
 const OUTCOME_BITS: u32 = 2;
 
 /// The outcomes of a run of sequences, each below the low bits of its nonce. Zero where there is none.
-struct Page {
-    outcomes: Box<[u32]>,
-    last_decision: Millis,
+#[derive(Clone)]
+pub(super) struct Page {
+    /// Copied on write while a checkpoint has it.
+    outcomes: Rc<PageOutcomes>,
+    pub last_decision: Millis,
+}
+
+type PageOutcomes = [U32; PAGE_OUTCOMES as usize];
+
+impl Page {
+    pub fn as_bytes(&self) -> &[u8] {
+        self.outcomes.as_bytes()
+    }
 }
 
 #[derive(Default)]
@@ -31,20 +45,31 @@ impl Outcomes {
             None => self.add_page(number, time),
         };
         let bits = if outcome == Outcome::Committed { COMMITTED } else { ROLLED_BACK };
-        page.outcomes[(sequence % PAGE_OUTCOMES) as usize] = (nonce as u32) << OUTCOME_BITS | bits;
+        Rc::make_mut(&mut page.outcomes)[(sequence % PAGE_OUTCOMES) as usize]
+            .set((nonce as u32) << OUTCOME_BITS | bits);
         page.last_decision = time;
     }
 
     /// For a sequence that was given out and is not held.
     pub fn recall(&self, sequence: u64, nonce: u64) -> Result<Outcome, Refusal> {
         let page = self.pages.get(&(sequence / PAGE_OUTCOMES));
-        let stored = page.map_or(0, |page| page.outcomes[(sequence % PAGE_OUTCOMES) as usize]);
+        let stored = page.map_or(0, |page| page.outcomes[(sequence % PAGE_OUTCOMES) as usize].get());
         match stored ^ (nonce as u32) << OUTCOME_BITS {
             _ if stored == 0 => Err(Refusal::TooOldToKnow),
             COMMITTED => Ok(Outcome::Committed),
             ROLLED_BACK => Ok(Outcome::RolledBack),
             _ => Err(Refusal::UnknownTransaction),
         }
+    }
+
+    pub fn snapshot(&self) -> impl Iterator<Item = (u64, Page)> + use<> {
+        self.pages.clone().into_iter()
+    }
+
+    pub fn restore(&mut self, number: u64, last_decision: Millis, outcomes: &[u8]) -> Option<()> {
+        let outcomes = Rc::new(PageOutcomes::read_from_bytes(outcomes).ok()?);
+        self.pages.insert(number, Page { outcomes, last_decision });
+        Some(())
     }
 
     fn add_page(&mut self, number: u64, time: Millis) -> &mut Page {
@@ -59,8 +84,6 @@ impl Outcomes {
         {
             oldest.remove();
         }
-        self.pages
-            .entry(number)
-            .or_insert(Page { outcomes: vec![0; PAGE_OUTCOMES as usize].into(), last_decision: time })
+        self.pages.entry(number).or_insert(Page { outcomes: Rc::new([U32::ZERO; _]), last_decision: time })
     }
 }

@@ -1,73 +1,191 @@
-//! The index of each partition on this shard: where the message with each offset is.
+//! The partitions on this shard: where each starts and ends, what it keeps, and the index of what is not sealed yet.
+//!
+//! Sealing changes only where messages are found, so it needs no record.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
+use std::rc::Rc;
 
-use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
-use super::Entries;
-use crate::model::{Millis, PartitionId, Refusal, TagHash};
-use crate::storage::Location;
+use crate::model::{Millis, PartitionId, Refusal, Retention, TagHash};
+use crate::storage::{Batch, Entry, Family, Location, Mark, Position, Run, Starts};
 
 /// An envelope in the log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stored {
     pub location: Location,
     pub tag_hash: TagHash,
 }
 
-/// A message in a partition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Entry {
-    pub location: Location,
-    /// 48 bits of time above 16 of tag hash: there is one of these for every message.
-    time_and_tag: u64,
+#[derive(Default, Serialize, Deserialize)]
+pub struct Partition {
+    pub retention: Retention,
+    /// Its time is no later than that of the first message.
+    pub start: Mark,
+    pub end: Mark,
+    /// What the sealer is working on, or has failed on.
+    #[serde(skip)]
+    frozen: SmallVec<[Rc<Run>; 1]>,
+    #[serde(skip)]
+    tail: Run,
+    /// The length of the last run. The next is likely to be as long, and growing it would copy it.
+    #[serde(skip)]
+    likely_len: usize,
 }
 
-impl Entry {
-    /// When it got its offset. It never goes back within a partition.
-    pub fn time(&self) -> Millis {
-        self.time_and_tag >> u16::BITS
+impl Partition {
+    pub fn family(&self) -> Family {
+        if self.retention.compact { Family::Compacted } else { Family::Messages }
     }
 
-    pub fn tag_hash(&self) -> TagHash {
-        TagHash(self.time_and_tag as u16)
+    pub fn is_empty(&self) -> bool {
+        self.start.offset == self.end.offset
     }
+
+    /// The offsets below this are in segments.
+    pub fn sealed_end(&self) -> u64 {
+        self.runs().next().map_or(self.end.offset, |run| run.first.offset)
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = &Run> {
+        self.frozen.iter().map(|run| &**run).chain([&self.tail]).filter(|run| !run.entries.is_empty())
+    }
+
+    /// The start of the first message that is not sealed and reaches the target, or else the partition's end.
+    pub fn seek_unsealed(&self, target: Mark) -> Mark {
+        let mut all = self.runs().flat_map(Run::marked);
+        let found = all.find(|(at, entry)| at.after(1, entry.location.size()).reaches(target));
+        found.map_or(Mark { time: self.end.time.max(target.time), ..self.end }, |(at, _)| at)
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Partitions {
+    all: BTreeMap<PartitionId, Partition>,
+    /// By id, for the partitions of every shard. Ids are dense and never used again.
+    dropped: Rc<Vec<bool>>,
+    #[serde(skip)]
+    unsealed: Unsealed,
+    #[serde(skip)]
+    empty: Partition,
 }
 
 #[derive(Default)]
-pub struct Partitions {
-    entries: HashMap<PartitionId, Entries>,
-    /// By id, for the partitions of every shard. Ids are dense and never used again.
-    dropped: Vec<bool>,
+struct Unsealed {
+    /// Where the log was at the last freeze.
+    from: Position,
+    /// What was appended since then: how many, and their bytes.
+    load: (u64, u64),
+    /// The bodies from before a freeze that got their offsets after it. Until those are sealed they are still needed.
+    older: Vec<Location>,
+    frozen_older: Vec<Location>,
 }
 
 impl Partitions {
-    pub fn entries(&self, partition: PartitionId) -> Result<&Entries, Refusal> {
+    pub fn get(&self, partition: PartitionId) -> Result<&Partition, Refusal> {
         match self.is_dropped(partition) {
             true => Err(Refusal::TopicDeleted),
-            false => Ok(self.entries.get(&partition).unwrap_or(Entries::EMPTY)),
+            false => Ok(self.all.get(&partition).unwrap_or(&self.empty)),
         }
+    }
+
+    pub fn within(
+        &self,
+        ids: impl std::ops::RangeBounds<PartitionId>,
+    ) -> impl Iterator<Item = (PartitionId, &Partition)> {
+        self.all.range(ids).map(|(&id, partition)| (id, partition))
     }
 
     pub fn is_dropped(&self, partition: PartitionId) -> bool {
         self.dropped.get(partition.0 as usize) == Some(&true)
     }
 
+    pub fn starts(&self) -> Starts {
+        let starts: Vec<_> = self.all.iter().map(|(&id, partition)| (id, partition.start.offset)).collect();
+        let dropped = self.dropped.clone();
+        Rc::new(move |id| match starts.binary_search_by_key(&id, |&(id, _)| id) {
+            Ok(index) => starts[index].1,
+            Err(_) if dropped.get(id.0 as usize) == Some(&true) => u64::MAX,
+            Err(_) => 0,
+        })
+    }
+
+    /// How many messages have come since the last freeze, and their bytes.
+    pub fn load(&self) -> (u64, u64) {
+        self.unsealed.load
+    }
+
+    /// Hands all that is not sealed to the sealer, with the log at that position.
+    pub fn freeze(&mut self, position: Position) -> Vec<Batch> {
+        let Unsealed { from, load, older, frozen_older } = &mut self.unsealed;
+        (*from, *load) = (position, (0, 0));
+        frozen_older.append(older);
+        let freeze = |(&id, partition): (&PartitionId, &mut Partition)| {
+            partition.likely_len = partition.tail.entries.len();
+            if partition.likely_len > 0 {
+                partition.frozen.push(Rc::new(std::mem::take(&mut partition.tail)));
+            }
+            let (family, start, end) = (partition.family(), partition.start.offset, partition.end);
+            (!partition.is_empty()).then(|| Batch { partition: id, family, start, end, runs: partition.frozen.clone() })
+        };
+        self.all.iter_mut().filter_map(freeze).collect()
+    }
+
+    /// What was frozen is in segments now.
+    pub fn forget_frozen(&mut self) {
+        self.all.values_mut().for_each(|partition| partition.frozen.clear());
+        self.unsealed.frozen_older = Vec::new();
+    }
+
+    pub(super) fn older_bodies(&self) -> impl Iterator<Item = Location> {
+        self.unsealed.frozen_older.iter().chain(&self.unsealed.older).copied()
+    }
+
     /// Returns the message's offset.
     pub(super) fn append(&mut self, partition: PartitionId, message: Stored, time: Millis) -> u64 {
-        let entries = self.entries.entry(partition).or_default();
-        entries.push(Entry {
-            location: message.location,
-            time_and_tag: time << u16::BITS | u64::from(message.tag_hash.0),
-        });
-        entries.end() - 1
+        let (partition, Stored { location, tag_hash }) = (self.all.entry(partition).or_default(), message);
+        let at = Mark { time, ..partition.end };
+        if partition.is_empty() {
+            partition.start = at;
+        }
+        if partition.tail.entries.is_empty() {
+            partition.tail =
+                Run { first: at, entries: Vec::with_capacity(partition.likely_len + partition.likely_len / 8) };
+        }
+        partition.tail.entries.push(Entry::new(location, time, tag_hash));
+        partition.end = at.after(1, location.size());
+        self.unsealed.load = (self.unsealed.load.0 + 1, self.unsealed.load.1 + u64::from(location.len));
+        if location.position < self.unsealed.from {
+            self.unsealed.older.push(location);
+        }
+        at.offset
+    }
+
+    /// Returns the times of the messages that went, if any did.
+    pub(super) fn trim(&mut self, partition: PartitionId, to: Mark) -> Option<Range<Millis>> {
+        let partition = self.all.get_mut(&partition)?;
+        let from = Some(partition.start).filter(|start| (start.offset..=partition.end.offset).contains(&to.offset))?;
+        partition.start = Mark { offset: to.offset, time: to.time.max(from.time), bytes: to.bytes.max(from.bytes) };
+        (to.offset > from.offset).then_some(from.time..partition.start.time + 1)
+    }
+
+    pub(super) fn set_retention(&mut self, partition: PartitionId, retention: Retention) {
+        if !self.is_dropped(partition) {
+            let partition = self.all.entry(partition).or_default();
+            // What is sealed stays in its family.
+            let compact = if partition.end.offset == 0 { retention.compact } else { partition.retention.compact };
+            partition.retention = Retention { compact, ..retention };
+        }
     }
 
     pub(super) fn drop(&mut self, ids: Range<u32>) {
-        self.dropped.resize(self.dropped.len().max(ids.end as usize), false);
+        let dropped = Rc::make_mut(&mut self.dropped);
+        dropped.resize(dropped.len().max(ids.end as usize), false);
         for id in ids {
-            self.dropped[id as usize] = true;
-            self.entries.remove(&PartitionId(id));
+            dropped[id as usize] = true;
+            self.all.remove(&PartitionId(id));
         }
     }
 }

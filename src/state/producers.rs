@@ -1,8 +1,8 @@
 //! The results of the sends that producers may still repeat.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 
-use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
 use super::Sent;
 use super::record::Once;
@@ -10,7 +10,7 @@ use crate::model::{Millis, Refusal, limits};
 
 const SWEEP_EVERY: Millis = 60_000;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Producer {
     floor: u64,
     /// By sequence.
@@ -25,9 +25,9 @@ impl Producer {
     }
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Producers {
-    producers: HashMap<u64, Producer>,
+    producers: BTreeMap<u64, Producer>,
     results: usize,
     last_sweep: Millis,
 }
@@ -38,8 +38,9 @@ impl Producers {
         (time < self.last_sweep + SWEEP_EVERY).then_some(self.results + self.producers.len())
     }
 
-    pub fn knows(&self, once: Once) -> bool {
-        self.producers.get(&once.producer).is_some_and(|producer| producer.result(once.sequence).is_some())
+    /// That of the send that this one repeats.
+    pub fn result(&self, once: Once) -> Option<Sent> {
+        self.producers.get(&once.producer)?.result(once.sequence)
     }
 
     /// Whether the send lets an earlier one be forgotten.
@@ -52,7 +53,7 @@ impl Producers {
     pub(super) fn earlier(&mut self, once: Once, time: Millis) -> Option<Result<Sent, Refusal>> {
         if self.size_at(time).is_none() {
             self.last_sweep = time;
-            let gone = self.producers.extract_if(|_, producer| producer.last_send + limits::RESEND_WITHIN < time);
+            let gone = self.producers.extract_if(.., |_, producer| producer.last_send + limits::RESEND_WITHIN < time);
             self.results -= gone.map(|(_, producer)| producer.results.len()).sum::<usize>();
         }
         let producer = self.producers.entry(once.producer).or_default();

@@ -5,7 +5,8 @@
 use zerocopy::little_endian::{U16, U32, U64, U128};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes, Unaligned};
 
-use crate::model::{Decider, Millis, PartitionId, ShardId, Verdict};
+use crate::model::{Decider, Millis, PartitionId, Retention, ShardId, Verdict};
+use crate::storage::Mark;
 
 /// Envelopes and inner records come last, so a caller may leave them empty and encode them behind the rest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +20,21 @@ pub enum Record<'a> {
         name: &'a str,
         partitions: u32,
         shards: u16,
+        retention: Retention,
+    },
+    ConfigureTopic {
+        id: PartitionId,
+        retention: Retention,
+    },
+    /// What a topic's creation or change means for its partitions on one shard.
+    SetRetention {
+        retention: Retention,
+        partitions: &'a [U32],
+    },
+    /// Moves a partition's start.
+    Trim {
+        partition: PartitionId,
+        to: Mark,
     },
     /// `shards` is how many there are to tell.
     DeleteTopic {
@@ -44,6 +60,10 @@ pub enum Record<'a> {
     /// A delayed message's time has come.
     Release {
         sequence: u64,
+    },
+    /// Some of the delayed messages on a shelf are near their time.
+    Wake {
+        shelf: u64,
     },
     /// A withdrawn message's late-commit window has closed.
     Lapse {
@@ -117,6 +137,20 @@ enum Kind {
     Confirmed = 11,
     DeleteTopic = 12,
     DropPartitions = 13,
+    ConfigureTopic = 14,
+    SetRetention = 15,
+    Trim = 16,
+    Wake = 17,
+}
+
+#[derive(TryFromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
+#[repr(C)]
+struct RetentionHeader {
+    has_time: bool,
+    time: U64,
+    has_bytes: bool,
+    bytes: U64,
+    compact: bool,
 }
 
 #[derive(FromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
@@ -143,9 +177,22 @@ impl<'a> Record<'a> {
         let out = Writer(out);
         match *self {
             Self::Membership { node } => out.put(Kind::Membership).put(U64::new(node)),
-            Self::CreateTopic { name, partitions, shards } => {
-                out.put(Kind::CreateTopic).put(U32::new(partitions)).put(U16::new(shards)).name(name)
+            Self::CreateTopic { name, partitions, shards, retention } => out
+                .put(Kind::CreateTopic)
+                .put(U32::new(partitions))
+                .put(U16::new(shards))
+                .retention(retention)
+                .name(name),
+            Self::ConfigureTopic { id, retention } => {
+                out.put(Kind::ConfigureTopic).put(U32::new(id.0)).retention(retention)
             }
+            Self::SetRetention { retention, partitions } => {
+                out.put(Kind::SetRetention).retention(retention).rest(partitions.as_bytes())
+            }
+            Self::Trim { partition, to } => {
+                out.put(Kind::Trim).put(U32::new(partition.0)).put([to.offset, to.time, to.bytes].map(U64::new))
+            }
+            Self::Wake { shelf } => out.put(Kind::Wake).put(U64::new(shelf)),
             Self::DeleteTopic { id, shards } => out.put(Kind::DeleteTopic).put(U16::new(shards)).put(U32::new(id.0)),
             Self::DropPartitions { first, count } => out.put(Kind::DropPartitions).put([first.0, count].map(U32::new)),
             Self::Append { group, envelopes } => out.put(Kind::Append).name(group).rest(envelopes),
@@ -180,9 +227,23 @@ impl<'a> Record<'a> {
         let mut bytes = Reader(bytes);
         Some(match bytes.take()? {
             Kind::Membership => Self::Membership { node: bytes.u64()? },
-            Kind::CreateTopic => {
-                Self::CreateTopic { partitions: bytes.u32()?, shards: bytes.u16()?, name: bytes.name()? }
+            Kind::CreateTopic => Self::CreateTopic {
+                partitions: bytes.u32()?,
+                shards: bytes.u16()?,
+                retention: bytes.retention()?,
+                name: bytes.name()?,
+            },
+            Kind::ConfigureTopic => {
+                Self::ConfigureTopic { id: PartitionId(bytes.u32()?), retention: bytes.retention()? }
             }
+            Kind::SetRetention => {
+                Self::SetRetention { retention: bytes.retention()?, partitions: <[U32]>::ref_from_bytes(bytes.0).ok()? }
+            }
+            Kind::Trim => Self::Trim {
+                partition: PartitionId(bytes.u32()?),
+                to: Mark { offset: bytes.u64()?, time: bytes.u64()?, bytes: bytes.u64()? },
+            },
+            Kind::Wake => Self::Wake { shelf: bytes.u64()? },
             Kind::DeleteTopic => Self::DeleteTopic { shards: bytes.u16()?, id: PartitionId(bytes.u32()?) },
             Kind::DropPartitions => Self::DropPartitions { first: PartitionId(bytes.u32()?), count: bytes.u32()? },
             Kind::Append => Self::Append { group: bytes.name()?, envelopes: bytes.0 },
@@ -229,6 +290,12 @@ impl Writer<'_> {
         self.put(u8::try_from(name.len()).expect("names are checked before the log")).rest(name.as_bytes())
     }
 
+    fn retention(self, Retention { time, bytes, compact }: Retention) -> Self {
+        let (has_time, has_bytes) = (time.is_some(), bytes.is_some());
+        let [time, bytes] = [time, bytes].map(|value| U64::new(value.unwrap_or(0)));
+        self.put(RetentionHeader { has_time, time, has_bytes, bytes, compact })
+    }
+
     fn rest(self, bytes: &[u8]) -> Self {
         self.0.extend_from_slice(bytes);
         self
@@ -254,6 +321,11 @@ impl<'a> Reader<'a> {
 
     fn u64(&mut self) -> Option<u64> {
         self.take().map(U64::get)
+    }
+
+    fn retention(&mut self) -> Option<Retention> {
+        let RetentionHeader { has_time, time, has_bytes, bytes, compact } = self.take()?;
+        Some(Retention { time: has_time.then_some(time.get()), bytes: has_bytes.then_some(bytes.get()), compact })
     }
 
     fn name(&mut self) -> Option<&'a str> {

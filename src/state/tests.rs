@@ -3,7 +3,8 @@ use super::*;
 use crate::model::Decider::{Checker, Operator, Sender};
 use crate::model::Outcome::{Committed, RolledBack};
 use crate::model::Verdict::{Commit, Rollback, Unknown};
-use crate::model::{Decider, Verdict, limits};
+use crate::model::{Decider, Retention, Verdict, limits};
+use crate::storage::Mark;
 
 const PARTITION: PartitionId = PartitionId(0);
 const HOLD: Hold<'static> = Hold { group: "g", nonce: 99, fingerprint: 1, check_after: None };
@@ -51,7 +52,7 @@ impl Machine {
     }
 
     fn delivered(&self) -> usize {
-        self.state.partitions.entries(PARTITION).unwrap().end() as usize
+        self.state.partitions.get(PARTITION).unwrap().end.offset as usize
     }
 }
 
@@ -181,7 +182,12 @@ fn a_committed_twin_that_waits_for_its_delay_is_no_twin_of_a_later_message() {
 #[test]
 fn partitions_go_round_the_shards_and_a_topic_is_created_once() {
     let mut machine = Machine::new();
-    let mut create = |name| match machine.apply(Record::CreateTopic { name, partitions: 2, shards: 3 }) {
+    let mut create = |name| match machine.apply(Record::CreateTopic {
+        name,
+        partitions: 2,
+        shards: 3,
+        retention: Retention::default(),
+    }) {
         Ok(Applied::Topic(topic)) => {
             topic.partitions.iter().map(|place| (place.id.0, place.shard.0)).collect::<Vec<_>>()
         }
@@ -227,7 +233,9 @@ fn a_repeated_send_gets_its_first_result_and_one_that_never_arrived_is_new() {
 #[test]
 fn deleting_a_topic_parks_its_pending_messages_and_takes_the_rest() {
     let mut machine = Machine::new();
-    machine.apply(Record::CreateTopic { name: "orders", partitions: 1, shards: 1 }).unwrap();
+    machine
+        .apply(Record::CreateTopic { name: "orders", partitions: 1, shards: 1, retention: Retention::default() })
+        .unwrap();
     let pending = machine.hold(HOLD);
     let (delayed, offset) = (&envelope(50), Record::CommitOffset { group: "g", partition: PARTITION, offset: 1 });
     machine.apply(Record::Append { group: "g", envelopes: delayed }).and(machine.apply(offset)).unwrap();
@@ -247,9 +255,21 @@ fn records_keep_their_bytes() {
     let hold = Hold { fingerprint: 5, check_after: Some(6), ..HOLD };
     let decide = Decide { sequence: 1, nonce: 2, verdict: Rollback, by: Checker, check_max: 15 };
     let (partition, shard, once) = (PartitionId(3), ShardId(2), Once { producer: 1, sequence: 2, floor: 3 });
+    let retention = Retention { time: Some(7), bytes: None, compact: true };
+    let (kept, ids) = ("01 0700000000000000 00 0000000000000000 01", [3.into(), 5.into()]);
     let cases = [
+        (Record::ConfigureTopic { id: partition, retention }, &*format!("0e 03000000 {kept}")),
+        (Record::SetRetention { retention, partitions: &ids }, &*format!("0f {kept} 03000000 05000000")),
+        (
+            Record::Trim { partition, to: Mark { offset: 1, time: 2, bytes: 3 } },
+            "10 03000000 0100000000000000 0200000000000000 0300000000000000",
+        ),
+        (Record::Wake { shelf: 9 }, "11 0900000000000000"),
         (Record::Membership { node: 1 }, "01 0100000000000000"),
-        (Record::CreateTopic { name: "t", partitions: 4, shards: 2 }, "02 04000000 0200 0174"),
+        (
+            Record::CreateTopic { name: "t", partitions: 4, shards: 2, retention },
+            &*format!("02 04000000 0200 {kept} 0174"),
+        ),
         (Record::Append { group: "g", envelopes: b"m" }, "03 0167 6d"),
         (
             Record::Hold { hold, envelopes: b"m" },
@@ -276,24 +296,6 @@ fn records_keep_their_bytes() {
     let hex = "00000000 00000000 0000 0500000000000000 06 6f7264657273 01 00 00 0000 0000 04000000 00000000 00000000 \
                0000000000000000 00000000000000000000ffff7f000001 0100 626f6479";
     assert_eq!(const_hex::encode(envelope(5)), hex.replace(' ', ""));
-}
-
-#[test]
-fn offsets_and_times_are_found_across_the_chunks_of_the_index() {
-    let (mut machine, envelopes) = (Machine::new(), envelope(0).repeat(1024));
-    for time in 1..=12 {
-        machine.time = time;
-        machine.apply(Record::Append { group: "g", envelopes: &envelopes }).unwrap();
-    }
-    let entries = machine.state.partitions.entries(PARTITION).unwrap();
-    for time in 1..=13 {
-        let offset = entries.partition_point(|entry| entry.time() < time);
-        assert_eq!(
-            (offset, entries.from(offset).next().map(Entry::time)),
-            ((time - 1) * 1024, (time < 13).then_some(time))
-        );
-        assert_eq!(entries.from(offset + 1).count() as u64, entries.end().saturating_sub(offset + 1));
-    }
 }
 
 #[test]

@@ -11,20 +11,24 @@
 //! evidence. That is why a checker's rollback is not final until the late-commit window has closed.
 
 use std::collections::BTreeMap;
-use std::collections::hash_map::Entry;
-use std::sync::Arc;
+use std::rc::Rc;
 
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
+use super::counts::Counts;
 use super::outcomes::Outcomes;
 use super::record::{Decide, Hold};
-use super::{Content, Effect, HeldKey, HeldMessages, History, Markers, Partitions, Sent, Status, Stored};
+use super::shelves::NEAR;
+use super::{
+    Content, Effect, Held, HeldKey, HeldMessages, History, Markers, Partitions, Sent, Shelves, Sleeper, Status, Stored,
+};
 use crate::model::{
     Answer, Conflict, Decider, Millis, Outcome, PartitionId, Placement, Refusal, ShardId, TxnId, Verdict,
 };
 
 /// One message of a record.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Part {
     pub placement: Placement,
     pub stored: Stored,
@@ -50,22 +54,31 @@ impl Step<'_> {
     }
 }
 
+fn is_far_off(release_at: Millis, step: &Step<'_>) -> bool {
+    release_at > step.time.saturating_add(NEAR)
+}
+
 pub struct Transactions {
     shard: ShardId,
-    next_sequence: u64,
-    held: HeldMessages,
+    pub(super) next_sequence: u64,
+    pub(super) held: HeldMessages,
     /// By sequence, for the transactions that have more than one message.
-    parts: HashMap<u64, Vec<Part>>,
-    /// How many of those there are beyond the first of each: in all, and by group.
-    extra_parts: (usize, HashMap<Arc<str>, usize>),
-    outcomes: Outcomes,
-    history: History,
+    pub(super) parts: HashMap<u64, Rc<[Part]>>,
+    pub(super) shelves: Shelves,
+    /// The messages on the shelves, and the parts beyond the first of each transaction.
+    pub(super) others: Counts,
+    pub(super) outcomes: Outcomes,
+    pub(super) history: History,
 }
 
 impl Transactions {
     pub(super) fn new(shard: ShardId) -> Self {
-        let (held, parts, extra_parts, outcomes, history) = Default::default();
-        Self { shard, next_sequence: 0, held, parts, extra_parts, outcomes, history }
+        let (held, parts, shelves, others, outcomes, history) = Default::default();
+        Self { shard, next_sequence: 0, held, parts, shelves, others, outcomes, history }
+    }
+
+    pub fn shelves(&self) -> &Shelves {
+        &self.shelves
     }
 
     pub fn held(&self) -> &HeldMessages {
@@ -74,10 +87,7 @@ impl Transactions {
 
     /// The messages that are held, for one group or for all.
     pub fn message_count(&self, group: Option<&str>) -> usize {
-        match group {
-            Some(group) => self.held.count_in_group(group) + self.extra_parts.1.get(group).unwrap_or(&0),
-            None => self.held.count() + self.extra_parts.0,
-        }
+        group.map_or(self.held.count(), |group| self.held.count_in_group(group)) + self.others.of(group)
     }
 
     pub fn history(&self) -> &History {
@@ -102,7 +112,7 @@ impl Transactions {
     /// Whether one of its topics has been deleted.
     pub fn is_stranded(&self, key: HeldKey, partitions: &Partitions) -> bool {
         let held = &self.held[key];
-        let parts = self.parts.get(&held.sequence).map_or(&[][..], Vec::as_slice);
+        let parts = self.parts.get(&held.sequence).map_or(&[][..], |parts| parts);
         partitions.is_dropped(held.partition) || parts.iter().any(|part| partitions.is_dropped(part.placement.id))
     }
 
@@ -114,9 +124,43 @@ impl Transactions {
         if part.release_at == 0 {
             return Ok(Sent::Appended { first_offset: step.deliver(part.placement.id, part.stored) });
         }
-        let key = self.insert(&Hold { group, nonce: 0, fingerprint: 0, check_after: None }, "", part, step);
+        let Part { placement, stored, release_at } = part;
+        let (sequence, group) = (self.take_sequence(), self.others.name(group));
+        let sleeper = Sleeper { sequence, group, partition: placement.id, stored, sent_at: step.time, release_at };
+        if is_far_off(release_at, step) {
+            self.others.add(&sleeper.group, 1);
+            self.shelves.add(&sleeper);
+        } else {
+            self.hold_until_its_time(&sleeper, step);
+        }
+        Ok(Sent::Held(TxnId { shard: self.shard, sequence, nonce: 0 }))
+    }
+
+    fn hold_until_its_time(&mut self, sleeper: &Sleeper, step: &mut Step<'_>) {
+        let Sleeper { sequence, ref group, partition, stored, sent_at, release_at } = *sleeper;
+        let hold = Hold { group, nonce: 0, fingerprint: 0, check_after: None };
+        let part = Part { placement: Placement { id: partition, shard: self.shard }, stored, release_at };
+        let key = self.held.insert(sequence, &hold, "", part, sent_at);
         self.held[key].status = Status::Delayed;
-        Ok(Sent::Held(self.id(key)))
+        step.effects.push(Effect::Added(key));
+    }
+
+    pub(super) fn wake(&mut self, shelf: u64, step: &mut Step<'_>) {
+        for sleeper in self.unshelve(shelf, |sleeper| !is_far_off(sleeper.release_at, step)) {
+            self.hold_until_its_time(&sleeper, step);
+        }
+    }
+
+    fn unshelve(&mut self, shelf: u64, is_taken: impl Fn(&Sleeper) -> bool) -> Vec<Sleeper> {
+        let taken = self.shelves.take(shelf, is_taken);
+        taken.iter().for_each(|sleeper| self.others.remove(&sleeper.group, 1));
+        taken
+    }
+
+    pub(super) fn unshelve_all(&mut self, is_taken: impl Fn(&Sleeper) -> bool, mut each: impl FnMut(Sleeper)) {
+        for shelf in self.shelves.all().keys().copied().collect::<Vec<_>>() {
+            self.unshelve(shelf, &is_taken).into_iter().for_each(&mut each);
+        }
     }
 
     /// `whole` is the only message, or else spans all the `parts`. `topic` is that of the first.
@@ -131,13 +175,20 @@ impl Transactions {
         if parts.iter().chain([&whole]).any(|part| step.partitions.is_dropped(part.placement.id)) {
             return Err(Refusal::TopicDeleted);
         }
-        let key = self.insert(hold, topic, whole, step);
+        let sequence = self.take_sequence();
+        let key = self.held.insert(sequence, hold, topic, whole, step.time);
         if !parts.is_empty() {
-            self.extra_parts.0 += parts.len() - 1;
-            *self.extra_parts.1.entry(self.held.group(key).clone()).or_default() += parts.len() - 1;
+            self.add_parts(key, parts.into());
+        }
+        step.effects.push(Effect::Added(key));
+        Ok(self.id(key))
+    }
+
+    pub(super) fn add_parts(&mut self, key: HeldKey, parts: Rc<[Part]>) {
+        if parts.len() > 1 {
+            self.others.add(self.held.group(key), parts.len() - 1);
             self.parts.insert(self.held[key].sequence, parts);
         }
-        Ok(self.id(key))
     }
 
     pub(super) fn decide(&mut self, decide: Decide, step: &mut Step<'_>) -> Result<Option<Outcome>, Refusal> {
@@ -206,6 +257,7 @@ impl Transactions {
 
     /// Parks what is pending for a deleted topic. What was only delayed goes with the topic, as if it had been in it.
     pub(super) fn strand(&mut self, step: &mut Step<'_>) {
+        self.unshelve_all(|sleeper| step.partitions.is_dropped(sleeper.partition), drop);
         let stranded: Vec<_> = self.held.keys_from(0).filter(|&key| self.is_stranded(key, step.partitions)).collect();
         for key in stranded {
             match self.held[key].status {
@@ -219,11 +271,9 @@ impl Transactions {
         }
     }
 
-    fn insert(&mut self, hold: &Hold<'_>, topic: &str, part: Part, step: &mut Step<'_>) -> HeldKey {
-        let key = self.held.insert(self.next_sequence, hold, topic, part, step.time);
+    fn take_sequence(&mut self) -> u64 {
         self.next_sequence += 1;
-        step.effects.push(Effect::Added(key));
-        key
+        self.next_sequence - 1
     }
 
     fn find_with(&self, sequence: u64, status: Status) -> Option<HeldKey> {
@@ -240,6 +290,11 @@ impl Transactions {
         }
         if self.held[key].release_at == 0 {
             return self.deliver(key, step);
+        }
+        let Held { partition, envelopes: stored, release_at, .. } = self.held[key];
+        if is_far_off(release_at, step) {
+            let placement = Placement { id: partition, shard: self.shard };
+            return self.commit_parts(key, &[Part { placement, stored, release_at }], step);
         }
         self.held.leave_twins(key);
         self.held[key].status = Status::Delayed;
@@ -267,23 +322,16 @@ impl Transactions {
         self.finish(key, Outcome::Committed, step);
     }
 
-    fn finish(&mut self, key: HeldKey, outcome: Outcome, step: &mut Step<'_>) {
+    pub(super) fn finish(&mut self, key: HeldKey, outcome: Outcome, step: &mut Step<'_>) {
         self.take_parts(key);
         let held = self.held.remove(key);
         self.outcomes.remember(held.sequence, held.nonce, outcome, step.time);
         step.effects.push(Effect::Removed(key));
     }
 
-    fn take_parts(&mut self, key: HeldKey) -> Option<Vec<Part>> {
+    fn take_parts(&mut self, key: HeldKey) -> Option<Rc<[Part]>> {
         let parts = self.parts.remove(&self.held[key].sequence)?;
-        let (total, by_group) = &mut self.extra_parts;
-        *total -= parts.len() - 1;
-        if let Entry::Occupied(mut of_group) = by_group.entry(self.held.group(key).clone()) {
-            *of_group.get_mut() -= parts.len() - 1;
-            if *of_group.get() == 0 {
-                of_group.remove();
-            }
-        }
+        self.others.remove(self.held.group(key), parts.len() - 1);
         Some(parts)
     }
 

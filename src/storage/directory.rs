@@ -11,7 +11,7 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{FORMAT, LogFiles};
+use super::{FORMAT, Folder};
 use crate::model::{ShardId, limits};
 use crate::runtime::DirectDisk;
 
@@ -119,9 +119,9 @@ impl Directory {
         self.identity.shards
     }
 
-    pub fn log_files(&self, shard: ShardId) -> LogFiles {
+    pub fn folder(&self, shard: ShardId) -> Folder {
         let identity = self.identity.id.cast_unsigned().wrapping_add(shard.0.into());
-        LogFiles::new(Rc::new(DirectDisk::new(shard_folder(&self.path, shard.0))), identity)
+        Folder::new(Rc::new(DirectDisk::new(shard_folder(&self.path, shard.0))), identity)
     }
 }
 

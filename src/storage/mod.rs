@@ -1,40 +1,70 @@
-//! Durable bytes: the data directory, each shard's log, recovery and the tail cache. It knows no transactions.
+//! Durable bytes. It knows partitions and offsets, and no transactions.
 //!
-//! `docs/storage.md` has the format, and what is assumed of the disk.
+//! A shard's **log** makes its records durable. **Sealing** packs the messages of a stretch of the log into immutable
+//! **segments**, and a **checkpoint** saves the state, after which that stretch's files are used again. The **manifest**
+//! names all that is live. `docs/storage.md` has the format, and what is assumed of the disk.
 
+mod archive;
+mod block;
 mod cache;
+mod checkpoint;
+mod compaction;
 mod directory;
-mod files;
-mod frame;
+mod folder;
+mod loading;
 mod log;
-mod reader;
-mod recovery;
-#[cfg(test)]
-mod tests;
+mod manifest;
+mod open_files;
+mod pace;
+mod position;
+mod rewrite;
+mod room;
+mod run;
+mod seal;
+mod segment;
+mod store;
 
 use std::io;
 use std::path::PathBuf;
 
+pub use archive::{Archive, Wanted};
+pub use block::{Block, Blocks, Found};
+pub use checkpoint::Snapshot;
 pub use directory::{Directory, DirectoryError};
-pub use files::{Location, LogFiles, Position};
-pub use frame::Frame;
-pub use log::Log;
-pub use reader::{Loaded, OPEN_FILES_PER_READER, Reader};
-pub use recovery::recover;
+pub use folder::{FileId, Folder, Kind};
+pub use loading::{Loaded, next_step};
+pub use log::{Frame, Log, LogFiles, Point, Scan};
+pub use manifest::{Checkpoint, Manifest};
+pub use open_files::OPEN_FILES_PER_SHARD;
+pub use pace::Pace;
+pub use position::{Location, Position};
+pub use rewrite::Starts;
+pub use room::Room;
+pub use run::{Entry, Run};
+pub use seal::{Batch, Seal};
+pub use segment::{Contents, Family, IndexEntry, Item, Mark, Segment, SegmentWriter, Span};
+pub use store::{Sizes, Store};
 
 /// The version of everything on disk.
-pub const FORMAT: u16 = 1;
+pub const FORMAT: u16 = 2;
 
-/// Each of these ends the process: a broker that cannot trust its disk must not answer.
+/// Each but `Full` ends the process: a broker that cannot trust its disk must not answer.
 #[derive(Debug, thiserror::Error)]
 pub enum StorageError {
     #[error("cannot {action} {}: {source}", path.display())]
     Io { action: &'static str, path: PathBuf, source: io::Error },
-    #[error(
-        "{} is damaged at byte {offset}: {cause}. The file was left as it is; restore the directory from a backup",
-        path.display()
-    )]
+    /// Nothing that counts has changed, so the work can be done again when there is room.
+    #[error("cannot write {}: the disk is full", path.display())]
+    Full { path: PathBuf },
+    #[error("{} is damaged at byte {offset}: {cause}", path.display())]
     Damaged { path: PathBuf, offset: u64, cause: String },
-    #[error("{} is missing. Put it back, or restore the directory from a backup", path.display())]
+    #[error("{} is missing", path.display())]
     Missing { path: PathBuf },
+}
+
+impl StorageError {
+    /// Whether the disk works, and does not hold what was written to it.
+    pub fn is_damage(&self) -> bool {
+        matches!(self, Self::Damaged { .. } | Self::Missing { .. })
+    }
 }

@@ -93,6 +93,18 @@ impl TryFrom<&wire::Conflict> for model::Conflict {
     }
 }
 
+impl From<model::Retention> for wire::RetentionArgs {
+    fn from(retention: model::Retention) -> Self {
+        Self { time_ms: retention.time, bytes: retention.bytes, compact: retention.compact }
+    }
+}
+
+impl From<wire::Retention<'_>> for model::Retention {
+    fn from(retention: wire::Retention<'_>) -> Self {
+        Self { time: retention.time_ms(), bytes: retention.bytes(), compact: retention.compact() }
+    }
+}
+
 impl From<&Refusal> for wire::ErrorCode {
     fn from(refusal: &Refusal) -> Self {
         match refusal {
@@ -107,6 +119,7 @@ impl From<&Refusal> for wire::ErrorCode {
             Refusal::Conflict(model::Outcome::Committed) => Self::AlreadyCommitted,
             Refusal::Conflict(model::Outcome::RolledBack) => Self::AlreadyRolledBack,
             Refusal::NotMember => Self::NotMember,
+            Refusal::DiskFull => Self::DiskFull,
             Refusal::Full { .. } => Self::Full,
         }
     }

@@ -10,10 +10,10 @@ pub mod halfpipe {
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_KIND: u32 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_KIND: u32 = 75;
+pub const ENUM_MAX_KIND: u32 = 78;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_KIND: [Kind; 35] = [
+pub const ENUM_VALUES_KIND: [Kind; 38] = [
   Kind::Hello,
   Kind::Welcome,
   Kind::Failure,
@@ -49,6 +49,9 @@ pub const ENUM_VALUES_KIND: [Kind; 35] = [
   Kind::Transactions,
   Kind::ListConflicts,
   Kind::Conflicts,
+  Kind::SetRetention,
+  Kind::FindMessages,
+  Kind::Found,
 ];
 
 /// Which table a frame holds.
@@ -92,9 +95,12 @@ impl Kind {
   pub const Transactions: Self = Self(73);
   pub const ListConflicts: Self = Self(74);
   pub const Conflicts: Self = Self(75);
+  pub const SetRetention: Self = Self(76);
+  pub const FindMessages: Self = Self(77);
+  pub const Found: Self = Self(78);
 
   pub const ENUM_MIN: u32 = 0;
-  pub const ENUM_MAX: u32 = 75;
+  pub const ENUM_MAX: u32 = 78;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::Hello,
     Self::Welcome,
@@ -131,6 +137,9 @@ impl Kind {
     Self::Transactions,
     Self::ListConflicts,
     Self::Conflicts,
+    Self::SetRetention,
+    Self::FindMessages,
+    Self::Found,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -170,6 +179,9 @@ impl Kind {
       Self::Transactions => Some("Transactions"),
       Self::ListConflicts => Some("ListConflicts"),
       Self::Conflicts => Some("Conflicts"),
+      Self::SetRetention => Some("SetRetention"),
+      Self::FindMessages => Some("FindMessages"),
+      Self::Found => Some("Found"),
       _ => None,
     }
   }
@@ -227,10 +239,10 @@ impl ::flatbuffers::SimpleToVerifyInSlice for Kind {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_ERROR_CODE: u16 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_ERROR_CODE: u16 = 12;
+pub const ENUM_MAX_ERROR_CODE: u16 = 13;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 13] = [
+pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 14] = [
   ErrorCode::BadRequest,
   ErrorCode::WrongVersion,
   ErrorCode::Unsupported,
@@ -244,6 +256,7 @@ pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 13] = [
   ErrorCode::AlreadyRolledBack,
   ErrorCode::NotMember,
   ErrorCode::Full,
+  ErrorCode::DiskFull,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -264,9 +277,10 @@ impl ErrorCode {
   pub const AlreadyRolledBack: Self = Self(10);
   pub const NotMember: Self = Self(11);
   pub const Full: Self = Self(12);
+  pub const DiskFull: Self = Self(13);
 
   pub const ENUM_MIN: u16 = 0;
-  pub const ENUM_MAX: u16 = 12;
+  pub const ENUM_MAX: u16 = 13;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::BadRequest,
     Self::WrongVersion,
@@ -281,6 +295,7 @@ impl ErrorCode {
     Self::AlreadyRolledBack,
     Self::NotMember,
     Self::Full,
+    Self::DiskFull,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -298,6 +313,7 @@ impl ErrorCode {
       Self::AlreadyRolledBack => Some("AlreadyRolledBack"),
       Self::NotMember => Some("NotMember"),
       Self::Full => Some("Full"),
+      Self::DiskFull => Some("DiskFull"),
       _ => None,
     }
   }
@@ -1651,7 +1667,7 @@ impl<'a> Welcome<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Welcome::VT_RELEASE, None).unwrap()}
   }
-  /// Lists of groups, transactions and conflicts are asked of each shard, from 0.
+  /// Lists of groups, transactions and conflicts, and look-ups by key, are asked of each shard, from 0.
   #[inline]
   pub fn shards(&self) -> u16 {
     // Safety:
@@ -3402,6 +3418,7 @@ impl<'a> Subscribe<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<u32>(Subscribe::VT_PARTITION, Some(0)).unwrap()}
   }
+  /// One that has expired starts at the oldest message that is left.
   #[inline]
   pub fn offset(&self) -> u64 {
     // Safety:
@@ -4863,6 +4880,7 @@ impl<'a> GetTopic<'a> {
   pub const VT_NAME: ::flatbuffers::VOffsetT = 4;
   pub const VT_IS_USE: ::flatbuffers::VOffsetT = 6;
   pub const VT_CREATE_PARTITIONS: ::flatbuffers::VOffsetT = 8;
+  pub const VT_RETENTION: ::flatbuffers::VOffsetT = 10;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -4874,6 +4892,7 @@ impl<'a> GetTopic<'a> {
     args: &'args GetTopicArgs<'args>
   ) -> ::flatbuffers::WIPOffset<GetTopic<'bldr>> {
     let mut builder = GetTopicBuilder::new(_fbb);
+    if let Some(x) = args.retention { builder.add_retention(x); }
     if let Some(x) = args.create_partitions { builder.add_create_partitions(x); }
     if let Some(x) = args.name { builder.add_name(x); }
     builder.add_is_use(args.is_use);
@@ -4904,6 +4923,14 @@ impl<'a> GetTopic<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<u32>(GetTopic::VT_CREATE_PARTITIONS, None)}
   }
+  /// For a topic that `create_partitions` creates.
+  #[inline]
+  pub fn retention(&self) -> Option<Retention<'a>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<Retention>>(GetTopic::VT_RETENTION, None)}
+  }
 }
 
 impl ::flatbuffers::Verifiable for GetTopic<'_> {
@@ -4915,6 +4942,7 @@ impl ::flatbuffers::Verifiable for GetTopic<'_> {
      .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("name", Self::VT_NAME, true)?
      .visit_field::<bool>("is_use", Self::VT_IS_USE, false)?
      .visit_field::<u32>("create_partitions", Self::VT_CREATE_PARTITIONS, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<Retention>>("retention", Self::VT_RETENTION, false)?
      .finish();
     Ok(())
   }
@@ -4923,6 +4951,7 @@ pub struct GetTopicArgs<'a> {
     pub name: Option<::flatbuffers::WIPOffset<&'a str>>,
     pub is_use: bool,
     pub create_partitions: Option<u32>,
+    pub retention: Option<::flatbuffers::WIPOffset<Retention<'a>>>,
 }
 impl<'a> Default for GetTopicArgs<'a> {
   #[inline]
@@ -4931,6 +4960,7 @@ impl<'a> Default for GetTopicArgs<'a> {
       name: None, // required field
       is_use: false,
       create_partitions: None,
+      retention: None,
     }
   }
 }
@@ -4951,6 +4981,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> GetTopicBuilder<'a, 'b, A> {
   #[inline]
   pub fn add_create_partitions(&mut self, create_partitions: u32) {
     self.fbb_.push_slot_always::<u32>(GetTopic::VT_CREATE_PARTITIONS, create_partitions);
+  }
+  #[inline]
+  pub fn add_retention(&mut self, retention: ::flatbuffers::WIPOffset<Retention<'b >>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<Retention>>(GetTopic::VT_RETENTION, retention);
   }
   #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> GetTopicBuilder<'a, 'b, A> {
@@ -4974,6 +5008,504 @@ impl ::core::fmt::Debug for GetTopic<'_> {
       ds.field("name", &self.name());
       ds.field("is_use", &self.is_use());
       ds.field("create_partitions", &self.create_partitions());
+      ds.field("retention", &self.retention());
+      ds.finish()
+  }
+}
+pub enum RetentionOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct Retention<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Retention<'a> {
+  type Inner = Retention<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Retention<'a> {
+  pub const VT_TIME_MS: ::flatbuffers::VOffsetT = 4;
+  pub const VT_BYTES: ::flatbuffers::VOffsetT = 6;
+  pub const VT_COMPACT: ::flatbuffers::VOffsetT = 8;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Retention { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args RetentionArgs
+  ) -> ::flatbuffers::WIPOffset<Retention<'bldr>> {
+    let mut builder = RetentionBuilder::new(_fbb);
+    if let Some(x) = args.bytes { builder.add_bytes(x); }
+    if let Some(x) = args.time_ms { builder.add_time_ms(x); }
+    builder.add_compact(args.compact);
+    builder.finish()
+  }
+
+
+  /// All ones is for ever. Absent for the broker's setting, or with `compact` for ever.
+  #[inline]
+  pub fn time_ms(&self) -> Option<u64> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(Retention::VT_TIME_MS, None)}
+  }
+  /// For each partition. Absent for no limit.
+  #[inline]
+  pub fn bytes(&self) -> Option<u64> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(Retention::VT_BYTES, None)}
+  }
+  /// Whether a message replaces the earlier ones with its key.
+  #[inline]
+  pub fn compact(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(Retention::VT_COMPACT, Some(false)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Retention<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<u64>("time_ms", Self::VT_TIME_MS, false)?
+     .visit_field::<u64>("bytes", Self::VT_BYTES, false)?
+     .visit_field::<bool>("compact", Self::VT_COMPACT, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct RetentionArgs {
+    pub time_ms: Option<u64>,
+    pub bytes: Option<u64>,
+    pub compact: bool,
+}
+impl<'a> Default for RetentionArgs {
+  #[inline]
+  fn default() -> Self {
+    RetentionArgs {
+      time_ms: None,
+      bytes: None,
+      compact: false,
+    }
+  }
+}
+
+pub struct RetentionBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> RetentionBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_time_ms(&mut self, time_ms: u64) {
+    self.fbb_.push_slot_always::<u64>(Retention::VT_TIME_MS, time_ms);
+  }
+  #[inline]
+  pub fn add_bytes(&mut self, bytes: u64) {
+    self.fbb_.push_slot_always::<u64>(Retention::VT_BYTES, bytes);
+  }
+  #[inline]
+  pub fn add_compact(&mut self, compact: bool) {
+    self.fbb_.push_slot::<bool>(Retention::VT_COMPACT, compact, false);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> RetentionBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    RetentionBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Retention<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Retention<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Retention");
+      ds.field("time_ms", &self.time_ms());
+      ds.field("bytes", &self.bytes());
+      ds.field("compact", &self.compact());
+      ds.finish()
+  }
+}
+pub enum SetRetentionOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Reply: Topics, with this one. Whether it is compacted stays as it is.
+pub struct SetRetention<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for SetRetention<'a> {
+  type Inner = SetRetention<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> SetRetention<'a> {
+  pub const VT_TOPIC_ID: ::flatbuffers::VOffsetT = 4;
+  pub const VT_RETENTION: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    SetRetention { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args SetRetentionArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<SetRetention<'bldr>> {
+    let mut builder = SetRetentionBuilder::new(_fbb);
+    if let Some(x) = args.retention { builder.add_retention(x); }
+    if let Some(x) = args.topic_id { builder.add_topic_id(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn topic_id(&self) -> Option<u32> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(SetRetention::VT_TOPIC_ID, None)}
+  }
+  #[inline]
+  pub fn retention(&self) -> Retention<'a> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<Retention>>(SetRetention::VT_RETENTION, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for SetRetention<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<u32>("topic_id", Self::VT_TOPIC_ID, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<Retention>>("retention", Self::VT_RETENTION, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct SetRetentionArgs<'a> {
+    pub topic_id: Option<u32>,
+    pub retention: Option<::flatbuffers::WIPOffset<Retention<'a>>>,
+}
+impl<'a> Default for SetRetentionArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    SetRetentionArgs {
+      topic_id: None,
+      retention: None, // required field
+    }
+  }
+}
+
+pub struct SetRetentionBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> SetRetentionBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_topic_id(&mut self, topic_id: u32) {
+    self.fbb_.push_slot_always::<u32>(SetRetention::VT_TOPIC_ID, topic_id);
+  }
+  #[inline]
+  pub fn add_retention(&mut self, retention: ::flatbuffers::WIPOffset<Retention<'b >>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<Retention>>(SetRetention::VT_RETENTION, retention);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> SetRetentionBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    SetRetentionBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<SetRetention<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, SetRetention::VT_RETENTION,"retention");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for SetRetention<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("SetRetention");
+      ds.field("topic_id", &self.topic_id());
+      ds.field("retention", &self.retention());
+      ds.finish()
+  }
+}
+pub enum FindMessagesOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Reply: Found.
+pub struct FindMessages<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for FindMessages<'a> {
+  type Inner = FindMessages<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> FindMessages<'a> {
+  pub const VT_SHARD: ::flatbuffers::VOffsetT = 4;
+  pub const VT_TOPIC: ::flatbuffers::VOffsetT = 6;
+  pub const VT_LABEL: ::flatbuffers::VOffsetT = 8;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    FindMessages { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args FindMessagesArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<FindMessages<'bldr>> {
+    let mut builder = FindMessagesBuilder::new(_fbb);
+    if let Some(x) = args.label { builder.add_label(x); }
+    if let Some(x) = args.topic { builder.add_topic(x); }
+    builder.add_shard(args.shard);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn shard(&self) -> u16 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u16>(FindMessages::VT_SHARD, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn topic(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(FindMessages::VT_TOPIC, None).unwrap()}
+  }
+  /// A key or a message id.
+  #[inline]
+  pub fn label(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(FindMessages::VT_LABEL, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for FindMessages<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<u16>("shard", Self::VT_SHARD, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("topic", Self::VT_TOPIC, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("label", Self::VT_LABEL, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct FindMessagesArgs<'a> {
+    pub shard: u16,
+    pub topic: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub label: Option<::flatbuffers::WIPOffset<&'a str>>,
+}
+impl<'a> Default for FindMessagesArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    FindMessagesArgs {
+      shard: 0,
+      topic: None, // required field
+      label: None, // required field
+    }
+  }
+}
+
+pub struct FindMessagesBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> FindMessagesBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_shard(&mut self, shard: u16) {
+    self.fbb_.push_slot::<u16>(FindMessages::VT_SHARD, shard, 0);
+  }
+  #[inline]
+  pub fn add_topic(&mut self, topic: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(FindMessages::VT_TOPIC, topic);
+  }
+  #[inline]
+  pub fn add_label(&mut self, label: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(FindMessages::VT_LABEL, label);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> FindMessagesBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    FindMessagesBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<FindMessages<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, FindMessages::VT_TOPIC,"topic");
+    self.fbb_.required(o, FindMessages::VT_LABEL,"label");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for FindMessages<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("FindMessages");
+      ds.field("shard", &self.shard());
+      ds.field("topic", &self.topic());
+      ds.field("label", &self.label());
+      ds.finish()
+  }
+}
+pub enum FoundOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct Found<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Found<'a> {
+  type Inner = Found<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Found<'a> {
+  pub const VT_MESSAGES: ::flatbuffers::VOffsetT = 4;
+  pub const VT_HAS_MORE: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Found { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args FoundArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Found<'bldr>> {
+    let mut builder = FoundBuilder::new(_fbb);
+    if let Some(x) = args.messages { builder.add_messages(x); }
+    builder.add_has_more(args.has_more);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn messages(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Message<'a>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Message>>>>(Found::VT_MESSAGES, None).unwrap()}
+  }
+  /// Whether there are more than one reply takes.
+  #[inline]
+  pub fn has_more(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(Found::VT_HAS_MORE, Some(false)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Found<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Message>>>>("messages", Self::VT_MESSAGES, true)?
+     .visit_field::<bool>("has_more", Self::VT_HAS_MORE, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct FoundArgs<'a> {
+    pub messages: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Message<'a>>>>>,
+    pub has_more: bool,
+}
+impl<'a> Default for FoundArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    FoundArgs {
+      messages: None, // required field
+      has_more: false,
+    }
+  }
+}
+
+pub struct FoundBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> FoundBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_messages(&mut self, messages: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Message<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Found::VT_MESSAGES, messages);
+  }
+  #[inline]
+  pub fn add_has_more(&mut self, has_more: bool) {
+    self.fbb_.push_slot::<bool>(Found::VT_HAS_MORE, has_more, false);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> FoundBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    FoundBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Found<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Found::VT_MESSAGES,"messages");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Found<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Found");
+      ds.field("messages", &self.messages());
+      ds.field("has_more", &self.has_more());
       ds.finish()
   }
 }
@@ -5190,6 +5722,7 @@ impl<'a> Topic<'a> {
   pub const VT_NAME: ::flatbuffers::VOffsetT = 4;
   pub const VT_ID: ::flatbuffers::VOffsetT = 6;
   pub const VT_PARTITIONS: ::flatbuffers::VOffsetT = 8;
+  pub const VT_RETENTION: ::flatbuffers::VOffsetT = 10;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -5201,6 +5734,7 @@ impl<'a> Topic<'a> {
     args: &'args TopicArgs<'args>
   ) -> ::flatbuffers::WIPOffset<Topic<'bldr>> {
     let mut builder = TopicBuilder::new(_fbb);
+    if let Some(x) = args.retention { builder.add_retention(x); }
     builder.add_partitions(args.partitions);
     builder.add_id(args.id);
     if let Some(x) = args.name { builder.add_name(x); }
@@ -5230,6 +5764,13 @@ impl<'a> Topic<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<u32>(Topic::VT_PARTITIONS, Some(0)).unwrap()}
   }
+  #[inline]
+  pub fn retention(&self) -> Retention<'a> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<Retention>>(Topic::VT_RETENTION, None).unwrap()}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Topic<'_> {
@@ -5241,6 +5782,7 @@ impl ::flatbuffers::Verifiable for Topic<'_> {
      .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("name", Self::VT_NAME, true)?
      .visit_field::<u32>("id", Self::VT_ID, false)?
      .visit_field::<u32>("partitions", Self::VT_PARTITIONS, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<Retention>>("retention", Self::VT_RETENTION, true)?
      .finish();
     Ok(())
   }
@@ -5249,6 +5791,7 @@ pub struct TopicArgs<'a> {
     pub name: Option<::flatbuffers::WIPOffset<&'a str>>,
     pub id: u32,
     pub partitions: u32,
+    pub retention: Option<::flatbuffers::WIPOffset<Retention<'a>>>,
 }
 impl<'a> Default for TopicArgs<'a> {
   #[inline]
@@ -5257,6 +5800,7 @@ impl<'a> Default for TopicArgs<'a> {
       name: None, // required field
       id: 0,
       partitions: 0,
+      retention: None, // required field
     }
   }
 }
@@ -5279,6 +5823,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> TopicBuilder<'a, 'b, A> {
     self.fbb_.push_slot::<u32>(Topic::VT_PARTITIONS, partitions, 0);
   }
   #[inline]
+  pub fn add_retention(&mut self, retention: ::flatbuffers::WIPOffset<Retention<'b >>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<Retention>>(Topic::VT_RETENTION, retention);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> TopicBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     TopicBuilder {
@@ -5290,6 +5838,7 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> TopicBuilder<'a, 'b, A> {
   pub fn finish(self) -> ::flatbuffers::WIPOffset<Topic<'a>> {
     let o = self.fbb_.end_table(self.start_);
     self.fbb_.required(o, Topic::VT_NAME,"name");
+    self.fbb_.required(o, Topic::VT_RETENTION,"retention");
     ::flatbuffers::WIPOffset::new(o.value())
   }
 }
@@ -5300,6 +5849,7 @@ impl ::core::fmt::Debug for Topic<'_> {
       ds.field("name", &self.name());
       ds.field("id", &self.id());
       ds.field("partitions", &self.partitions());
+      ds.field("retention", &self.retention());
       ds.finish()
   }
 }
@@ -5841,10 +6391,10 @@ impl<'a> ListTransactions<'a> {
     args: &'args ListTransactionsArgs<'args>
   ) -> ::flatbuffers::WIPOffset<ListTransactions<'bldr>> {
     let mut builder = ListTransactionsBuilder::new(_fbb);
+    builder.add_from(args.from);
     if let Some(x) = args.label { builder.add_label(x); }
     if let Some(x) = args.topic { builder.add_topic(x); }
     if let Some(x) = args.group { builder.add_group(x); }
-    builder.add_from(args.from);
     builder.add_shard(args.shard);
     if let Some(x) = args.state { builder.add_state(x); }
     builder.finish()
@@ -5860,11 +6410,11 @@ impl<'a> ListTransactions<'a> {
   }
   /// Zero, or the `next` of the page before.
   #[inline]
-  pub fn from(&self) -> u32 {
+  pub fn from(&self) -> u64 {
     // Safety:
     // Created from valid Table for this object
     // which contains a valid value in this slot
-    unsafe { self._tab.get::<u32>(ListTransactions::VT_FROM, Some(0)).unwrap()}
+    unsafe { self._tab.get::<u64>(ListTransactions::VT_FROM, Some(0)).unwrap()}
   }
   /// Absent for all but Delayed.
   #[inline]
@@ -5905,7 +6455,7 @@ impl ::flatbuffers::Verifiable for ListTransactions<'_> {
   ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
     v.visit_table(pos)?
      .visit_field::<u16>("shard", Self::VT_SHARD, false)?
-     .visit_field::<u32>("from", Self::VT_FROM, false)?
+     .visit_field::<u64>("from", Self::VT_FROM, false)?
      .visit_field::<TxnState>("state", Self::VT_STATE, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("group", Self::VT_GROUP, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("topic", Self::VT_TOPIC, false)?
@@ -5916,7 +6466,7 @@ impl ::flatbuffers::Verifiable for ListTransactions<'_> {
 }
 pub struct ListTransactionsArgs<'a> {
     pub shard: u16,
-    pub from: u32,
+    pub from: u64,
     pub state: Option<TxnState>,
     pub group: Option<::flatbuffers::WIPOffset<&'a str>>,
     pub topic: Option<::flatbuffers::WIPOffset<&'a str>>,
@@ -5946,8 +6496,8 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ListTransactionsBuilder<'a, '
     self.fbb_.push_slot::<u16>(ListTransactions::VT_SHARD, shard, 0);
   }
   #[inline]
-  pub fn add_from(&mut self, from: u32) {
-    self.fbb_.push_slot::<u32>(ListTransactions::VT_FROM, from, 0);
+  pub fn add_from(&mut self, from: u64) {
+    self.fbb_.push_slot::<u64>(ListTransactions::VT_FROM, from, 0);
   }
   #[inline]
   pub fn add_state(&mut self, state: TxnState) {
@@ -6323,11 +6873,11 @@ impl<'a> Transactions<'a> {
   }
   /// Absent on the last page.
   #[inline]
-  pub fn next(&self) -> Option<u32> {
+  pub fn next(&self) -> Option<u64> {
     // Safety:
     // Created from valid Table for this object
     // which contains a valid value in this slot
-    unsafe { self._tab.get::<u32>(Transactions::VT_NEXT, None)}
+    unsafe { self._tab.get::<u64>(Transactions::VT_NEXT, None)}
   }
 }
 
@@ -6338,14 +6888,14 @@ impl ::flatbuffers::Verifiable for Transactions<'_> {
   ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
     v.visit_table(pos)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Transaction>>>>("transactions", Self::VT_TRANSACTIONS, true)?
-     .visit_field::<u32>("next", Self::VT_NEXT, false)?
+     .visit_field::<u64>("next", Self::VT_NEXT, false)?
      .finish();
     Ok(())
   }
 }
 pub struct TransactionsArgs<'a> {
     pub transactions: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Transaction<'a>>>>>,
-    pub next: Option<u32>,
+    pub next: Option<u64>,
 }
 impl<'a> Default for TransactionsArgs<'a> {
   #[inline]
@@ -6367,8 +6917,8 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> TransactionsBuilder<'a, 'b, A
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Transactions::VT_TRANSACTIONS, transactions);
   }
   #[inline]
-  pub fn add_next(&mut self, next: u32) {
-    self.fbb_.push_slot_always::<u32>(Transactions::VT_NEXT, next);
+  pub fn add_next(&mut self, next: u64) {
+    self.fbb_.push_slot_always::<u64>(Transactions::VT_NEXT, next);
   }
   #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> TransactionsBuilder<'a, 'b, A> {

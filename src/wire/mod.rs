@@ -32,7 +32,7 @@ roots! {
     Hello Welcome Failure Done Ping Send Sent Prepared Decide Decided OfferChecks Check
     Subscribe Credit Delivery Join GetMembers Claim Claimed Rebalance GetOffset Offset CommitOffset
     GetTopic DeleteTopic ListTopics Topics ListGroups GetGroupTopics Names
-    GetTransaction ListTransactions Transactions ListConflicts Conflicts
+    GetTransaction ListTransactions Transactions ListConflicts Conflicts SetRetention FindMessages Found
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

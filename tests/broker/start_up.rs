@@ -76,7 +76,7 @@ fn a_directory_that_is_unwritable_foreign_incomplete_or_newer_is_refused_untouch
     }
     let path = broker.data().join("identity.toml");
     let identity = fs::read_to_string(&path).unwrap();
-    for (from, to, cause) in [("format = 1", "format = 2", "it has format 2"), ("shards = 3", "shards = 2", "checksum")]
+    for (from, to, cause) in [("format = 2", "format = 3", "it has format 3"), ("shards = 3", "shards = 2", "checksum")]
     {
         fs::write(&path, identity.replace(from, to)).unwrap();
         assert_says(&failure(&mut serve(&broker.data()), 1), &[cause]);

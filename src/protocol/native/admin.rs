@@ -6,25 +6,37 @@ use flatbuffers::WIPOffset;
 
 use super::message::{self, View};
 use super::session::{Native, Then};
-use crate::broker::{Search, Story};
-use crate::model::{Conflict, Envelope, PartitionId, Refusal, Topic, limits, names};
+use crate::broker::{Delivery, Search, Story};
+use crate::model::{Conflict, Envelope, PartitionId, Refusal, Topic, names};
 use crate::protocol::calls::Halt;
 use crate::wire::{self, Builder, Header};
 
 impl Native {
     pub(super) fn get_topic(&mut self, request: Header, get: wire::GetTopic<'_>) -> Result<(), Halt> {
         self.ask(request, Then::Answer, |client, token| match get.create_partitions() {
-            Some(partitions) => client.create_topic(token, get.name(), partitions),
+            Some(partitions) => {
+                client.create_topic(token, get.name(), partitions, get.retention().map(Into::into).unwrap_or_default())
+            }
             None => client.look_up_topic(token, get.name(), get.is_use()),
         })
     }
 
     pub(super) fn delete_topic(&mut self, request: Header, delete: wire::DeleteTopic<'_>) -> Result<(), Halt> {
-        let id = delete.topic_id().ok_or_else(|| Refusal::BadRequest("the topic's id is missing".to_owned()))?;
+        let id = topic_id(delete.topic_id())?;
         self.ask(request, Then::Answer, |client, token| {
-            client.delete_topic(token, PartitionId(id));
+            client.delete_topic(token, id);
             Ok(())
         })
+    }
+
+    pub(super) fn set_retention(&mut self, request: Header, set: wire::SetRetention<'_>) -> Result<(), Halt> {
+        let id = topic_id(set.topic_id())?;
+        self.ask(request, Then::Answer, |client, token| client.configure_topic(token, id, set.retention().into()))
+    }
+
+    pub(super) fn find_messages(&mut self, request: Header, find: wire::FindMessages<'_>) -> Result<(), Halt> {
+        let topic = self.calls.topic(find.topic(), false)?;
+        self.ask(request, Then::Answer, |client, token| client.find_messages(token, find.shard(), &topic, find.label()))
     }
 
     pub(super) fn list_topics(&mut self, request: Header, list: wire::ListTopics<'_>) -> Result<(), Halt> {
@@ -51,11 +63,7 @@ impl Native {
     pub(super) fn list_transactions(&mut self, request: Header, list: wire::ListTransactions<'_>) -> Result<(), Halt> {
         list.group().map_or(Ok(()), names::check_group)?;
         list.topic().map_or(Ok(()), names::check_topic)?;
-        if list.label().is_some_and(|label| label.len() > limits::PROPERTY_BYTES) {
-            return Err(
-                Refusal::BadRequest(format!("no key or id is longer than {} bytes", limits::PROPERTY_BYTES)).into()
-            );
-        }
+        list.label().map_or(Ok(()), names::check_label)?;
         let search = Search {
             from: list.from(),
             state: list.state().map(TryInto::try_into).transpose()?,
@@ -73,12 +81,36 @@ impl Native {
     }
 }
 
+fn topic_id(id: Option<u32>) -> Result<PartitionId, Refusal> {
+    id.map(PartitionId).ok_or_else(|| Refusal::BadRequest("the topic's id is missing".to_owned()))
+}
+
+pub(super) fn found(builder: &mut Builder, found: &[Delivery], has_more: bool) -> WIPOffset<wire::Found<'static>> {
+    let mut messages = Vec::new();
+    for Delivery { offset, time, envelope } in found {
+        // Small bodies may inflate to more than a frame takes.
+        if builder.unfinished_data().len() < wire::REQUEST_BYTES {
+            messages.push(message::build(
+                builder,
+                &Envelope::stored(envelope),
+                View::Found { offset: *offset, time: *time },
+            ));
+        }
+    }
+    let args = wire::FoundArgs {
+        has_more: has_more || messages.len() < found.len(),
+        messages: Some(builder.create_vector(&messages)),
+    };
+    wire::Found::create(builder, &args)
+}
+
 pub(super) fn topics(builder: &mut Builder, topics: &[Topic]) -> WIPOffset<wire::Topics<'static>> {
     let build = |topic: &Topic| {
         let name = Some(builder.create_string(&topic.name));
+        let retention = Some(wire::Retention::create(builder, &topic.retention.into()));
         wire::Topic::create(
             builder,
-            &wire::TopicArgs { name, id: topic.id().0, partitions: topic.partitions.len() as u32 },
+            &wire::TopicArgs { name, id: topic.id().0, partitions: topic.partitions.len() as u32, retention },
         )
     };
     let topics: Vec<_> = topics.iter().map(build).collect();
@@ -89,7 +121,7 @@ pub(super) fn topics(builder: &mut Builder, topics: &[Topic]) -> WIPOffset<wire:
 pub(super) fn transactions(
     builder: &mut Builder,
     stories: &[Story],
-    next: Option<u32>,
+    next: Option<u64>,
     in_full: bool,
 ) -> WIPOffset<wire::Transactions<'static>> {
     let transactions: Vec<_> = stories.iter().map(|story| transaction(builder, story, in_full)).collect();

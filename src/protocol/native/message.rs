@@ -67,7 +67,15 @@ pub fn outgoing<'a>(
 /// Which parts of a message to send.
 #[derive(Clone, Copy)]
 pub enum View {
-    Delivered { offset: u64, time: Millis },
+    Delivered {
+        offset: u64,
+        time: Millis,
+    },
+    /// With its partition too.
+    Found {
+        offset: u64,
+        time: Millis,
+    },
     Held,
     HeldWithoutBody,
 }
@@ -105,6 +113,9 @@ pub fn build(builder: &mut Builder, envelope: &Envelope<'_>, view: View) -> WIPO
     (args.delay_ms, args.redeliveries) = (envelope.delay, message.redeliveries);
     match view {
         View::Delivered { offset, time } => (args.offset, args.time) = (offset, time),
+        View::Found { offset, time } => {
+            (args.offset, args.time, args.partition) = (offset, time, Some(envelope.partition))
+        }
         _ => (args.topic, args.partition) = (Some(builder.create_string(envelope.topic)), Some(envelope.partition)),
     }
     wire::Message::create(builder, &args)

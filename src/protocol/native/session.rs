@@ -154,6 +154,8 @@ impl Native {
             Kind::CommitOffset => self.commit_offset(header, wire::read(kind, bytes)?),
             Kind::GetTopic => self.get_topic(header, wire::read(kind, bytes)?),
             Kind::DeleteTopic => self.delete_topic(header, wire::read(kind, bytes)?),
+            Kind::SetRetention => self.set_retention(header, wire::read(kind, bytes)?),
+            Kind::FindMessages => self.find_messages(header, wire::read(kind, bytes)?),
             Kind::ListTopics => self.list_topics(header, wire::read(kind, bytes)?),
             Kind::ListGroups => self.list_groups(header, wire::read(kind, bytes)?),
             Kind::GetGroupTopics => self.group_topics(header, wire::read(kind, bytes)?),
@@ -205,6 +207,9 @@ impl Native {
             })?,
             (Then::Stories { in_full }, Reply::Stories { stories, next }) => {
                 self.write(out, id, |builder| admin::transactions(builder, &stories, next, in_full));
+            }
+            (_, Reply::Found { messages, has_more }) => {
+                self.write(out, id, |builder| admin::found(builder, &messages, has_more))
             }
             (_, Reply::Conflicts { total, latest }) => {
                 self.write(out, id, |builder| admin::conflicts(builder, total, &latest))

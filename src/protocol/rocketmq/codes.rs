@@ -30,6 +30,7 @@ pub mod response {
     pub const BUSY: i32 = 2;
     pub const UNSUPPORTED: i32 = 3;
     pub const ILLEGAL_MESSAGE: i32 = 13;
+    pub const SERVICE_NOT_AVAILABLE: i32 = 14;
     pub const NO_SUCH_TOPIC: i32 = 17;
     pub const NOTHING_TO_PULL: i32 = 19;
     pub const PULL_AGAIN: i32 = 20;
@@ -65,6 +66,7 @@ pub fn of_refusal(refusal: &Refusal) -> i32 {
         Refusal::UnknownTopic(_) | Refusal::TopicDeleted => response::NO_SUCH_TOPIC,
         Refusal::UnknownMessage | Refusal::UnknownTransaction | Refusal::TooOldToKnow => response::FAILURE,
         Refusal::Conflict(_) => response::ILLEGAL_OPERATION,
+        Refusal::DiskFull => response::SERVICE_NOT_AVAILABLE,
         Refusal::Full { .. } => response::BUSY,
     }
 }

@@ -132,7 +132,7 @@ impl PendingPull {
         origin.answer(out, code, |frame| {
             frame
                 .number("nextBeginOffset", next_offset)
-                .number("minOffset", 0)
+                .number("minOffset", fetched.start_offset)
                 .number("maxOffset", fetched.end_offset)
                 .number("suggestWhichBrokerId", 0)
                 .finish_with(write_records);

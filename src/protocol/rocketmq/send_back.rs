@@ -8,7 +8,7 @@ use super::outgoing::delay_of_level;
 use super::record::offset_id;
 use super::session::{Origin, Pending, Request, RocketMq};
 use crate::broker::{Client, FetchLimits, Fetched, Labels, Outgoing, Reply, Seek, Shipment};
-use crate::model::{Envelope, Handle, Message, Placement, Refusal, Topic, properties};
+use crate::model::{Envelope, Handle, Message, Placement, Refusal, Retention, Topic, properties};
 
 pub const RETRY_PREFIX: &str = "%RETRY%";
 const DEAD_LETTER_PREFIX: &str = "%DLQ%";
@@ -28,7 +28,8 @@ pub(super) struct SendBack {
 enum Step {
     SourceTopic,
     Offset(Placement),
-    Message,
+    /// At that offset. A fetch gives a later one if it has expired or has been compacted away.
+    Message(u64),
     /// The message counts against the connection's backlog for as long as its fetch is kept.
     TargetTopic(Fetched),
     Copy {
@@ -76,13 +77,14 @@ impl RocketMq {
                 }
                 (Step::Offset(placement), Reply::Offset(Some(offset))) => {
                     client.fetch(token, placement, offset, None, FetchLimits { messages: 1, bytes: 0, wait: 0 })?;
-                    Step::Message
+                    Step::Message(offset)
                 }
-                (Step::Message, Reply::Fetched(fetched)) => {
-                    let delivery = fetched.messages.first().ok_or(Refusal::UnknownMessage)?;
+                (Step::Message(offset), Reply::Fetched(fetched)) => {
+                    let delivery =
+                        fetched.messages.first().filter(|it| it.offset == offset).ok_or(Refusal::UnknownMessage)?;
                     let is_dead = send_back.is_dead(&Envelope::stored(&delivery.envelope).message);
                     let prefix = if is_dead { DEAD_LETTER_PREFIX } else { RETRY_PREFIX };
-                    client.create_topic(token, &format!("{prefix}{}", send_back.group), 1)?;
+                    client.create_topic(token, &format!("{prefix}{}", send_back.group), 1, Retention::default())?;
                     Step::TargetTopic(fetched)
                 }
                 (Step::TargetTopic(fetched), Reply::Topic(target)) => {

@@ -204,7 +204,7 @@ fn a_slow_checker_gets_each_of_many_messages_once_and_never_more_than_its_window
         }
         rig.poll();
     }
-    assert_eq!((asked.len(), rig.shard.state.partitions.entries(PARTITION).unwrap().end()), (30_000, 30_000));
+    assert_eq!((asked.len(), rig.shard.state.partitions.get(PARTITION).unwrap().end.offset), (30_000, 30_000));
 }
 
 #[test]

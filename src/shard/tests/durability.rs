@@ -9,7 +9,7 @@ fn no_reply_leaves_before_its_write_has_completed() {
     let requests = [
         write(Record::Hold { hold: HOLD, envelopes: &[] }, &envelopes),
         write(APPEND, &envelopes),
-        write(Record::CreateTopic { name: "t", partitions: 1, shards: 1 }, &[]),
+        write(Record::CreateTopic { name: "t", partitions: 1, shards: 1, retention: Retention::default() }, &[]),
         write(Record::CommitOffset { group: "g", partition: PARTITION, offset: 1 }, &[]),
         (Request::Decide { txn, verdict: Verdict::Commit, by: Decider::Sender }, HOLD.group.into()),
     ];
@@ -62,7 +62,7 @@ fn an_offset_that_rides_along_is_seen_by_the_next_query_and_a_repeated_one_write
 fn through_power_cuts_and_lost_answers_the_partition_equals_the_ledger() {
     for seed in 0..25 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let settings = Settings { check_max: u16::MAX, cache_bytes: random.usize(..4096), ..SETTINGS };
+        let settings = with_cache(random.usize(..4096), Settings { check_max: u16::MAX, ..SETTINGS });
         let (mut rig, sender) = (Rig::with(settings), client(1));
         let (mut ledger, mut committed, mut seen) = (std::collections::HashMap::new(), Vec::new(), Vec::new());
         for number in 0..120 {

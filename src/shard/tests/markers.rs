@@ -69,7 +69,7 @@ fn each_message_has_its_own_delay_from_the_send_on_any_shard() {
 fn through_power_cuts_each_transaction_is_delivered_whole_once_and_in_order_or_not_at_all() {
     for seed in 0..20 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let settings = Settings { cache_bytes: random.usize(..3000), ..SEVERAL };
+        let settings = with_cache(random.usize(..3000), SEVERAL);
         let (mut rigs, mut sent) = (rigs(settings), Vec::new());
         for number in 0..60 {
             let shards: Vec<_> = (0..random.u8(1..6)).map(|_| random.u16(..SHARDS)).collect();

@@ -5,14 +5,17 @@ mod durability;
 mod markers;
 mod reading;
 
-use std::rc::Rc;
+use std::sync::Arc;
 use std::task::Waker;
 
 use super::*;
-use crate::model::{Decider, Envelope, Message, Outcome, PartitionId, Refusal, Verdict};
+use crate::model::{
+    ClientId, Decider, Envelope, Message, Outcome, PartitionId, Refusal, Retention, ShardId, TxnId, Verdict,
+};
 use crate::runtime::fake_disk::{FakeDisk, finish};
 use crate::state::record::Hold;
 use crate::state::{Sent, Status};
+use crate::storage::Folder;
 
 const START: Millis = 1_800_000_000_000;
 const PARTITION: PartitionId = PartitionId(0);
@@ -21,13 +24,18 @@ const SETTINGS: Settings = Settings {
     check_interval: 30_000,
     check_max: 3,
     late_commit_window: 3_600_000,
-    cache_bytes: 1 << 20,
+    retention: Retention::FOREVER,
+    sizes: Sizes { log_file: Sizes::LOG_FILE, segment: 16 << 20, block: Sizes::BLOCK, cache: 1 << 20 },
     shards: 1,
 };
 const TOPIC: &str = "orders";
 const HOLD: Hold<'static> = Hold { group: "payments", nonce: 7, fingerprint: 0, check_after: None };
 
 const APPEND: Record<'static> = Record::Append { group: HOLD.group, envelopes: &[] };
+
+fn with_cache(cache: usize, settings: Settings) -> Settings {
+    Settings { sizes: Sizes { cache, ..settings.sizes }, ..settings }
+}
 
 fn client(number: u64) -> ClientId {
     ClientId::new(0, number)
@@ -55,7 +63,7 @@ impl Rig {
 
     fn numbered(id: ShardId, settings: Settings) -> Self {
         let disk = FakeDisk::default();
-        let shard = finish(Shard::create(id, LogFiles::new(Rc::new(disk.clone()), 1), settings, START)).unwrap();
+        let shard = finish(Shard::create(id, Folder::new(Rc::new(disk.clone()), 1), settings, START)).unwrap();
         let (replies, checks, rebalances, mail) = Default::default();
         Self { shard, disk, now: START, replies, checks, rebalances, mail }
     }
@@ -63,8 +71,9 @@ impl Rig {
     /// Cuts the power, losing the writes in flight, and starts again.
     fn restart(&mut self, settings: Settings) {
         self.disk = self.disk.after_power_cut(|| false);
-        let files = LogFiles::new(Rc::new(self.disk.clone()), 1);
-        self.shard = finish(Shard::recover(self.shard.state.shard, files, settings, self.now)).unwrap();
+        let files = Folder::new(Rc::new(self.disk.clone()), 1);
+        self.shard = finish(Shard::recover(self.shard.state.shard, files, settings)).unwrap();
+        self.now = self.now.max(self.shard.time());
         self.mail.clear();
         self.poll();
     }

@@ -1,13 +1,17 @@
 use std::rc::Rc;
 use std::task::{Context, Waker};
 
-use super::files::file_name;
 use super::*;
+use crate::runtime::Disk;
 use crate::runtime::fake_disk::{FakeDisk, finish};
-use crate::runtime::{BLOCK, Disk};
+use crate::storage::{Folder, Loaded, Location, Manifest, Sizes, Store};
 
 fn files(disk: &FakeDisk) -> LogFiles {
-    LogFiles::new(Rc::new(disk.clone()), 77)
+    LogFiles::new(Folder::new(Rc::new(disk.clone()), 77), Sizes::LOG_FILE)
+}
+
+fn file_name(number: u32) -> String {
+    LogFiles::id(number).to_string()
 }
 
 fn frames(log: &mut Log, now: u64) -> Vec<Frame> {
@@ -28,7 +32,7 @@ fn write(log: &mut Log, record: &[u8]) -> Vec<Vec<u8>> {
 /// A log with one frame for each record, and a witness.
 fn log_of(records: &[Vec<u8>]) -> (FakeDisk, Log) {
     let disk = FakeDisk::default();
-    let mut log = finish(Log::create(files(&disk))).unwrap();
+    let mut log = finish(Log::create(files(&disk), Point::default())).unwrap();
     records.iter().for_each(|record| assert_eq!(write(&mut log, record).len(), 1));
     durable(&mut log, 1000);
     assert!(log.is_settled());
@@ -37,7 +41,7 @@ fn log_of(records: &[Vec<u8>]) -> (FakeDisk, Log) {
 
 fn reopen(disk: &FakeDisk) -> Result<(Log, Vec<Vec<u8>>), StorageError> {
     let mut records = Vec::new();
-    let log = finish(recover(files(disk), |frame| {
+    let log = finish(Log::recover(files(disk), Point::default(), Point::default(), |frame| {
         records.extend(frame.records().map(|(record, _)| record.to_vec()));
         Ok(())
     }))?;
@@ -193,14 +197,16 @@ fn a_log_of_many_files_needs_each_of_them_whole() {
 #[test]
 fn the_files_of_another_log_do_not_pass() {
     let (disk, _) = log_of(&[vec![0]]);
-    let recovered = finish(recover(LogFiles::new(Rc::new(disk), 78), |_| Ok(())));
+    let files = LogFiles::new(Folder::new(Rc::new(disk), 78), Sizes::LOG_FILE);
+    let recovered = finish(Log::recover(files, Point::default(), Point::default(), |_| Ok(())));
     assert!(matches!(recovered, Err(StorageError::Damaged { offset: 0, .. })));
 }
 
 #[test]
 fn the_tail_is_read_from_the_cache_and_the_rest_from_the_disk_with_its_checksum() {
     let (disk, mut log) = log_of(&[]);
-    let (mut reader, mut locations) = (Reader::new(files(&disk), 2500), Vec::new());
+    let reader = Store::new(files(&disk).folder, Manifest::new(Sizes::LOG_FILE), Sizes::for_cache(3400)).unwrap();
+    let mut locations = Vec::new();
     for number in 0..5 {
         log.append(&[number; 1000]);
         log.hurry();
@@ -209,7 +215,7 @@ fn the_tail_is_read_from_the_cache_and_the_rest_from_the_disk_with_its_checksum(
             reader.remember(frame);
         }
     }
-    let load = |order: &[usize]| match reader.load(order.iter().map(|&index| locations[index])) {
+    let load = |order: &[usize]| match reader.load(&reader.view(), order.iter().map(|&index| locations[index])) {
         Loaded::Now(found) => Ok(found),
         Loaded::Later(reading) => finish(reading),
     };

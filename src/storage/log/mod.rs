@@ -6,6 +6,13 @@
 //! A file gets its first frame only when the file after it exists. So the last file is always empty, and recovery can
 //! tell when files are missing from the end.
 
+mod files;
+mod frame;
+mod recovery;
+mod scan;
+#[cfg(test)]
+mod tests;
+
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::rc::Rc;
@@ -16,22 +23,28 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use zerocopy::IntoBytes;
 
-use super::files::SMALL_FILE_BYTES;
-use super::frame::{self, FrameHeader, HEADER_BYTES, Mark};
-use super::{Frame, LogFiles, Position, StorageError};
+pub use files::LogFiles;
+pub use frame::{Frame, Point};
+pub use scan::Scan;
+
+use super::{Position, StorageError};
 use crate::model::Millis;
 use crate::runtime::{Access, BLOCK, File, Io};
+use frame::{FrameHeader, HEADER_BYTES};
 
 const WRITES_IN_FLIGHT: usize = 2;
-/// A frame is larger only for the sake of a single record.
-const FRAME_BYTES: usize = 1 << 20;
-const RECORD_BYTES: usize = SMALL_FILE_BYTES as usize - BLOCK;
+/// A frame is larger than this part of a file only for the sake of a single record.
+const FRAMES_PER_FILE: usize = 8;
+/// The files that are kept ready: when they have to be made, and when there are some to use again.
+const NEW_SPARES: usize = 2;
+const RECYCLED_SPARES: usize = 4;
+/// When to try again for a spare that the disk had no room for.
+const RETRY_AFTER: Millis = 100;
 /// How long after the last frame the log writes what nobody waits for, or else a witness.
 const IDLE_AFTER: Millis = 100;
 
 struct Write {
     frame: Frame,
-    mark: Mark,
     /// None once it has completed.
     io: Option<Io<()>>,
 }
@@ -44,6 +57,7 @@ pub struct Log {
     /// The files after the current one.
     spares: VecDeque<Rc<dyn File>>,
     next_spare: Option<LocalBoxFuture<'static, Result<Rc<dyn File>, StorageError>>>,
+    retry_at: Option<Millis>,
     /// The bytes of the next spare that are needed to keep ahead of the log.
     demand: Rc<Cell<usize>>,
     /// Frames that are not yet submitted, each with room for its header.
@@ -51,42 +65,40 @@ pub struct Log {
     reusable: Vec<u8>,
     /// Whether somebody waits for what is staged.
     urgent: bool,
+    is_paused: bool,
     writes: VecDeque<Write>,
-    submitted: Mark,
-    durable: Mark,
+    submitted: Point,
+    durable: Point,
     /// Whether a frame says, of every frame with records, that it was durable.
     witnessed: bool,
 }
 
 impl Log {
-    pub async fn create(files: LogFiles) -> Result<Self, StorageError> {
-        for number in [0, 1] {
-            files.create(number, Rc::new(Cell::new(usize::MAX))).await?;
+    /// Starts a log in a file of its own. Its first frame will follow `last`.
+    pub async fn create(files: LogFiles, last: Point) -> Result<Self, StorageError> {
+        for number in last.end.file..last.end.file + 2 {
+            files.provide(number, Rc::new(Cell::new(usize::MAX))).await?;
         }
-        Self::open(files, 2, Position::default(), Mark::default(), true).await
+        Self::open(files, last.end.file + 2, last, true).await
     }
 
-    pub(super) async fn open(
-        files: LogFiles,
-        file_count: u32,
-        end: Position,
-        last: Mark,
-        witnessed: bool,
-    ) -> Result<Self, StorageError> {
+    async fn open(files: LogFiles, files_end: u32, last: Point, witnessed: bool) -> Result<Self, StorageError> {
         let mut spares = VecDeque::new();
-        for number in end.file + 1..file_count {
+        for number in last.end.file + 1..files_end {
             spares.push_back(files.open(number, Access::Write).await?);
         }
         Ok(Self {
-            file: files.open(end.file, Access::Write).await?,
+            file: files.open(last.end.file, Access::Write).await?,
             files,
-            position: end,
+            position: last.end,
             spares,
             next_spare: None,
+            retry_at: None,
             demand: Rc::default(),
             staged: VecDeque::new(),
             reusable: Vec::new(),
             urgent: false,
+            is_paused: false,
             writes: VecDeque::new(),
             submitted: last,
             durable: last,
@@ -96,8 +108,8 @@ impl Log {
 
     /// Stages a record. It rides with the next frame; [`Self::hurry`] asks for that frame.
     pub fn append(&mut self, record: &[u8]) {
-        assert!(record.len() <= RECORD_BYTES, "the limits keep a record within one file");
-        if self.staged.back().is_none_or(|frame| frame.len() + record.len() > FRAME_BYTES) {
+        assert!(record.len() + BLOCK <= self.files.file_bytes as usize, "the limits keep a record within one file");
+        if self.staged.back().is_none_or(|frame| frame.len() + record.len() > self.frame_bytes()) {
             self.stage_empty_frame();
         }
         frame::push_record(self.staged.back_mut().expect("a frame is staged"), record);
@@ -105,6 +117,13 @@ impl Log {
 
     pub fn hurry(&mut self) {
         self.urgent = !self.staged.is_empty();
+    }
+
+    /// While it is paused the log starts no write, so that senders wait for the sealer.
+    pub fn pause(&mut self, cx: &Context<'_>, is_paused: bool) {
+        if std::mem::replace(&mut self.is_paused, is_paused) && !is_paused {
+            cx.waker().wake_by_ref();
+        }
     }
 
     /// Asks at once for the frame that an idle log would write later. Repeat until [`Self::is_settled`].
@@ -127,28 +146,36 @@ impl Log {
 
     /// When to poll again if no I/O completes before.
     pub fn deadline(&self) -> Option<Millis> {
+        self.idle_deadline().into_iter().chain(self.retry_at).min()
+    }
+
+    fn idle_deadline(&self) -> Option<Millis> {
         (!self.is_settled() && !self.urgent && self.writes.is_empty()).then_some(self.time() + IDLE_AFTER)
     }
 
-    /// Starts the writes that are due, and returns the next durable frame.
+    fn frame_bytes(&self) -> usize {
+        self.files.file_bytes as usize / FRAMES_PER_FILE
+    }
+
+    /// Starts the writes that are due, and returns the next durable frame. After [`StorageError::Full`] it can go on.
     pub fn poll(&mut self, cx: &mut Context<'_>, now: Millis) -> Result<Option<Frame>, StorageError> {
         self.poll_writes(cx)?;
         if let Some(write) = self.writes.pop_front_if(|write| write.io.is_none()) {
-            self.durable = write.mark;
+            self.durable = write.frame.point;
             return Ok(Some(write.frame));
         }
-        if self.deadline().is_some_and(|deadline| deadline <= now) {
+        if self.idle_deadline().is_some_and(|deadline| deadline <= now) {
             self.settle();
         }
-        self.poll_spares(cx)?;
-        while self.urgent && self.writes.len() < WRITES_IN_FLIGHT && self.make_room() {
+        self.poll_spares(cx, now)?;
+        while self.urgent && !self.is_paused && self.writes.len() < WRITES_IN_FLIGHT && self.make_room() {
             self.submit(now);
             self.poll_writes(cx)?;
         }
         if self.writes.front().is_some_and(|write| write.io.is_none()) {
             cx.waker().wake_by_ref();
         }
-        self.poll_spares(cx)?;
+        self.poll_spares(cx, now)?;
         Ok(None)
     }
 
@@ -160,7 +187,7 @@ impl Log {
 
     /// Moves on to the next file if the first staged frame needs it. False while that has to wait.
     fn make_room(&mut self) -> bool {
-        if self.staged[0].len() > self.position.bytes_left_in_file() {
+        if self.staged[0].len() > self.files.bytes_left(self.position) {
             if self.spares.len() < 2 {
                 self.demand.set(usize::MAX);
                 return false;
@@ -175,47 +202,52 @@ impl Log {
         let mut bytes = self.staged.pop_front().expect("an urgent log has a staged frame");
         self.hurry();
         let (header_bytes, payload) = bytes.split_at_mut(HEADER_BYTES);
-        let Mark { sequence, index, time } = self.submitted;
-        let mark = Mark { sequence: sequence + 1, index: index + u64::from(!payload.is_empty()), time: time.max(now) };
-        let header = FrameHeader::new(payload, mark, self.durable, self.files.identity, self.position);
+        let Point { sequence, index, time, end } = self.submitted;
+        let next =
+            Point { sequence: sequence + 1, index: index + u64::from(!payload.is_empty()), time: time.max(now), end };
+        let header = FrameHeader::new(payload, next, self.durable, &self.files, self.position);
         header_bytes.copy_from_slice(header.as_bytes());
-        let payload = Bytes::copy_from_slice(payload);
-        let frame = Frame { time: mark.time, payload, position: self.position.after(HEADER_BYTES) };
+        let (point, payload) = (header.point(self.position), Bytes::copy_from_slice(payload));
+        let frame = Frame { point, payload, position: self.position.after(HEADER_BYTES) };
         let io = Some(self.file.write(self.position.offset.into(), &bytes));
-        self.writes.push_back(Write { frame, mark, io });
-        self.position = self.position.after(header.padded_len());
+        self.writes.push_back(Write { frame, io });
+        self.position = point.end;
         self.demand.set(self.demand.get().saturating_add(2 * header.padded_len()));
-        self.submitted = mark;
-        self.witnessed = self.durable.index == mark.index;
+        self.submitted = point;
+        self.witnessed = self.durable.index == point.index;
         self.reusable = bytes;
     }
 
     fn poll_writes(&mut self, cx: &mut Context<'_>) -> Result<(), StorageError> {
         for write in &mut self.writes {
             if let Some(Poll::Ready(written)) = write.io.as_mut().map(|io| io.poll_unpin(cx)) {
-                written.map_err(self.files.failed("write", write.frame.position.file))?;
+                // Even a full disk is fatal here, as nobody knows how much of the frame has landed.
+                let path = || self.files.folder.path(LogFiles::id(write.frame.position.file));
+                written.map_err(|source| StorageError::Io { action: "write", path: path(), source })?;
                 write.io = None;
             }
         }
         Ok(())
     }
 
-    /// Zeroes the file after the next one, from when the current one has real use.
-    fn poll_spares(&mut self, cx: &mut Context<'_>) -> Result<(), StorageError> {
-        let wanted = self.position.offset as usize + self.staged.front().map_or(0, Vec::len) > FRAME_BYTES;
-        if wanted && self.spares.len() < 2 && self.next_spare.is_none() {
+    /// Provides the files after the next one, from when the current one has real use.
+    fn poll_spares(&mut self, cx: &mut Context<'_>, now: Millis) -> Result<(), StorageError> {
+        let is_used = self.position.offset as usize + self.staged.front().map_or(0, Vec::len) > self.frame_bytes();
+        let wanted = if self.files.free.borrow().is_empty() { NEW_SPARES } else { RECYCLED_SPARES };
+        self.retry_at = self.retry_at.filter(|&retry_at| retry_at > now);
+        if is_used && self.spares.len() < wanted && self.next_spare.is_none() && self.retry_at.is_none() {
             let (files, number) = (self.files.clone(), self.position.file + 1 + self.spares.len() as u32);
             self.demand = Rc::default();
             let demand = self.demand.clone();
             self.next_spare = Some(Box::pin(async move {
-                files.create(number, demand).await?;
+                files.provide(number, demand).await?;
                 files.open(number, Access::Write).await
             }));
         }
         if let Some(Poll::Ready(spare)) = self.next_spare.as_mut().map(|making| making.poll_unpin(cx)) {
             self.next_spare = None;
-            self.spares.push_back(spare?);
             cx.waker().wake_by_ref();
+            self.spares.push_back(spare.inspect_err(|_| self.retry_at = Some(now + RETRY_AFTER))?);
         }
         Ok(())
     }

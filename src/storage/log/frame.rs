@@ -1,12 +1,14 @@
 //! A frame is one group commit: a header, then records that each follow their length, then zeros to a block's end.
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use super::{FORMAT, Position};
+use super::LogFiles;
 use crate::model::Millis;
 use crate::runtime::BLOCK;
+use crate::storage::{FORMAT, Position};
 
 const MAGIC: [u8; 2] = *b"HP";
 /// A lone broker leads its log for ever.
@@ -36,41 +38,44 @@ pub(super) struct FrameHeader {
 }
 
 /// How far a log has come with one of its frames.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Mark {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Point {
     pub sequence: u64,
     pub index: u64,
     pub time: Millis,
+    /// Behind the frame and its padding.
+    pub end: Position,
 }
 
 impl FrameHeader {
-    pub fn new(payload: &[u8], mark: Mark, durable: Mark, identity: u64, at: Position) -> Self {
+    pub fn new(payload: &[u8], point: Point, durable: Point, files: &LogFiles, at: Position) -> Self {
         let mut header = Self {
             checksum: 0.into(),
             magic: MAGIC,
             format: FORMAT.into(),
             payload_len: (payload.len() as u32).into(),
             payload_checksum: crc32c::crc32c(payload).into(),
-            sequence: mark.sequence.into(),
+            sequence: point.sequence.into(),
             durable_sequence: durable.sequence.into(),
             term: LONE_TERM.into(),
-            index: mark.index.into(),
+            index: point.index.into(),
             commit_index: durable.index.into(),
-            time: mark.time.into(),
+            time: point.time.into(),
         };
-        header.checksum = header.salted_checksum(identity, at).into();
+        header.checksum = header.salted_checksum(files, at).into();
         header
     }
 
     /// The header at the start of `bytes`, if this log wrote one at this very position.
-    pub fn read(bytes: &[u8], identity: u64, at: Position) -> Option<Self> {
+    pub fn read(bytes: &[u8], files: &LogFiles, at: Position) -> Option<Self> {
         let (header, _) = Self::read_from_prefix(bytes).ok()?;
-        let ours = header.magic == MAGIC && header.checksum == header.salted_checksum(identity, at);
-        (ours && header.padded_len() <= at.bytes_left_in_file()).then_some(header)
+        let ours = header.magic == MAGIC && header.checksum == header.salted_checksum(files, at);
+        (ours && header.padded_len() <= files.bytes_left(at)).then_some(header)
     }
 
-    pub fn mark(&self) -> Mark {
-        Mark { sequence: self.sequence.get(), index: self.index.get(), time: self.time.get() }
+    pub fn point(&self, at: Position) -> Point {
+        let end = at.after(self.padded_len());
+        Point { sequence: self.sequence.get(), index: self.index.get(), time: self.time.get(), end }
     }
 
     pub fn payload_len(&self) -> usize {
@@ -85,9 +90,8 @@ impl FrameHeader {
         self.payload_checksum == crc32c::crc32c(payload)
     }
 
-    fn salted_checksum(&self, identity: u64, at: Position) -> u32 {
-        let salt = [U64::new(identity), U64::new(u64::from(at.file) << 32 | u64::from(at.offset))];
-        crc32c::crc32c_append(crc32c::crc32c(salt.as_bytes()), &self.as_bytes()[size_of::<U32>()..])
+    fn salted_checksum(&self, files: &LogFiles, at: Position) -> u32 {
+        files.folder.salted_checksum(at.file.into(), at.offset.into(), &self.as_bytes()[size_of::<U32>()..])
     }
 }
 
@@ -97,14 +101,25 @@ pub(super) fn push_record(payload: &mut Vec<u8>, record: &[u8]) {
 }
 
 /// A frame that is durable.
+#[derive(Clone)]
 pub struct Frame {
-    pub time: Millis,
-    pub(super) payload: Bytes,
+    pub point: Point,
+    pub(in crate::storage) payload: Bytes,
     /// Of the payload.
-    pub(super) position: Position,
+    pub(in crate::storage) position: Position,
 }
 
 impl Frame {
+    /// What it takes in the log.
+    pub fn size(&self) -> usize {
+        (HEADER_BYTES + self.payload.len()).next_multiple_of(BLOCK)
+    }
+
+    /// Zero for a witness.
+    pub fn payload_len(&self) -> usize {
+        self.payload.len()
+    }
+
     pub fn records(&self) -> impl Iterator<Item = (&[u8], Position)> {
         let mut rest = &self.payload[..];
         std::iter::from_fn(move || {

@@ -1,0 +1,80 @@
+//! The state as the pieces of a checkpoint, each in postcard's encoding behind its kind.
+//!
+//! These bytes are stored. They follow from the fields of the types that are named here, so a test holds them.
+
+use std::rc::Rc;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::held::SavedHeld;
+use super::shelves::Shelf;
+use super::{History, State};
+use crate::storage::Snapshot;
+
+#[derive(Serialize, Deserialize)]
+enum Kind {
+    /// All that is not in one of the others.
+    Core,
+    Held,
+    Shelf,
+    Outcomes,
+}
+
+fn piece(kind: Kind, contents: impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(&(kind, contents)).expect("it is plain data")
+}
+
+fn whole<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    postcard::take_from_bytes(bytes).ok().filter(|(_, rest)| rest.is_empty()).map(|(value, _)| value)
+}
+
+impl State {
+    /// Takes a short time however many messages are held. The index of what is not sealed is no part of it.
+    pub fn snapshot(&self) -> Snapshot {
+        let Self { shard: _, catalog, partitions, transactions, markers, producers, offsets } = self;
+        let own = (transactions.next_sequence, &transactions.history);
+        let core = piece(Kind::Core, (catalog, partitions, markers, producers, offsets, own));
+        let (parts, shelves) = (transactions.parts.clone(), transactions.shelves.all().clone());
+        let held = transactions.held.snapshot().map(move |saved| {
+            let with_parts: Vec<_> = saved.into_iter().map(|it| (parts.get(&it.sequence()).cloned(), it)).collect();
+            piece(Kind::Held, with_parts)
+        });
+        let shelves = shelves.into_iter().map(|shelf| piece(Kind::Shelf, shelf));
+        let outcomes = transactions.outcomes.snapshot().map(|(number, page)| {
+            let mut piece = piece(Kind::Outcomes, (number, page.last_decision));
+            piece.extend_from_slice(page.as_bytes());
+            piece
+        });
+        Snapshot { core, pieces: Box::new(held.chain(shelves).chain(outcomes)) }
+    }
+
+    /// Takes in one piece. None if it is malformed.
+    pub fn restore(&mut self, piece: &[u8]) -> Option<()> {
+        let ((kind, bytes), transactions) = (postcard::take_from_bytes(piece).ok()?, &mut self.transactions);
+        match kind {
+            Kind::Core => {
+                let own: (u64, History);
+                (self.catalog, self.partitions, self.markers, self.producers, self.offsets, own) = whole(bytes)?;
+                (transactions.next_sequence, transactions.history) = own;
+            }
+            Kind::Held => {
+                for (parts, saved) in whole::<Vec<(Option<Rc<[_]>>, SavedHeld)>>(bytes)? {
+                    let key = transactions.held.restore(saved);
+                    transactions.add_parts(key, parts.unwrap_or_default());
+                }
+            }
+            Kind::Shelf => {
+                let (name, shelf): (u64, Shelf) = whole(bytes)?;
+                let sleepers: Vec<_> = shelf.sleepers().collect();
+                sleepers.iter().for_each(|sleeper| transactions.others.add(&sleeper.group, 1));
+                transactions.shelves.put(name, &sleepers);
+            }
+            Kind::Outcomes => {
+                let ((number, last_decision), outcomes) = postcard::take_from_bytes(bytes).ok()?;
+                transactions.outcomes.restore(number, last_decision, outcomes)?;
+            }
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,153 @@
+//! Sealing: packing what a stretch of the log left into segments, perhaps with a checkpoint at its end.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use smallvec::SmallVec;
+
+use super::cache::TailCache;
+use super::store::Draft;
+use super::{
+    Checkpoint, Family, Location, Manifest, Mark, Pace, Point, Position, Run, Scan, Segment, Snapshot, Span,
+    StorageError, Store, next_step,
+};
+use crate::model::PartitionId;
+
+/// What the state holds after one frame.
+pub struct Seal {
+    pub point: Point,
+    /// For every partition with live messages, in the order of their ids.
+    pub batches: Vec<Batch>,
+    /// The bodies behind the last seal that have no offset, in the log's order.
+    pub held: Vec<Location>,
+    pub snapshot: Option<Snapshot>,
+    /// The bodies that salvage has given up.
+    pub lost: BTreeSet<Position>,
+}
+
+/// A partition's messages since the last seal.
+pub struct Batch {
+    pub partition: PartitionId,
+    pub family: Family,
+    /// Those below it have expired.
+    pub start: u64,
+    pub end: Mark,
+    pub runs: SmallVec<[Rc<Run>; 1]>,
+}
+
+impl Store {
+    /// Must be called when the state is at the seal's point. The new manifest counts from the moment in which the job
+    /// ends, and its owner must have the state forget the runs in that moment too.
+    pub fn seal(self: &Rc<Self>, seal: Seal, pace: Rc<Pace>) -> impl Future<Output = Result<(), StorageError>> + use<> {
+        let (store, view, cached) = (self.clone(), self.view(), self.tail.borrow().clone());
+        async move {
+            let Seal { point, batches, held, snapshot, lost } = seal;
+            let frames = store.frames_to(point, view.sealed, cached, &pace).await?;
+            let job = Job { draft: Draft::new(&store), store: &store, view, point, frames, lost, pace: &pace };
+            let mut segments = Vec::new();
+            for family in [Family::Messages, Family::Compacted] {
+                segments.extend(job.write_messages(family, &batches).await?);
+            }
+            segments.extend(job.write_held(&held).await?);
+            let (draft, mut checkpoint) = (job.draft, job.view.checkpoint);
+            drop((job.view, job.frames));
+            if let Some(snapshot) = snapshot {
+                let likely_size = checkpoint.map_or(0, |earlier| earlier.size);
+                checkpoint = Some(Checkpoint::write(&draft, point, snapshot, likely_size, &pace).await?);
+            }
+            let change = |manifest: &mut Manifest| {
+                (manifest.sealed, manifest.checkpoint) = (point, checkpoint);
+                segments.into_iter().flat_map(|segment| manifest.insert(segment)).collect()
+            };
+            store.publish(draft, change).await
+        }
+    }
+
+    /// All frames behind `sealed`. Those that are not cached are read in one pass, and not partition by partition.
+    async fn frames_to(
+        &self,
+        end: Point,
+        sealed: Point,
+        cached: TailCache,
+        pace: &Pace,
+    ) -> Result<TailCache, StorageError> {
+        let uncached_end = cached.frames().front().map_or(end.sequence, |first| first.point.sequence - 1);
+        if uncached_end <= sealed.sequence {
+            return Ok(cached);
+        }
+        let (mut scan, mut all) = (Scan::within(&self.log_files, sealed, end.end.file + 1), TailCache::new(usize::MAX));
+        while scan.last().sequence < uncached_end {
+            let Some(frame) = scan.next().await? else {
+                let cause = format!("frame {} is unreadable", scan.last().sequence + 1);
+                return Err(self.log_files.damaged(scan.last().end, cause));
+            };
+            pace.spend(frame.size() / 2).await;
+            all.push(frame);
+        }
+        cached.frames().iter().for_each(|frame| all.push(frame.clone()));
+        Ok(all)
+    }
+}
+
+struct Job<'a> {
+    store: &'a Rc<Store>,
+    draft: Draft,
+    view: Rc<Manifest>,
+    point: Point,
+    frames: TailCache,
+    lost: BTreeSet<Position>,
+    pace: &'a Pace,
+}
+
+impl Job<'_> {
+    fn span(&self, family: Family) -> Span {
+        Span { family, log: self.view.sealed.end..self.point.end, times: self.view.sealed.time..=self.point.time }
+    }
+
+    async fn write_messages(&self, family: Family, batches: &[Batch]) -> Result<Option<Segment>, StorageError> {
+        let batches = || batches.iter().filter(|batch| batch.family == family);
+        let live = |batch: &Batch| {
+            let first = batch.runs.first().map_or(batch.end, |run| run.first);
+            let (all, live) = (batch.end.offset - first.offset, batch.end.offset - first.offset.max(batch.start));
+            (live, (batch.end.bytes - first.bytes).checked_div(all).unwrap_or(0) * live)
+        };
+        let likely = batches().map(live).fold((0, 0), |sum, (items, bytes)| (sum.0 + items, sum.1 + bytes));
+        if likely.0 == 0 {
+            return Ok(None);
+        }
+        let (mut writer, mut hint) = (self.draft.segment(self.span(family), likely, self.pace).await?, 0);
+        for batch in batches() {
+            let all = batch.runs.iter().flat_map(|run| run.marked()).map(|(at, entry)| (at, entry.location));
+            let mut live = all.filter(|(at, it)| at.offset >= batch.start && !self.lost.contains(&it.position));
+            while let Some(step) = next_step(&mut live, |(_, location)| location) {
+                let older = step.iter().map(|(_, it)| *it).filter(|it| it.position < self.view.sealed.end);
+                let mut older = self.store.load(&self.view, older).bytes().await?.into_iter();
+                for (at, location) in step {
+                    match self.frames.get(&location, &mut hint) {
+                        Some((_, envelope)) => writer.push_message(batch.partition, at, envelope).await?,
+                        None => writer.push_message(batch.partition, at, &older.next().expect("it was loaded")).await?,
+                    }
+                }
+            }
+            writer.end_partition(batch.partition, batch.end).await?;
+        }
+        writer.finish().await.map(Some)
+    }
+
+    async fn write_held(&self, held: &[Location]) -> Result<Option<Segment>, StorageError> {
+        if held.is_empty() {
+            return Ok(None);
+        }
+        let (mut writer, mut hint) = (self.draft.segment(self.span(Family::Held), total(held), self.pace).await?, 0);
+        for location in held {
+            let (_, body) = self.frames.get(location, &mut hint).expect("it lies behind the last seal");
+            writer.push_held(location.position.into(), body).await?;
+        }
+        writer.finish().await.map(Some)
+    }
+}
+
+/// How many there are, and their bytes.
+pub(super) fn total(locations: &[Location]) -> (u64, u64) {
+    (locations.len() as u64, locations.iter().map(|location| u64::from(location.len)).sum())
+}
