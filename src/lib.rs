@@ -21,6 +21,10 @@ pub mod protocol;
 
 #[cfg(feature = "broker")]
 #[doc(hidden)]
+pub mod offline;
+
+#[cfg(feature = "broker")]
+#[doc(hidden)]
 pub mod broker;
 
 #[cfg(feature = "broker")]

@@ -4,10 +4,12 @@ mod bench;
 mod config_file;
 mod consume;
 mod demo;
+mod findings;
 mod group;
 mod output;
 mod produce;
 mod serve;
+mod storage;
 mod topic;
 mod txn;
 
@@ -18,7 +20,11 @@ use anyhow::anyhow;
 use clap::{Args, CommandFactory, Parser};
 
 use crate::client::{self, Client, ErrorCode};
+use crate::server::ServerError;
 use output::{Output, printable};
+
+const AFTER_DAMAGE: &str =
+    "`halfpipe verify DATA_DIR` says what is affected. Restore a backup, or keep what is left with `halfpipe salvage`.";
 
 /// A message broker whose messages commit together with the sender's database transaction
 #[derive(Parser)]
@@ -39,6 +45,16 @@ enum Command {
     Group(Remote<Nested<group::Command>>),
     /// Measure the rate and latency of transactions
     Bench(Remote<bench::Bench>),
+    /// Check every checksum in a stopped broker's directory, and say what any damage has taken
+    Verify(storage::Verify),
+    /// Copy a broker's directory, while it runs or not, as it is at one moment
+    #[command(after_help = "Example:\n  halfpipe backup /var/lib/halfpipe /backups/halfpipe-monday")]
+    Backup(storage::Copy),
+    /// Write all that is left of a damaged directory into a new one, and say what is given up
+    #[command(
+        after_help = "`halfpipe verify` says beforehand what is lost.\n\nExample:\n  halfpipe salvage /var/lib/halfpipe /var/lib/halfpipe-salvaged"
+    )]
+    Salvage(storage::Copy),
     /// Print a script that completes commands in a shell
     #[command(after_help = "Example:\n  source <(halfpipe completions bash)")]
     Completions {
@@ -89,6 +105,9 @@ pub fn main() -> ExitCode {
             let server = remote.server.clone();
             remote.run(async |bench, client, output| bench.run(&server, client, output).await)
         }
+        Command::Verify(verify) => verify.run(),
+        Command::Backup(copy) => copy.backup(),
+        Command::Salvage(copy) => copy.salvage(),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Command::command(), "halfpipe", &mut script);
@@ -104,7 +123,9 @@ pub fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            let advice = error.downcast_ref().and_then(advice).map_or(String::new(), |advice| format!("\n{advice}"));
+            let is_damage = error.downcast_ref().is_some_and(ServerError::is_damage);
+            let advice = error.downcast_ref().and_then(advice).or(is_damage.then_some(AFTER_DAMAGE));
+            let advice = advice.map_or(String::new(), |advice| format!("\n{advice}"));
             writeln!(io::stderr(), "error: {}{advice}", printable(error.to_string().as_bytes())).ok();
             ExitCode::FAILURE
         }

@@ -108,7 +108,6 @@ pub(super) fn time(time: SystemTime) -> String {
     humantime::format_rfc3339_millis(time).to_string()
 }
 
-/// A body that is not UTF-8 is given as `body_base64`.
 pub(super) fn message_object(message: &Message) -> Value {
     let mut object = json!({
         "topic": &*message.topic,
@@ -120,11 +119,16 @@ pub(super) fn message_object(message: &Message) -> Value {
         "delay_ms": message.delay.as_millis() as u64,
         "properties": message.properties,
     });
-    match str::from_utf8(&message.body) {
-        Ok(text) => object["body"] = text.into(),
-        Err(_) => object["body_base64"] = BASE64_STANDARD.encode(&message.body).into(),
-    }
+    set_body(&mut object, &message.body);
     object
+}
+
+/// One that is not UTF-8 is given as `body_base64`.
+pub(super) fn set_body(object: &mut Value, body: &[u8]) {
+    match str::from_utf8(body) {
+        Ok(text) => object["body"] = text.into(),
+        Err(_) => object["body_base64"] = BASE64_STANDARD.encode(body).into(),
+    }
 }
 
 pub(super) fn received_object(received: &Received) -> Value {

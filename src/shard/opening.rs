@@ -11,7 +11,7 @@ use super::{Settings, Shard, reads};
 use crate::model::{ClientId, Millis, ShardId};
 use crate::state::State;
 use crate::state::record::Record;
-use crate::storage::{Folder, Log, Manifest, Point, Room, Sizes, StorageError, Store};
+use crate::storage::{Checkpoint, Folder, Log, Manifest, Point, Room, Sizes, StorageError, Store};
 use crate::timer::Wheel;
 
 const LONE_NODE: u64 = 1;
@@ -39,7 +39,7 @@ impl Shard {
         let (store, mut sealer) = open_store(folder, &settings).await?;
         let (manifest, mut state) = (store.view(), State::new(id));
         if let Some(checkpoint) = manifest.checkpoint {
-            checkpoint.read(store.folder(), |piece| state.restore(piece)).await?;
+            Checkpoint::read(store.folder(), checkpoint.files()[0], |piece| state.restore(piece)).await?;
         }
         sealer.pass_over_sealed(&mut state);
         let (files, sealed) = (store.log_files(), manifest.sealed);

@@ -55,6 +55,12 @@ impl Catalog {
         Some(topic.clone())
     }
 
+    /// Returns the next id to be given.
+    pub(super) fn skip_ids_to(&mut self, id: u32) -> u32 {
+        self.ids_used = self.ids_used.max(id);
+        self.ids_used
+    }
+
     pub(super) fn delete(&mut self, id: PartitionId) -> Option<Topic> {
         let topic = self.topics.remove(&self.by_first_partition.remove(&id)?)?;
         self.partitions -= topic.partitions.len();

@@ -75,6 +75,17 @@ impl Markers {
         }
     }
 
+    pub(super) fn retain(&mut self, mut keep: impl FnMut(ShardId, &Marker) -> bool) {
+        self.unconfirmed.retain(|&to, markers| {
+            markers.retain(|marker| keep(to, marker));
+            !markers.is_empty()
+        });
+    }
+
+    pub(super) fn skip(&mut self, numbers: u64) {
+        self.last_number += numbers;
+    }
+
     /// False for a marker that has been applied before.
     pub(super) fn accept(&mut self, from: ShardId, number: u64) -> bool {
         let last = self.last_applied.entry(from).or_default();

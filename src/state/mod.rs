@@ -16,6 +16,7 @@ mod partitions;
 mod producers;
 mod reach;
 pub mod record;
+mod repair;
 mod shelves;
 mod snapshot;
 mod table;
@@ -36,6 +37,7 @@ pub use markers::{Content, Marker, Markers};
 pub use offsets::Offsets;
 pub use partitions::{Partition, Partitions, Stored};
 pub use producers::Producers;
+pub use repair::Owner;
 pub use shelves::{Shelves, Sleeper};
 pub use transactions::Transactions;
 

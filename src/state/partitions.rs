@@ -139,6 +139,27 @@ impl Partitions {
         self.unsealed.frozen_older = Vec::new();
     }
 
+    /// While a log is replayed: all so far, up to that position, is in segments already.
+    pub fn pass_over_sealed(&mut self, position: Position) {
+        self.freeze(position);
+        self.forget_frozen();
+    }
+
+    /// The highest that it knows of.
+    pub(super) fn last_id(&self) -> Option<PartitionId> {
+        self.all.keys().next_back().copied().max(self.dropped.len().checked_sub(1).map(|id| PartitionId(id as u32)))
+    }
+
+    /// Moves the end to what is `sealed`, if that is further, and then leaves out some offsets.
+    pub(super) fn skip(&mut self, partition: PartitionId, sealed: Mark, offsets: u64) {
+        let partition = self.all.entry(partition).or_default();
+        if sealed.offset > partition.end.offset {
+            partition.end = Mark { bytes: sealed.bytes.max(partition.end.bytes), ..sealed };
+        }
+        partition.start.offset += if partition.is_empty() { offsets } else { 0 };
+        partition.end.offset += offsets;
+    }
+
     pub(super) fn older_bodies(&self) -> impl Iterator<Item = Location> {
         self.unsealed.frozen_older.iter().chain(&self.unsealed.older).copied()
     }

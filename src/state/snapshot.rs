@@ -46,7 +46,7 @@ impl State {
             piece.extend_from_slice(page.as_bytes());
             piece
         });
-        Snapshot { core, pieces: Box::new(held.chain(shelves).chain(outcomes)) }
+        Snapshot { vital: Box::new([core].into_iter().chain(held).chain(shelves)), forgettable: Box::new(outcomes) }
     }
 
     /// Takes in one piece. None if it is malformed.

@@ -1,18 +1,18 @@
-//! A checkpoint's file: its point in the log, and then the pieces of the state, which storage does not look into.
+//! A checkpoint's file: the pieces of the state, which storage does not look into, and last its point in the log.
 //!
-//! The point and the first piece are also kept in a second file, so that salvage can do without either.
+//! Without the state nothing else could be salvaged, so a second file repeats all of it that cannot be forgotten.
 
 use super::block::BlockWriter;
 use super::store::Draft;
-use super::{Block, Blocks, Checkpoint, FileId, Folder, Kind, Pace, Point, StorageError};
+use super::{Blocks, Checkpoint, FileId, Folder, Kind, Pace, Point, StorageError};
 
-const POINT: u32 = 0;
-const PIECE: u32 = 1;
+const PIECE: u32 = 0;
+const POINT: u32 = 1;
 
-/// The state at one frame. The first piece is what the others cannot do without; they are encoded as they are taken.
+/// The state at one frame. Its pieces may be encoded as they are taken.
 pub struct Snapshot {
-    pub core: Vec<u8>,
-    pub pieces: Box<dyn Iterator<Item = Vec<u8>>>,
+    pub vital: Box<dyn Iterator<Item = Vec<u8>>>,
+    pub forgettable: Box<dyn Iterator<Item = Vec<u8>>>,
 }
 
 impl Checkpoint {
@@ -21,52 +21,47 @@ impl Checkpoint {
         [Kind::Checkpoint, Kind::CheckpointCopy].map(|kind| FileId { kind, number: self.number })
     }
 
-    pub fn point_in(block: &Block) -> Option<Point> {
-        postcard::from_bytes(&block.payload).ok().filter(|_| block.tag == POINT)
-    }
-
-    pub fn piece_in(block: &Block) -> Option<&[u8]> {
-        (block.tag == PIECE).then_some(&block.payload)
-    }
-
     pub(super) async fn write(
         draft: &Draft,
         point: Point,
         snapshot: Snapshot,
-        likely_size: u64,
         pace: &Pace,
     ) -> Result<Self, StorageError> {
-        let (whole, folder) = (draft.add(Kind::Checkpoint), draft.folder());
-        let copy = draft.add_beside(whole, Kind::CheckpointCopy);
-        let begin = async |id, likely_size| {
-            let mut writer = BlockWriter::create(folder, id, likely_size).await?;
-            writer.push(POINT, &postcard::to_stdvec(&point).expect("it is plain data")).await?;
-            writer.push(PIECE, &snapshot.core).await?;
-            pace.spend(snapshot.core.len()).await;
-            Ok::<_, StorageError>(writer)
-        };
-        begin(copy, snapshot.core.len() as u64).await?.finish().await?;
-        let mut writer = begin(whole, likely_size).await?;
-        for piece in snapshot.pieces {
-            writer.push(PIECE, &piece).await?;
+        let (id, folder) = (draft.add(Kind::Checkpoint), draft.folder());
+        let mut whole = BlockWriter::create(folder, id, 0).await?;
+        let mut copy = BlockWriter::create(folder, draft.add_beside(id, Kind::CheckpointCopy), 0).await?;
+        for piece in snapshot.vital {
+            whole.push(PIECE, &piece).await?;
+            copy.push(PIECE, &piece).await?;
+            pace.spend(3 * piece.len()).await;
+        }
+        for piece in snapshot.forgettable {
+            whole.push(PIECE, &piece).await?;
             pace.spend(piece.len()).await;
         }
-        Ok(Self { number: whole.number, size: writer.finish().await?, point })
+        let mut size = 0;
+        for mut file in [whole, copy] {
+            file.push(POINT, &postcard::to_stdvec(&point).expect("it is plain data")).await?;
+            size += file.finish().await?;
+        }
+        Ok(Self { number: id.number, size, point })
     }
 
-    /// Gives each piece to `restore`, which returns None for one that it does not know.
+    /// Gives each piece of either file to `restore`, which returns None for one that it does not know.
     pub async fn read(
-        &self,
         folder: &Folder,
+        id: FileId,
         mut restore: impl FnMut(&[u8]) -> Option<()>,
-    ) -> Result<(), StorageError> {
-        let [id, _] = self.files();
-        let (mut blocks, mut position) = (Blocks::open(folder, id, Some(self.size)).await?, 0);
+    ) -> Result<Point, StorageError> {
+        let (mut blocks, mut position, mut point) = (Blocks::open(folder, id, None).await?, 0, None);
         while let Some(block) = blocks.next_whole().await? {
-            let known = Self::piece_in(&block).map_or(Some(()), &mut restore);
+            let known = match block.tag {
+                PIECE => restore(&block.payload),
+                _ => postcard::from_bytes(&block.payload).ok().map(|found| point = Some(found)),
+            };
             known.ok_or_else(|| folder.damaged(id, position, "this release does not know the state there"))?;
             position = blocks.position();
         }
-        Ok(())
+        point.ok_or_else(|| folder.damaged(id, position, "it has been cut short"))
     }
 }

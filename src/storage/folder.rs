@@ -8,7 +8,7 @@ use std::rc::Rc;
 use zerocopy::IntoBytes;
 use zerocopy::little_endian::U64;
 
-use super::{Family, StorageError};
+use super::{Family, LogFiles, Position, StorageError};
 use crate::runtime::{Access, Disk, File};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -150,6 +150,10 @@ impl Folder {
 
     pub fn damaged(&self, id: FileId, offset: u64, cause: impl Into<String>) -> StorageError {
         StorageError::Damaged { path: self.path(id), offset, cause: cause.into() }
+    }
+
+    pub fn lost_body(&self, at: Position) -> StorageError {
+        self.damaged(LogFiles::id(at.file), at.offset.into(), "the body that was written there is in no segment")
     }
 
     pub fn missing(&self, id: FileId) -> StorageError {

@@ -59,7 +59,7 @@ impl Store {
                 false => store.read_log(run).await,
             };
             let mut reads =
-                stream::iter(runs(held).chain(runs(logged))).map(|run| read(run)).buffer_unordered(READS_PER_LOAD);
+                stream::iter(runs(held).chain(runs(logged))).map(&read).buffer_unordered(READS_PER_LOAD);
             while let Some(pieces) = reads.try_next().await? {
                 for (index, bytes) in pieces {
                     found[index] = bytes;
@@ -95,7 +95,7 @@ impl Store {
             }
             let item = items.get(items.partition_point(|item| !item.end().reaches(target)));
             let piece = item.and_then(|item| item.bytes.get(target.offset.checked_sub(item.at.offset)? as usize..));
-            let lost = || self.log_files.damaged(location.position, "the body that was written there is in no segment");
+            let lost = || self.folder.lost_body(location.position);
             pieces.push((*index, piece.and_then(|piece| checked(piece, location)).ok_or_else(lost)?));
         }
         Ok(pieces)

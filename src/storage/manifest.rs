@@ -27,6 +27,7 @@ pub struct Manifest {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub number: u64,
+    /// Of both its files.
     pub size: u64,
     /// The state is that after this frame.
     pub point: Point,

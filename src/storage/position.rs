@@ -17,6 +17,10 @@ impl Position {
         Self { offset: self.offset - bytes as u32, ..self }
     }
 
+    pub fn next_file(self) -> Self {
+        Self::start_of(self.file + 1)
+    }
+
     pub(super) fn start_of(file: u32) -> Self {
         Self { file, offset: 0 }
     }

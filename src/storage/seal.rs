@@ -52,8 +52,7 @@ impl Store {
             let (draft, mut checkpoint) = (job.draft, job.view.checkpoint);
             drop((job.view, job.frames));
             if let Some(snapshot) = snapshot {
-                let likely_size = checkpoint.map_or(0, |earlier| earlier.size);
-                checkpoint = Some(Checkpoint::write(&draft, point, snapshot, likely_size, &pace).await?);
+                checkpoint = Some(Checkpoint::write(&draft, point, snapshot, &pace).await?);
             }
             let change = |manifest: &mut Manifest| {
                 (manifest.sealed, manifest.checkpoint) = (point, checkpoint);

@@ -51,7 +51,10 @@ fn topics_are_created_listed_described_and_deleted() {
     run(&broker, "topic create orders");
     assert!(failure(&mut broker.command("topic create orders --partitions 3"), 1).contains("exists with 2 partitions"));
     feed(&broker, "produce a-longer-name --partition 1", b"a\nb\n");
-    assert_eq!(run(&broker, "topic list"), "TOPIC          PARTITIONS\na-longer-name  4\norders         2\n");
+    assert_eq!(
+        run(&broker, "topic list"),
+        "TOPIC          PARTITIONS  RETENTION\na-longer-name  4           default\norders         2           default\n"
+    );
     assert!(
         objects(&broker, "topic describe a-longer-name")
             .iter()
@@ -191,7 +194,7 @@ fn bench_accounts_for_every_transaction_and_keeps_only_a_named_topic() {
         std::fs::read_to_string(svg).unwrap().contains("<polyline")
             && std::fs::read_to_string(hgrm).unwrap().contains("#[Max")
     );
-    assert_eq!(objects(&broker, "topic list"), [json!({"name": "kept", "partitions": 4})]);
+    assert_eq!(Vec::from_iter(objects(&broker, "topic list").iter().map(|topic| &topic["name"])), ["kept"]);
 }
 
 #[test]

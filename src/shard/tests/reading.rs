@@ -13,13 +13,14 @@ fn filtered(expression: &str, offset: u64) -> Fetch {
 #[test]
 fn delivery_is_in_commit_order_and_an_undecided_message_blocks_nobody() {
     let mut rig = Rig::new();
+    let reads = rig.disk.counts().1;
     let [_, second, third] =
         ["first", "second", "third"].map(|body| rig.hold(client(1), HOLD, Message::plain(body.as_bytes())));
     for txn in [third, second] {
         rig.decide(client(1), txn, Verdict::Commit, Decider::Sender).unwrap();
     }
     assert_eq!(rig.delivered(), ["third", "second"]);
-    assert_eq!(rig.disk.counts().1, 0, "a reader at the tail causes no disk read");
+    assert_eq!(rig.disk.counts().1, reads, "a reader at the tail causes no disk read");
 }
 
 #[test]
@@ -61,7 +62,7 @@ fn a_waiting_fetch_sleeps_through_what_its_filter_drops_and_ends_at_its_deadline
 #[test]
 fn a_client_that_leaves_takes_its_waiting_fetches_with_it() {
     let mut rig = Rig::new();
-    rig.wait(1000);
+    rig.wait(3_600_000);
     rig.fetch(Fetch { wait: 15_000, ..fetch_from(0) });
     rig.notice(client(0), Notice::Disconnected);
     assert_eq!(rig.shard.deadline(), None);

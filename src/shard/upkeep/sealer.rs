@@ -71,8 +71,7 @@ impl Sealer {
 
     /// During a restart: all that has been replayed so far is in segments already.
     pub fn pass_over_sealed(&mut self, state: &mut State) {
-        state.partitions.freeze(self.point.end);
-        state.partitions.forget_frozen();
+        state.partitions.pass_over_sealed(self.point.end);
         self.unsealed = 0;
     }
 

@@ -42,6 +42,10 @@ impl LogFiles {
         created.await.map_err(self.folder.failed("create", id))
     }
 
+    pub(in crate::storage) async fn provide_at_once(&self, number: u32) -> Result<(), StorageError> {
+        self.provide(number, Rc::new(Cell::new(usize::MAX))).await
+    }
+
     pub(in crate::storage) async fn open(&self, number: u32, access: Access) -> Result<Rc<dyn File>, StorageError> {
         self.folder.open_sized(Self::id(number), access, self.file_bytes.into()).await
     }

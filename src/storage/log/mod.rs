@@ -77,7 +77,7 @@ impl Log {
     /// Starts a log in a file of its own. Its first frame will follow `last`.
     pub async fn create(files: LogFiles, last: Point) -> Result<Self, StorageError> {
         for number in last.end.file..last.end.file + 2 {
-            files.provide(number, Rc::new(Cell::new(usize::MAX))).await?;
+            files.provide_at_once(number).await?;
         }
         Self::open(files, last.end.file + 2, last, true).await
     }
@@ -193,7 +193,7 @@ impl Log {
                 return false;
             }
             self.file = self.spares.pop_front().expect("there are two");
-            self.position = Position::start_of(self.position.file + 1);
+            self.position = self.position.next_file();
         }
         true
     }

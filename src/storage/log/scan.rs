@@ -48,13 +48,18 @@ impl Scan {
         self.last
     }
 
+    /// The bytes from a point to the end of the files, and those of one more that may be missing.
+    pub fn room_behind(&self, point: Point) -> u64 {
+        u64::from(self.end + 1 - point.end.file) * u64::from(self.files.file_bytes)
+    }
+
     pub(super) fn end(&self) -> u32 {
         self.end
     }
 
     /// The next frame of the run.
     pub async fn next(&mut self) -> Result<Option<Frame>, StorageError> {
-        for at in [self.last.end, Position::start_of(self.last.end.file + 1)] {
+        for at in [self.last.end, self.last.end.next_file()] {
             let header = self.header(at).await?.filter(|header| header.sequence == self.last.sequence + 1);
             if let Some(header) = header
                 && let Some(frame) = self.take(at, &header).await?
@@ -101,7 +106,7 @@ impl Scan {
 
     /// The log may have moved on to the next file at the run's end. The first header behind it tells.
     async fn broken_at(&mut self, next_header: Position) -> Result<Position, StorageError> {
-        let next_file = Position::start_of(self.last.end.file + 1);
+        let next_file = self.last.end.next_file();
         let is_next_frame = self.header(next_header).await?.is_some_and(|it| it.sequence == self.last.sequence + 1);
         Ok(match next_header {
             at if is_next_frame => at,
@@ -125,7 +130,7 @@ impl Scan {
             if let Some(header) = self.header(at).await? {
                 return Ok(Some((at, header)));
             }
-            at = if self.files.bytes_left(at) > BLOCK { at.after(BLOCK) } else { Position::start_of(at.file + 1) };
+            at = if self.files.bytes_left(at) > BLOCK { at.after(BLOCK) } else { at.next_file() };
         }
         Ok(None)
     }

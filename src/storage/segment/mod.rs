@@ -28,7 +28,7 @@ use crate::model::{Millis, PartitionId};
 pub(super) const HELD: PartitionId = PartitionId(u32::MAX - 4);
 pub(super) const KEYS: PartitionId = PartitionId(u32::MAX - 3);
 const INDEX: u32 = u32::MAX - 2;
-const ROOT: u32 = u32::MAX - 1;
+pub(super) const ROOT: u32 = u32::MAX - 1;
 const SPAN: u32 = u32::MAX;
 
 /// What is cleaned in different ways is kept in different files.

@@ -1,0 +1,147 @@
+//! Reading all of one shard, and going on past damage: its manifest, its checkpoint, its log and its segments.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+
+use super::{Finding, Loss};
+use crate::model::{Envelope, PartitionId, ShardId};
+use crate::state::State;
+use crate::state::record::Record;
+use crate::storage::{Checkpoint, Folder, Frame, LogFiles, Manifest, Mark, Point, Position, Scan, StorageError};
+
+pub(super) struct Inspection {
+    pub folder: Folder,
+    pub manifest: Manifest,
+    /// After the frame at `last`, without what needs a lost body.
+    pub state: State,
+    pub last: Point,
+    /// Those up to `last` that are not sealed.
+    pub frames: Vec<Frame>,
+    /// If the log is damaged: the bytes that it can have had behind `last`, and which finding that is.
+    pub lost_log: Option<(u64, usize)>,
+    pub lost_bodies: BTreeSet<Position>,
+    /// How far each partition comes in the whole blocks of the segments.
+    pub sealed_ends: BTreeMap<PartitionId, Mark>,
+    pub findings: Vec<Finding>,
+}
+
+impl Inspection {
+    pub async fn of_all(folders: &[Folder], progress: &dyn Fn(u64)) -> Result<Vec<Self>, StorageError> {
+        let mut all = Vec::new();
+        for (shard, folder) in (0..).map(ShardId).zip(folders) {
+            let (manifest, frames, lost_bodies, sealed_ends, findings) = Default::default();
+            let (folder, state, last) = (folder.clone(), State::new(shard), Point::default());
+            let mut it =
+                Self { folder, manifest, state, last, frames, lost_log: None, lost_bodies, sealed_ends, findings };
+            it.read_manifest().await?;
+            if it.read_checkpoint().await? {
+                it.read_log(progress).await?;
+            }
+            it.read_segments(progress).await?;
+            all.push(it);
+        }
+        Ok(all)
+    }
+
+    /// Damage becomes a finding, and gives None.
+    pub fn noting<T>(&mut self, result: Result<T, StorageError>) -> Result<Option<T>, StorageError> {
+        match result {
+            Err(damage) if damage.is_damage() => self.findings.push(Finding { damage, losses: Vec::new() }),
+            result => return result.map(Some),
+        }
+        Ok(None)
+    }
+
+    /// To the latest finding.
+    fn add_loss(&mut self, loss: Loss) {
+        self.findings.last_mut().expect("a loss has a cause").losses.push(loss);
+    }
+
+    async fn read_manifest(&mut self) -> Result<(), StorageError> {
+        self.manifest = match self.noting(Manifest::read(&self.folder).await)? {
+            Some(manifest) => manifest,
+            None => Manifest::rebuild(&self.folder).await?,
+        };
+        self.last = self.manifest.log_start();
+        Ok(())
+    }
+
+    /// False if the state is lost.
+    async fn read_checkpoint(&mut self) -> Result<bool, StorageError> {
+        let (Some(checkpoint), shard) = (self.manifest.checkpoint, self.state.shard) else { return Ok(true) };
+        let mut restored = None;
+        for (id, loss) in checkpoint.files().into_iter().zip([Loss::Outcomes(shard), Loss::State(shard)]) {
+            let mut state = State::new(shard);
+            let read = Checkpoint::read(&self.folder, id, |piece| state.restore(piece)).await;
+            match self.noting(read)? {
+                Some(_) => drop(restored.get_or_insert(state)),
+                None if restored.is_none() => self.add_loss(loss),
+                None => {}
+            }
+        }
+        Ok(restored.map(|state| self.state = state).is_some())
+    }
+
+    async fn read_log(&mut self, progress: &dyn Fn(u64)) -> Result<(), StorageError> {
+        let files = LogFiles::new(self.folder.clone(), self.manifest.log_file_bytes);
+        self.state.partitions.pass_over_sealed(self.last.end);
+        let mut scan = Scan::after(&files, self.last)?;
+        let read = match self.replay(&files, &mut scan, progress).await {
+            Ok(()) => scan.finish(self.manifest.sealed).await,
+            Err(error) => Err(error),
+        };
+        if self.noting(read)?.is_some() {
+            return Ok(());
+        }
+        // A file that was cut short may have frames before the cut.
+        let mut scan = Scan::after(&files, self.last)?.lenient();
+        self.replay(&files, &mut scan, progress)
+            .await
+            .or_else(|error| if error.is_damage() { Ok(()) } else { Err(error) })?;
+        self.lost_log = Some((scan.room_behind(self.last), self.findings.len() - 1));
+        let (mut logged, mut readable_records) = (Vec::new(), 0);
+        while let Some(frame) = scan.next_whole().await? {
+            for (record, _) in frame.records() {
+                readable_records += 1;
+                logged.extend(messages_in(record));
+            }
+        }
+        self.add_loss(Loss::Log { shard: self.state.shard, after: self.last.time, readable_records });
+        logged.into_iter().for_each(|loss| self.add_loss(loss));
+        if self.last.end < self.manifest.sealed.end {
+            self.state.partitions.pass_over_sealed(self.manifest.sealed.end);
+        }
+        Ok(())
+    }
+
+    async fn replay(&mut self, files: &LogFiles, scan: &mut Scan, progress: &dyn Fn(u64)) -> Result<(), StorageError> {
+        while let Some(frame) = scan.next().await? {
+            self.state.replay(&frame, files)?;
+            self.last = frame.point;
+            progress(frame.size() as u64);
+            if frame.point.end > self.manifest.sealed.end {
+                self.frames.push(frame);
+            } else if frame.point.end == self.manifest.sealed.end {
+                self.manifest.sealed = frame.point;
+                self.state.partitions.pass_over_sealed(frame.point.end);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn messages_in(record: &[u8]) -> Vec<Loss> {
+    let (envelopes, is_half) = match Record::decode(record) {
+        Some(Record::Once { inner, .. } | Record::Marker { inner, .. }) => return messages_in(inner),
+        Some(Record::Append { envelopes, .. }) => (envelopes, false),
+        Some(Record::Hold { envelopes, .. }) => (envelopes, true),
+        _ => return Vec::new(),
+    };
+    let logged = |envelope: Envelope<'_>| {
+        let mut bytes = Vec::new();
+        envelope.encode(&mut bytes);
+        Loss::Logged { envelope: Bytes::from(bytes), is_half }
+    };
+    Envelope::all_stored(envelopes).map(logged).collect()
+}
