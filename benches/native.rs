@@ -18,7 +18,7 @@ use halfpipe::server::{Server, Settings};
 use rustix::fs::OFlags;
 use serde_json::Value;
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
-use support::cores::{one_core_broker, pin};
+use support::cores::{median, one_core_broker, pin};
 use support::process::{BINARY, scratch};
 
 #[global_allocator]
@@ -33,11 +33,6 @@ fn bench(address: std::net::SocketAddr, flags: &str) -> Value {
     let output = Command::new(BINARY).args(flags.split_whitespace()).output().expect("it was built");
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     serde_json::from_slice(&output.stdout).expect("it prints its summary")
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }
 
 /// Prints the medians of some runs, and returns the one of `key`.

@@ -58,8 +58,7 @@ impl Store {
                 true => store.read_held(&view, run).await,
                 false => store.read_log(run).await,
             };
-            let mut reads =
-                stream::iter(runs(held).chain(runs(logged))).map(&read).buffer_unordered(READS_PER_LOAD);
+            let mut reads = stream::iter(runs(held).chain(runs(logged))).map(&read).buffer_unordered(READS_PER_LOAD);
             while let Some(pieces) = reads.try_next().await? {
                 for (index, bytes) in pieces {
                     found[index] = bytes;

@@ -1,38 +1,14 @@
-use std::io::{Read, Write};
+use std::io::Read;
 use std::process::{Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::start_up::failure;
+use crate::support::commands::{feed, objects, output, run};
 use crate::support::process::{BINARY, scratch};
 use crate::support::remoting::{ROLLBACK, UNKNOWN};
 use crate::support::{Broker, wait_for};
-
-fn output(command: &mut Command, input: &[u8]) -> (Option<i32>, String, String) {
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    child.stdin.take().unwrap().write_all(input).ok();
-    let output = child.wait_with_output().unwrap();
-    (output.status.code(), String::from_utf8(output.stdout).unwrap(), String::from_utf8(output.stderr).unwrap())
-}
-
-#[track_caller]
-fn feed(broker: &Broker, arguments: &str, input: &[u8]) -> String {
-    let (status, out, errors) = output(&mut broker.command(arguments), input);
-    assert_eq!((status, &*errors), (Some(0), ""), "{arguments}");
-    assert!(!out.contains(|character: char| character.is_control() && !"\n\t".contains(character)), "{out:?}");
-    out
-}
-
-#[track_caller]
-fn run(broker: &Broker, arguments: &str) -> String {
-    feed(broker, arguments, b"")
-}
-
-#[track_caller]
-fn objects(broker: &Broker, arguments: &str) -> Vec<Value> {
-    run(broker, &format!("{arguments} --json")).lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
 
 #[test]
 fn the_demo_delivers_what_was_saved_and_leaves_nothing_behind() {
@@ -62,7 +38,11 @@ fn topics_are_created_listed_described_and_deleted() {
             .eq([0, 2, 0, 0].map(Value::from).iter())
     );
     run(&broker, "topic delete a-longer-name");
-    assert_eq!(objects(&broker, "topic list"), [json!({"name": "orders", "partitions": 2})]);
+    let listed = objects(&broker, "topic list");
+    assert_eq!(
+        Vec::from_iter(listed.iter().map(|it| (&it["name"], &it["partitions"]))),
+        [(&json!("orders"), &json!(2))]
+    );
     for command in ["topic describe gone", "topic delete gone", "consume gone --until-end"] {
         assert!(failure(&mut broker.command(command), 1).contains("\"gone\" does not exist\n`halfpipe topic list`"));
     }

@@ -2,6 +2,7 @@ use std::collections::{HashMap, HashSet};
 use std::fs;
 use std::io;
 use std::os::unix::fs::FileExt;
+use std::process::Command;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -9,7 +10,8 @@ use rustix::fs::OFlags;
 use rustix::process::Signal;
 
 use crate::start_up::failure;
-use crate::support::process::serve;
+use crate::support::commands::output;
+use crate::support::process::{BINARY, serve};
 use crate::support::remoting::{COMMIT, ROLLBACK, half_fields, pull_fields};
 use crate::support::{Broker, Client, Frame, wait_for};
 
@@ -49,13 +51,15 @@ fn produce(mut client: Client, seed: u64, unanswered: &mut Vec<String>, ledger: 
     }
 }
 
+/// `KILLS=200 cargo test --release kills` runs it for longer.
 #[test]
 fn after_dozens_of_kills_under_load_the_topic_equals_the_ledger() {
-    let flags = |cores| format!("--check-after 30ms --check-interval 100ms --cores {cores}");
+    let kills = std::env::var("KILLS").map_or(36, |kills| kills.parse().unwrap());
+    let flags = |cores| format!("--check-after 30ms --check-interval 100ms --segment-size 128KiB --cores {cores}");
     let (mut broker, mut random) = (Broker::start(&flags(2)), fastrand::Rng::with_seed(1));
     let (ledger, mut unanswered) = (Ledger::default(), [Vec::new(), Vec::new()]);
     let mut seen = Vec::new();
-    for _ in 0..36 {
+    for _ in 0..kills {
         std::thread::scope(|scope| {
             for unanswered in &mut unanswered {
                 let (client, seed, ledger) = (broker.client(), random.u64(..), &ledger);
@@ -86,6 +90,11 @@ fn after_dozens_of_kills_under_load_the_topic_equals_the_ledger() {
         seen.iter().all(|early| records[early.offset as usize].body == early.body),
         "an offset changed its meaning"
     );
+    assert!(!broker.files("messages").is_empty() && !broker.files("checkpoint").is_empty());
+    broker.stop(Signal::KILL);
+    let (status, said, errors) = output(Command::new(BINARY).arg("verify").arg(broker.data()), b"");
+    assert_eq!(status, Some(0), "{said}{errors}");
+    eprintln!("{kills} kills, and {} transactions delivered", ledger.len());
 }
 
 #[test]

@@ -19,6 +19,11 @@ pub fn one_core_broker(flags: &str) -> Broker {
     broker
 }
 
+pub fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
 /// Runs the benchmarks whose names contain the program's argument.
 pub fn run_wanted(benchmarks: &[(&str, fn())]) {
     let wanted = std::env::args().skip(1).find(|argument| !argument.starts_with('-')).unwrap_or_default();

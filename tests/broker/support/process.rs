@@ -42,6 +42,14 @@ impl Broker {
         Self { address, native, child, folder }
     }
 
+    /// On a directory that is there already.
+    pub fn start_on(data: &Path, flags: &str) -> Self {
+        let folder = scratch();
+        std::os::unix::fs::symlink(data, folder.path().join("data")).unwrap();
+        let (child, [address, native]) = launch(folder.path(), |command| _ = command.args(flags.split_whitespace()));
+        Self { address, native, child, folder }
+    }
+
     /// After a `kill -9`, unless it has stopped already.
     pub fn restart(&mut self, flags: &str) {
         self.stop(Signal::KILL);
@@ -89,6 +97,19 @@ impl Broker {
 
     pub fn data(&self) -> PathBuf {
         self.folder.path().join("data")
+    }
+
+    /// Those of all shards with that extension, sorted. One that is removed meanwhile is left out.
+    pub fn files(&self, extension: &str) -> Vec<PathBuf> {
+        let all = fs::read_dir(self.data()).unwrap().flatten().flat_map(|shard| fs::read_dir(shard.path())).flatten();
+        let mut files: Vec<_> = all.flatten().map(|file| file.path()).collect();
+        files.retain(|path| path.extension().is_some_and(|found| found == extension));
+        files.sort();
+        files
+    }
+
+    pub fn bytes_in(&self, extension: &str) -> u64 {
+        self.files(extension).iter().flat_map(fs::metadata).map(|metadata| metadata.len()).sum()
     }
 
     pub fn log(&self) -> String {
