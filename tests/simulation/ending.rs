@@ -1,0 +1,128 @@
+//! The end of a run: all faults are lifted, all work must finish, and everything is read and accounted for.
+
+use halfpipe::model::{ClientId, Decider, Millis, PartitionId, Placement, TxnId, TxnState, Verdict};
+use halfpipe::shard::Reply;
+
+use crate::command::Command;
+use crate::plan::{MINUTE, SECOND};
+use crate::workload::PRODUCER_GROUPS;
+use crate::world::{Flow, World};
+
+impl World {
+    pub fn end(&mut self) -> Flow {
+        self.lift_faults()?;
+        self.audit()?;
+        self.decide_everything()?;
+        self.rest(self.plan.longest_delay)?;
+        self.audit()?;
+        // What the broker knew only in memory has now been checked. This checks what it has on its disks.
+        let disks = self.cut_power();
+        self.restart(disks);
+        self.audit()?;
+        self.totals.count("seeds: of these, audited to the end");
+        Ok(())
+    }
+
+    fn lift_faults(&mut self) -> Flow {
+        self.note(format_args!("all faults are lifted"));
+        self.plan.network_fault = 0;
+        if self.has_disk_error {
+            self.crash()?;
+        }
+        self.free_the_disks();
+        self.settle()?;
+        while self.disconnect_checker() {}
+        self.rest(MINUTE)?;
+        ensure!(self.calls.is_empty(), WorkFinishes, "{:?} get no answer", self.calls.values());
+        self.model.may_be_full = false;
+        let partitions = self.model.topics(false).next().expect("one topic stands").partitions.clone();
+        for &partition in partitions.iter() {
+            let id = self.compose(partition, false);
+            let answer = self.call(Command::Send(id))?;
+            ensure!(answer.is_ok(), WorkFinishes, "a send gets {answer:?}");
+        }
+        Ok(())
+    }
+
+    /// Empties the network, steps the clock, and gives the broker time to catch up.
+    fn rest(&mut self, span: Millis) -> Flow {
+        self.drain_network()?;
+        self.pass_time(span);
+        self.wait_until(5 * SECOND, |_| false)?;
+        self.drain_network()
+    }
+
+    fn drain_network(&mut self) -> Flow {
+        self.settle()?;
+        while !self.network.is_empty() {
+            self.deliver_one();
+            self.settle()?;
+        }
+        Ok(())
+    }
+
+    fn decide_everything(&mut self) -> Flow {
+        let settings = self.plan.settings;
+        self.clients.are_reliable = true;
+        PRODUCER_GROUPS.into_iter().for_each(|group| self.connect_checker(group));
+        self.rest(settings.check_after + settings.check_interval)?;
+        for (txn, state) in self.list_open()? {
+            ensure!(state != TxnState::Pending, NoHalfMessageIsGivenUp, "{txn:?} is pending, and is not checked");
+            let decide = |verdict| Command::Decide { txn, verdict, by: Decider::Operator, client: ClientId::NOBODY };
+            if state == TxnState::Parked && self.call(decide(self.model.send_of(txn).intent))?.is_err() {
+                self.call(decide(Verdict::Rollback))?.ok();
+            }
+        }
+        self.rest(settings.late_commit_window)?;
+        let open = self.list_open()?;
+        ensure!(open.is_empty(), WorkFinishes, "{open:?} are still open");
+        Ok(())
+    }
+
+    fn list_open(&mut self) -> Flow<Vec<(TxnId, TxnState)>> {
+        let mut open = Vec::new();
+        for shard in self.shard_ids() {
+            let mut page = Some(0);
+            while let Some(from) = page {
+                let Ok(Reply::Stories { stories, next }) = self.call(Command::ListOpen { shard, from })? else {
+                    unreachable!("the model takes no other answer")
+                };
+                open.extend(stories.iter().map(|story| (story.txn, story.state)));
+                page = next;
+            }
+        }
+        Ok(open)
+    }
+
+    /// Asks about all that the model knows of.
+    pub fn audit(&mut self) -> Flow {
+        self.rest(0)?;
+        if let Ok(Reply::Topics(topics)) = self.call(Command::ListTopics)? {
+            self.model.settle_deletions(&topics);
+        }
+        for txn in self.model.transactions.clone() {
+            self.call(Command::Story(txn))?.ok();
+        }
+        let offsets: Vec<(_, PartitionId)> = self.model.group_offsets.keys().copied().collect();
+        for (shard, partition) in offsets {
+            self.call(Command::GroupOffset { shard, partition })?.ok();
+        }
+        let since = self.model.moment();
+        let partitions: Vec<_> = self.model.topics(true).flat_map(|topic| topic.partitions.to_vec()).collect();
+        partitions.iter().try_for_each(|&partition| self.read_all(partition))?;
+        partitions.iter().for_each(|&partition| self.model.audit(partition, since));
+        Ok(())
+    }
+
+    fn read_all(&mut self, partition: Placement) -> Flow {
+        let mut offset = 0;
+        while let Ok(Reply::Fetched(read)) =
+            self.call(Command::Fetch { partition, offset, max_messages: 99, wait: 0 })?
+            && read.next_offset < read.end_offset
+        {
+            ensure!(read.next_offset > offset, WorkFinishes, "a reader of {partition:?} is stuck at offset {offset}");
+            offset = read.next_offset;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,165 @@
+//! The faults that the broker must come through with nothing lost: crashes, disk errors, stalls and a full disk.
+
+use halfpipe::model::{Millis, ShardId};
+use halfpipe::runtime::fake_disk::{FakeDisk, Fate};
+use halfpipe::storage::StorageError;
+
+use crate::node::Node;
+use crate::plan::HOUR;
+use crate::world::{Flow, World};
+
+const ROOMY: u64 = 1 << 40;
+
+impl World {
+    /// The faults that can come between any two events.
+    pub fn strike(&mut self) -> Flow {
+        if !self.is_serving {
+            return if self.random.one_in(self.plan.crash_in_recovery) { self.crash() } else { Ok(()) };
+        }
+        let node = self.random.usize(..self.nodes.len());
+        if self.nodes[node].is_stalled {
+            self.nodes[node].is_stalled = !self.random.one_in(50);
+        } else if self.random.one_in(self.plan.stall) {
+            self.record("faults: stalled disk");
+            self.nodes[node].is_stalled = true;
+        }
+        if self.random.one_in(self.plan.full_disk) {
+            self.fill_or_free(node);
+        }
+        if self.random.one_in(self.plan.damage) {
+            return self.do_damage(node);
+        }
+        match self.random.one_in(self.plan.crash) {
+            true if self.random.one_in(10) => self.stop_cleanly().map(|disks| self.restart(disks)),
+            true => self.crash(),
+            false => Ok(()),
+        }
+    }
+
+    pub fn end_operation_under_faults(&mut self, node: usize) -> Flow {
+        let disk = self.nodes[node].disk.clone();
+        let nth = self.random.usize(..disk.in_flight());
+        let (operation, name) = disk.describe(nth);
+        if self.random.one_in(self.plan.disk_error) {
+            self.note(format_args!("disk {node}: {operation} {name} fails"));
+            self.record("faults: disk error");
+            self.has_disk_error = true;
+            disk.fail(nth, || self.random.bool());
+            return Ok(());
+        }
+        if disk.is_write(nth) && self.is_serving && self.random.one_in(self.plan.damage / 4) {
+            return self.miswrite(node, nth);
+        }
+        let is_milestone = self.is_serving && !matches!(operation, "read" | "write" | "open");
+        if is_milestone && self.random.one_in(self.plan.crash_at_milestone) {
+            return self.crash();
+        }
+        self.complete(node, nth);
+        Ok(())
+    }
+
+    fn fill_or_free(&mut self, node: usize) {
+        if self.random.one_in(3) {
+            return self.free_the_disks();
+        }
+        self.record("faults: full disk");
+        let disk = &self.nodes[node].disk;
+        disk.set_capacity(disk.used() + self.random.pick(&[0, 16 << 10, 128 << 10, 512 << 10]));
+        self.model.may_be_full = true;
+    }
+
+    pub fn free_the_disks(&mut self) {
+        self.note(format_args!("every disk has room"));
+        self.nodes.iter().for_each(|node| node.disk.set_capacity(ROOMY));
+    }
+
+    pub fn crash(&mut self) -> Flow {
+        let disks = if self.random.one_in(3) { self.kill() } else { self.cut_power() };
+        self.restart(disks);
+        Ok(())
+    }
+
+    fn count_crash(&mut self, kind: &'static str) {
+        self.record(kind);
+        self.totals.count("crashes");
+        self.totals.add("crashes: of these, during recovery", u64::from(!self.is_serving));
+    }
+
+    pub fn kill(&mut self) -> Vec<FakeDisk> {
+        self.count_crash("crashes: process killed");
+        self.nodes.iter().map(|node| node.disk.after_kill(|| self.random.bool())).collect()
+    }
+
+    pub fn cut_power(&mut self) -> Vec<FakeDisk> {
+        self.count_crash("crashes: power cut");
+        let (lost, garbled) = (self.random.pick(&[0, 1, 4, 30]), self.random.pick(&[0, 0, 1, 4]));
+        let mut fate = || {
+            let noise = self.random.u64(..);
+            let fates = [(4, Fate::Kept), (lost, Fate::Lost), (garbled, Fate::Garbled(noise))];
+            let fate = self.random.weighted(&fates).expect("one has weight");
+            match fate {
+                Fate::Kept => {}
+                Fate::Lost => self.totals.count("faults: unflushed block or name lost"),
+                Fate::Garbled(_) => self.totals.count("faults: unflushed block torn"),
+            }
+            fate
+        };
+        self.nodes.iter().map(|node| node.disk.after_power_cut_with(&mut fate)).collect()
+    }
+
+    /// Background work may be under way still, as the process does not wait for that.
+    pub fn stop_cleanly(&mut self) -> Flow<Vec<FakeDisk>> {
+        self.record("clean stops");
+        self.is_stopping = true;
+        self.nodes.iter_mut().for_each(|node| _ = node.wake());
+        // A disk error ends the process meanwhile, and then this one is the next.
+        while !self.wait_until(HOUR, |world| !world.is_stopping || world.nodes.iter().all(|node| node.has_stopped))? {
+            broken!(WorkFinishes, "a clean stop hangs");
+        }
+        match self.is_stopping {
+            true => Ok(self.nodes.iter().map(|node| node.disk.after_kill(|| self.random.bool())).collect()),
+            false => self.stop_cleanly(),
+        }
+    }
+
+    /// A shard has failed, which ends the process.
+    pub fn stop_for(&mut self, node: usize, error: StorageError) -> Flow {
+        self.note(format_args!("shard {node} stops: {error}"));
+        if !(self.has_disk_error && matches!(error, StorageError::Io { .. })) {
+            return self.judge_report(node, &error);
+        }
+        let disks = self.kill();
+        self.restart(disks);
+        Ok(())
+    }
+
+    pub fn restart(&mut self, disks: Vec<FakeDisk>) {
+        (self.is_serving, self.is_stopping, self.has_disk_error) = (false, false, false);
+        self.calls.clear();
+        self.clients.disconnect_all();
+        self.model.restarted();
+        let step = self.clock_step();
+        if self.random.one_in(8) {
+            self.record("faults: clock set back");
+            self.set_clock(self.now - step);
+        } else if self.random.one_in(8) {
+            self.pass_time(step);
+        }
+        // A restart may bring other flags, and must replay to the same state.
+        self.plan.settings.cache_bytes = self.random.pick(&[0, 4 << 10, 1 << 20]);
+        let recover = |(id, disk): (ShardId, _)| Node::recover(id, disk, self.plan.settings, self.model.latest_clock());
+        self.nodes = self.shard_ids().zip(disks).map(recover).collect();
+    }
+
+    pub fn start_serving(&mut self) {
+        self.is_serving = true;
+        self.set_clock(self.now.max(self.model.latest_clock()));
+        self.note(format_args!("serving"));
+        self.damage.iter_mut().for_each(|damage| damage.undamaged = None);
+    }
+
+    pub fn clock_step(&mut self) -> Millis {
+        let longest = self.plan.longest_clock_step >> self.random.u32(..12);
+        self.random.u64(..=longest)
+    }
+}

@@ -1,0 +1,92 @@
+//! Topics: which there are, and which may be or must be deleted.
+
+use halfpipe::model::{PartitionId, Placement, Topic};
+
+use super::partitions::Partition;
+use super::{Model, Tick};
+use crate::plan::TOPIC_NAMES;
+
+pub struct KnownTopic {
+    topic: Topic,
+    known_since: Tick,
+    may_be_deleted: bool,
+    /// Since when every shard must know of its deletion.
+    deleted_since: Option<Tick>,
+}
+
+impl Model {
+    pub fn topics(&self, with_deleted: bool) -> impl Iterator<Item = &Topic> {
+        let wanted = self.topics.values().filter(move |known| with_deleted || known.deleted_since.is_none());
+        wanted.map(|known| &known.topic)
+    }
+
+    pub fn topic_of(&self, partition: Placement) -> &Topic {
+        &self.known_topic(partition.id).topic
+    }
+
+    /// With no request and no marker under way, the catalog's list is the truth on every shard.
+    pub fn settle_deletions(&mut self, listed: &[Topic]) {
+        for known in self.topics.values_mut() {
+            known.may_be_deleted = !listed.contains(&known.topic);
+            known.deleted_since = known.deleted_since.or(known.may_be_deleted.then_some(self.tick));
+        }
+    }
+
+    pub(super) fn topic_created(&mut self, name: usize, topic: &Topic, arrived: Tick) {
+        let plan = self.plan.topics[name];
+        let is_as_asked = *topic.name == *TOPIC_NAMES[name] && topic.partitions.len() == plan.partitions as usize;
+        ensure!(is_as_asked, AcknowledgedIsDurable, "{topic:?} is not what was asked for");
+        if let Some(known) = self.topics.get(&topic.id()) {
+            ensure!(known.topic == *topic, AcknowledgedIsDurable, "{topic:?} has the id of {:?}", known.topic);
+            return self.ensure_not_deleted(topic.id(), arrived);
+        }
+        let rival = self.topics.values().find(|known| known.topic.name == topic.name && !known.may_be_deleted);
+        ensure!(rival.is_none(), AcknowledgedIsDurable, "{topic:?} replaces a topic that nobody deleted");
+        for placement in topic.partitions.iter() {
+            let earlier = self.partitions.insert(placement.id, Partition::new(topic.id(), plan));
+            ensure!(earlier.is_none(), OffsetsKeepTheirMeaning, "{placement:?} is given out again");
+        }
+        let known =
+            KnownTopic { topic: topic.clone(), known_since: self.tick, may_be_deleted: false, deleted_since: None };
+        self.topics.insert(topic.id(), known);
+    }
+
+    pub(super) fn topics_listed(&mut self, listed: &[Topic], arrived: Tick) {
+        for KnownTopic { topic, known_since, may_be_deleted, .. } in self.topics.values() {
+            let may_be_absent = *may_be_deleted || *known_since > arrived;
+            ensure!(may_be_absent || listed.contains(topic), AcknowledgedIsDurable, "{topic:?} is gone");
+        }
+        for topic in listed {
+            let name = TOPIC_NAMES.iter().position(|name| **name == *topic.name).expect("only these are created");
+            self.topic_created(name, topic, arrived);
+        }
+    }
+
+    pub(super) fn deletion_arrived(&mut self, id: PartitionId) {
+        self.topics.entry(id).and_modify(|known| known.may_be_deleted = true);
+    }
+
+    pub(super) fn topic_deleted(&mut self, id: PartitionId) {
+        self.ensure_not_deleted(id, self.tick);
+        self.topics.entry(id).and_modify(|known| known.deleted_since = Some(self.tick));
+    }
+
+    pub(super) fn may_be_deleted(&self, partition: PartitionId) -> bool {
+        self.known_topic(partition).may_be_deleted
+    }
+
+    pub(super) fn ensure_may_be_deleted(&self, partitions: impl IntoIterator<Item = PartitionId>) {
+        let is_true = partitions.into_iter().any(|partition| self.may_be_deleted(partition));
+        ensure!(is_true, RefusalsAreTrue, "a topic is said to be deleted, and nobody deleted it");
+    }
+
+    /// For a request that arrived at that tick, and has found the partition.
+    pub(super) fn ensure_not_deleted(&self, partition: PartitionId, arrived: Tick) {
+        let was_deleted = self.known_topic(partition).deleted_since.is_some_and(|since| since < arrived);
+        ensure!(!was_deleted, DeletedStaysDeleted, "{partition:?} is back");
+    }
+
+    fn known_topic(&self, partition: PartitionId) -> &KnownTopic {
+        &self.topics[&self.partitions[&partition].topic]
+    }
+}

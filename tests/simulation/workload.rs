@@ -1,0 +1,232 @@
+//! What producers, checkers, consumers and operators do, and what the network does to their requests.
+
+use halfpipe::model::{ClientId, Decider, Millis, Placement, ShardId, TxnId, Verdict};
+use halfpipe::shard::{Backlog, Notice, Pulse, Reply, Seek};
+use halfpipe::state::Sent;
+
+use crate::command::Command;
+use crate::model::{Draft, Send, SendId};
+use crate::plan::TOPIC_NAMES;
+use crate::world::{Answer, World};
+
+pub const PRODUCER_GROUPS: [&str; 2] = ["payments", "shipping"];
+const SENDER: ClientId = ClientId::NOBODY;
+const KEYS: u8 = 6;
+const PRODUCERS: u64 = 3;
+/// Clients wait while this many requests are on their way.
+const NETWORK_ROOM: usize = 12;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Action {
+    CreateTopic,
+    DeleteTopic,
+    Append,
+    Hold,
+    Resend,
+    Race,
+    Inspect,
+    Follow,
+    Browse,
+    Seek,
+    CommitOffset,
+    GroupOffset,
+    ConnectChecker,
+    DisconnectChecker,
+    StepClock,
+}
+
+impl Action {
+    pub const WEIGHTS: [(u32, Self); 15] = [
+        (6, Self::CreateTopic),
+        (1, Self::DeleteTopic),
+        (60, Self::Append),
+        (60, Self::Hold),
+        (15, Self::Resend),
+        (10, Self::Race),
+        (10, Self::Inspect),
+        (30, Self::Follow),
+        (15, Self::Browse),
+        (8, Self::Seek),
+        (8, Self::CommitOffset),
+        (8, Self::GroupOffset),
+        (8, Self::ConnectChecker),
+        (2, Self::DisconnectChecker),
+        (8, Self::StepClock),
+    ];
+}
+
+#[derive(Default)]
+pub struct Clients {
+    checkers: Vec<ClientId>,
+    connections: u64,
+    /// From now on, checkers answer each check with what their local transaction did.
+    pub are_reliable: bool,
+}
+
+impl Clients {
+    pub fn disconnect_all(&mut self) {
+        self.checkers.clear();
+    }
+}
+
+impl World {
+    /// Lets a request arrive, or has a client do something new. Either takes a little time.
+    pub fn act(&mut self) {
+        let span = self.random.pick(&[0, 0, 0, 1, 1, 5, 40]);
+        self.pass_time(span);
+        if self.network.len() >= NETWORK_ROOM || (!self.network.is_empty() && !self.random.one_in(4)) {
+            return self.deliver_one();
+        }
+        for _ in 0..self.random.u8(1..4) {
+            let action = self.random.weighted(&self.plan.actions).unwrap_or(Action::Hold);
+            let command = self.perform(action);
+            self.network.extend(command);
+        }
+    }
+
+    pub fn deliver_one(&mut self) {
+        // The oldest request is mostly passed over, and so comes late.
+        let spared = usize::from(self.network.len() > 1 && !self.random.one_in(20));
+        let command = self.network.remove(self.random.usize(spared..self.network.len()));
+        if self.random.one_in(self.plan.network_fault) {
+            if self.random.bool() {
+                return self.record("faults: request lost");
+            }
+            self.record("faults: request doubled");
+            self.network.push(command);
+        }
+        if !matches!(command, Command::Send(id) if !self.model.may_arrive(id)) {
+            self.arrive(command);
+        }
+    }
+
+    fn perform(&mut self, action: Action) -> Option<Command> {
+        let partition = self.any_partition();
+        // A group's offsets are on the shard of its name, which is any.
+        let shard = ShardId(self.random.u16(..self.plan.settings.shards));
+        Some(match action {
+            Action::CreateTopic => Command::CreateTopic(self.random.usize(..TOPIC_NAMES.len())),
+            Action::DeleteTopic => {
+                Command::DeleteTopic(Some(self.model.topic_of(partition).id()).filter(|id| id.0 > 0)?)
+            }
+            Action::Append => Command::Send(self.compose(partition, false)),
+            Action::Hold => Command::Send(self.compose(partition, true)),
+            Action::Resend => Command::Send(self.random.recent(self.model.sends.len())?),
+            Action::Race => {
+                let txn = self.any_transaction()?;
+                for _ in 0..self.random.u8(1..4) {
+                    let verdict = self.random.pick(&[Verdict::Commit, Verdict::Rollback, Verdict::Unknown]);
+                    let by = self.random.pick(&[Decider::Sender, Decider::Checker, Decider::Operator]);
+                    self.network.push(Command::Decide { txn, verdict, by, client: SENDER });
+                }
+                return None;
+            }
+            Action::Inspect if self.random.one_in(4) => Command::ListOpen { shard, from: 0 },
+            Action::Inspect => Command::Story(self.any_transaction()?),
+            Action::Follow => {
+                let (offset, wait) = (self.model.read_up_to(partition), self.random.pick(&[0, 500]));
+                Command::Fetch { partition, offset, max_messages: 64, wait }
+            }
+            Action::Browse => {
+                let offset = self.random.u64(..self.model.read_up_to(partition) + 3);
+                Command::Fetch { partition, offset, max_messages: self.random.u32(1..20), wait: 0 }
+            }
+            Action::Seek => {
+                let time = self.now - self.clock_step();
+                Command::Seek { partition, seek: self.random.pick(&[Seek::Start, Seek::End, Seek::Time(time)]) }
+            }
+            Action::CommitOffset => {
+                let (offset, urgent) = (self.random.u64(..1000), self.random.bool());
+                Command::CommitOffset { shard, partition: partition.id, offset, urgent }
+            }
+            Action::GroupOffset => Command::GroupOffset { shard, partition: partition.id },
+            Action::ConnectChecker => {
+                let group = self.random.pick(&PRODUCER_GROUPS);
+                self.connect_checker(group);
+                return None;
+            }
+            Action::DisconnectChecker => {
+                self.disconnect_checker();
+                return None;
+            }
+            Action::StepClock => {
+                self.record("faults: clock stepped forward");
+                let step = self.clock_step();
+                self.pass_time(step);
+                return None;
+            }
+        })
+    }
+
+    /// Now and then one of a deleted topic, as a core's copy of the catalog can be behind.
+    fn any_partition(&mut self) -> Placement {
+        let is_stale = self.random.one_in(20);
+        let topics: Vec<_> = self.model.topics(is_stale).collect();
+        let topic = self.random.pick(&topics);
+        self.random.pick(&topic.partitions)
+    }
+
+    fn any_transaction(&mut self) -> Option<TxnId> {
+        Some(self.model.transactions[self.random.recent(self.model.transactions.len())?])
+    }
+
+    pub fn compose(&mut self, first: Placement, is_half: bool) -> SendId {
+        let producer = self.random.bool().then(|| self.random.u64(..PRODUCERS));
+        // Only the native protocol, whose sends can be repeated, has transactions of many messages.
+        let count = if is_half && producer.is_none() { 1 } else { self.random.pick(&[1, 1, 2, 5]) };
+        let mut drafts = vec![self.draft(first)];
+        for _ in 1..count {
+            let partition = if is_half { self.any_partition() } else { first };
+            let draft = self.draft(partition);
+            drafts.push(if is_half { draft } else { Draft { delay: drafts[0].delay, ..draft } });
+        }
+        let intent = if self.random.one_in(4) { Verdict::Rollback } else { Verdict::Commit };
+        self.model.compose(Send::new(self.random.pick(&PRODUCER_GROUPS), is_half, intent), producer, drafts)
+    }
+
+    fn draft(&mut self, partition: Placement) -> Draft {
+        let longest: Millis = self.plan.longest_delay >> self.random.u32(..8);
+        let delay = if self.random.one_in(6) { self.random.u64(1..=longest) } else { 0 };
+        let mut body = vec![0; if self.random.one_in(10) { 0 } else { self.random.usize(..self.plan.body_bytes) }];
+        self.random.fill(&mut body);
+        Draft { partition, key: (!self.random.one_in(8)).then(|| self.random.u8(..KEYS)), body, delay }
+    }
+
+    /// Most senders say how their local transaction ended. The others have died.
+    pub fn react(&mut self, command: Command, answer: &Answer) {
+        if let (Command::Send(id), &Ok(Reply::Sent(Sent::Held(txn)))) = (command, answer)
+            && self.model.sends[id].is_half
+            && !self.random.one_in(4)
+        {
+            let verdict = self.model.sends[id].intent;
+            self.network.push(Command::Decide { txn, verdict, by: Decider::Sender, client: SENDER });
+        }
+    }
+
+    pub fn answer_check(&mut self, client: ClientId, txn: TxnId) {
+        self.totals.count("checks");
+        let intent = Some(self.model.send_of(txn).intent);
+        let answers = [intent, intent, Some(Verdict::Unknown), Some(Verdict::Unknown), Some(Verdict::Rollback), None];
+        let verdict = if self.clients.are_reliable { intent } else { self.random.pick(&answers) };
+        if self.clients.are_reliable || self.network.len() < 2 * NETWORK_ROOM {
+            self.network.extend(verdict.map(|verdict| Command::Decide { txn, verdict, by: Decider::Checker, client }));
+        }
+    }
+
+    pub fn connect_checker(&mut self, group: &str) {
+        self.clients.connections += 1;
+        let client = ClientId::new(0, self.clients.connections);
+        self.clients.checkers.push(client);
+        let (backlog, pulse) = (Backlog::default(), Pulse::default());
+        self.notify(client, &Notice::Checker { group: group.into(), topic: None, backlog, pulse });
+    }
+
+    /// False if there is none.
+    pub fn disconnect_checker(&mut self) -> bool {
+        self.clients.checkers.pop().map(|client| self.notify(client, &Notice::Disconnected)).is_some()
+    }
+
+    fn notify(&mut self, client: ClientId, notice: &Notice) {
+        self.nodes.iter_mut().for_each(|node| node.wake().notice(client, notice.clone()));
+    }
+}
