@@ -1,11 +1,11 @@
 //! What clients ask for, and the request that the broker layer would make of it.
 
-use halfpipe::model::{ClientId, Decider, Millis, PartitionId, Placement, ShardId, TxnId, Verdict};
-use halfpipe::shard::{Backlog, Fetch, Query, Request, Search, Seek};
+use halfpipe::model::{ClientId, Decider, Millis, PartitionId, Placement, Retention, ShardId, TxnId, Verdict};
+use halfpipe::shard::{Backlog, Fetch, Lookup, Query, Request, Search, Seek};
 use halfpipe::state::record::{Hold, Record};
 
-use crate::model::{Model, SendId};
-use crate::plan::TOPIC_NAMES;
+use crate::model::{Model, SendId, key_name};
+use crate::plan::{TOPIC_NAMES, TopicPlan};
 
 const CATALOG: ShardId = ShardId(0);
 const CONSUMER_GROUP: &str = "readers";
@@ -14,6 +14,7 @@ const CONSUMER_GROUP: &str = "readers";
 pub enum Command {
     /// With an index into [`TOPIC_NAMES`].
     CreateTopic(usize),
+    ConfigureTopic(PartitionId, Retention),
     DeleteTopic(PartitionId),
     ListTopics,
     Send(SendId),
@@ -26,7 +27,7 @@ pub enum Command {
     Story(TxnId),
     ListOpen {
         shard: ShardId,
-        from: u32,
+        from: u64,
     },
     Fetch {
         partition: Placement,
@@ -37,6 +38,11 @@ pub enum Command {
     Seek {
         partition: Placement,
         seek: Seek,
+    },
+    /// In the topic of that partition, on its shard.
+    Find {
+        partition: Placement,
+        key: u8,
     },
     CommitOffset {
         shard: ShardId,
@@ -62,9 +68,10 @@ impl Command {
         };
         match self {
             Self::CreateTopic(name) => {
-                let partitions = model.plan.topics[name].partitions;
-                write(CATALOG, Record::CreateTopic { name: TOPIC_NAMES[name], partitions, shards }, true)
+                let TopicPlan { partitions, retention } = model.plan.topics[name];
+                write(CATALOG, Record::CreateTopic { name: TOPIC_NAMES[name], partitions, shards, retention }, true)
             }
+            Self::ConfigureTopic(id, retention) => write(CATALOG, Record::ConfigureTopic { id, retention }, true),
             Self::DeleteTopic(id) => write(CATALOG, Record::DeleteTopic { id, shards }, true),
             Self::ListTopics => query(CATALOG, Query::Topics { after: "".into() }),
             Self::Send(id) => {
@@ -85,6 +92,11 @@ impl Command {
                 (shard, Request::Fetch(fetch), Vec::new())
             }
             Self::Seek { partition, seek } => query(partition.shard, Query::Offset { partition: partition.id, seek }),
+            Self::Find { partition, key } => {
+                let topic = model.topic_of(partition);
+                let partitions = topic.id()..PartitionId(topic.id().0 + topic.partitions.len() as u32);
+                query(partition.shard, Query::Find(Lookup { partitions, label: key_name(key).into() }))
+            }
             Self::CommitOffset { shard, partition, offset, urgent } => {
                 write(shard, Record::CommitOffset { group: CONSUMER_GROUP, partition, offset }, urgent)
             }

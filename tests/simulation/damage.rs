@@ -3,12 +3,11 @@
 //! A run suffers one at a time. Damage to the last frames of a log, with no witness behind them, cannot be told from a
 //! torn write, so no crash comes between damage and its witness.
 
-use halfpipe::model::{PartitionId, ShardId};
+use halfpipe::model::ShardId;
 use halfpipe::runtime::fake_disk::FakeDisk;
 use halfpipe::runtime::{BLOCK, Disk};
 use halfpipe::storage::StorageError;
 
-use crate::command::Command;
 use crate::world::{Flow, Halted, World};
 
 pub struct Damage {
@@ -88,11 +87,7 @@ impl World {
         let shard = ShardId(damage.node as u16);
         self.damage = Some(damage);
         self.free_the_disks();
-        for _ in 0..2 {
-            let offset = self.random.u64(..);
-            self.call(Command::CommitOffset { shard, partition: PartitionId(0), offset, urgent: true })?.ok();
-        }
-        Ok(())
+        (0..2).try_for_each(|_| self.write_a_frame(shard))
     }
 
     /// A shard has stopped for something other than a disk error.
@@ -100,11 +95,21 @@ impl World {
         let Some(damage) = self.damage.take().filter(|damage| damage.node == node) else {
             broken!(OnlyAFaultStopsTheBroker, "shard {node} has no damage, and says: {error}")
         };
-        let is_report = matches!(error, StorageError::Damaged { .. } | StorageError::Missing { .. });
+        // The file may have been renamed since, and a break in the log may show in its neighbour.
+        let is_report = match error {
+            StorageError::Damaged { path, .. } | StorageError::Missing { path } => {
+                kind_of(&path.to_string_lossy()) == kind_of(&damage.file)
+            }
+            _ => false,
+        };
         ensure!(is_report, DamageIsNeverServed, "damage to {} is reported as: {error}", damage.file);
         self.record("damage reported");
         // As an operator would put back a copy.
         self.restart(damage.undamaged.ok_or(Halted)?);
         Ok(())
     }
+}
+
+pub fn kind_of(name: &str) -> &str {
+    name.trim_end_matches(".next").rsplit('.').next().unwrap_or(name)
 }

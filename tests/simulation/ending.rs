@@ -1,24 +1,30 @@
 //! The end of a run: all faults are lifted, all work must finish, and everything is read and accounted for.
 
-use halfpipe::model::{ClientId, Decider, Millis, PartitionId, Placement, TxnId, TxnState, Verdict};
+use halfpipe::model::{ClientId, Decider, Millis, PartitionId, Placement, Retention, TxnId, TxnState, Verdict};
+use halfpipe::runtime::{BLOCK, Disk};
 use halfpipe::shard::Reply;
 
 use crate::command::Command;
+use crate::damage::kind_of;
 use crate::plan::{MINUTE, SECOND};
 use crate::workload::PRODUCER_GROUPS;
 use crate::world::{Flow, World};
+
+/// The current one, its spares, and a few to use again.
+const IDLE_LOG_FILES: usize = 8;
 
 impl World {
     pub fn end(&mut self) -> Flow {
         self.lift_faults()?;
         self.audit()?;
         self.decide_everything()?;
-        self.rest(self.plan.longest_delay)?;
+        self.rest(self.model.latest_clock() - self.now + self.plan.longest_delay)?;
         self.audit()?;
         // What the broker knew only in memory has now been checked. This checks what it has on its disks.
         let disks = self.cut_power();
         self.restart(disks);
         self.audit()?;
+        self.clear_out()?;
         self.totals.count("seeds: of these, audited to the end");
         Ok(())
     }
@@ -40,6 +46,27 @@ impl World {
             let id = self.compose(partition, false);
             let answer = self.call(Command::Send(id))?;
             ensure!(answer.is_ok(), WorkFinishes, "a send gets {answer:?}");
+        }
+        Ok(())
+    }
+
+    /// Once every message is deleted or has expired, the disks must hold no more than those of an idle broker.
+    fn clear_out(&mut self) -> Flow {
+        for topic in self.model.topics(false).cloned().collect::<Vec<_>>() {
+            let expire = Command::ConfigureTopic(topic.id(), Retention { time: Some(SECOND), ..topic.retention });
+            let command = if self.random.bool() { expire } else { Command::DeleteTopic(topic.id()) };
+            self.call(command)?.ok();
+        }
+        // Quiet shards seal and save, and then clean up behind that.
+        (0..4).try_for_each(|_| self.rest(11 * MINUTE))?;
+        for node in &self.nodes {
+            let names = node.disk.list().expect("it lists");
+            let (logs, others): (Vec<_>, Vec<_>) =
+                names.iter().map(|name| kind_of(name)).partition(|kind| *kind == "log");
+            let is_idle = logs.len() <= IDLE_LOG_FILES && others == ["checkpoint", "copy", "manifest", "reserve"];
+            ensure!(is_idle, DiskUseIsBounded, "an empty shard has {names:?}");
+            let named: usize = names.iter().map(|name| node.disk.bytes_of(name).len().next_multiple_of(BLOCK)).sum();
+            ensure!(node.disk.used() == named as u64, DiskUseIsBounded, "a removed file is still open");
         }
         Ok(())
     }

@@ -1,14 +1,12 @@
-//! The faults that the broker must come through with nothing lost: crashes, disk errors, stalls and a full disk.
+//! The faults that the broker must come through with nothing lost: crashes, disk errors and stalls.
 
 use halfpipe::model::{Millis, ShardId};
 use halfpipe::runtime::fake_disk::{FakeDisk, Fate};
 use halfpipe::storage::StorageError;
 
 use crate::node::Node;
-use crate::plan::HOUR;
+use crate::plan::{HOUR, any_cache};
 use crate::world::{Flow, World};
-
-const ROOMY: u64 = 1 << 40;
 
 impl World {
     /// The faults that can come between any two events.
@@ -24,10 +22,15 @@ impl World {
             self.nodes[node].is_stalled = true;
         }
         if self.random.one_in(self.plan.full_disk) {
-            self.fill_or_free(node);
+            return self.fill_or_free(node);
         }
         if self.random.one_in(self.plan.damage) {
             return self.do_damage(node);
+        }
+        self.fuse = self.fuse.and_then(|events| events.checked_sub(1));
+        let is_busy = self.nodes[node].disk.in_flight() > 1 && !self.nodes[node].is_stalled;
+        if self.fuse == Some(0) || (is_busy && self.random.one_in(self.plan.crash_between_writes)) {
+            return self.crash();
         }
         match self.random.one_in(self.plan.crash) {
             true if self.random.one_in(10) => self.stop_cleanly().map(|disks| self.restart(disks)),
@@ -56,21 +59,6 @@ impl World {
         }
         self.complete(node, nth);
         Ok(())
-    }
-
-    fn fill_or_free(&mut self, node: usize) {
-        if self.random.one_in(3) {
-            return self.free_the_disks();
-        }
-        self.record("faults: full disk");
-        let disk = &self.nodes[node].disk;
-        disk.set_capacity(disk.used() + self.random.pick(&[0, 16 << 10, 128 << 10, 512 << 10]));
-        self.model.may_be_full = true;
-    }
-
-    pub fn free_the_disks(&mut self) {
-        self.note(format_args!("every disk has room"));
-        self.nodes.iter().for_each(|node| node.disk.set_capacity(ROOMY));
     }
 
     pub fn crash(&mut self) -> Flow {
@@ -110,12 +98,14 @@ impl World {
     /// Background work may be under way still, as the process does not wait for that.
     pub fn stop_cleanly(&mut self) -> Flow<Vec<FakeDisk>> {
         self.record("clean stops");
+        if self.full_disk.as_ref().is_some_and(|full| !full.had_reserve) {
+            self.free_the_disks();
+        }
         self.is_stopping = true;
         self.nodes.iter_mut().for_each(|node| _ = node.wake());
         // A disk error ends the process meanwhile, and then this one is the next.
-        while !self.wait_until(HOUR, |world| !world.is_stopping || world.nodes.iter().all(|node| node.has_stopped))? {
-            broken!(WorkFinishes, "a clean stop hangs");
-        }
+        let has_ended = |world: &Self| !world.is_stopping || world.nodes.iter().all(|node| node.has_stopped);
+        ensure!(self.wait_until(HOUR, has_ended)?, WorkFinishes, "a clean stop hangs");
         match self.is_stopping {
             true => Ok(self.nodes.iter().map(|node| node.disk.after_kill(|| self.random.bool())).collect()),
             false => self.stop_cleanly(),
@@ -146,14 +136,16 @@ impl World {
             self.pass_time(step);
         }
         // A restart may bring other flags, and must replay to the same state.
-        self.plan.settings.cache_bytes = self.random.pick(&[0, 4 << 10, 1 << 20]);
-        let recover = |(id, disk): (ShardId, _)| Node::recover(id, disk, self.plan.settings, self.model.latest_clock());
+        self.plan.settings.sizes.cache = any_cache(&mut self.random);
+        let recover = |(id, disk): (ShardId, _)| Node::recover(id, disk, self.plan.settings);
         self.nodes = self.shard_ids().zip(disks).map(recover).collect();
     }
 
     pub fn start_serving(&mut self) {
         self.is_serving = true;
-        self.set_clock(self.now.max(self.model.latest_clock()));
+        let logs = self.nodes.iter().filter_map(Node::shard).map(|shard| shard.time() + 1);
+        self.set_clock(logs.fold(self.now, Millis::max));
+        self.fuse = self.random.one_in(self.plan.crash_soon_again).then(|| self.random.u32(1..40));
         self.note(format_args!("serving"));
         self.damage.iter_mut().for_each(|damage| damage.undamaged = None);
     }

@@ -9,6 +9,7 @@ mod command;
 mod damage;
 mod ending;
 mod faults;
+mod full_disk;
 mod model;
 mod node;
 mod plan;

@@ -12,7 +12,7 @@ use futures_util::future::LocalBoxFuture;
 use halfpipe::model::{Millis, ShardId};
 use halfpipe::runtime::fake_disk::{FakeDisk, finish};
 use halfpipe::shard::{Output, PeerMessage, Settings, Shard};
-use halfpipe::storage::{LogFiles, StorageError};
+use halfpipe::storage::{Folder, StorageError};
 
 struct Woken(AtomicBool);
 
@@ -38,8 +38,8 @@ pub struct Node {
     woken: Arc<Woken>,
 }
 
-pub fn folder(id: ShardId, disk: &FakeDisk) -> LogFiles {
-    LogFiles::new(Rc::new(disk.clone()), 1000 + u64::from(id.0))
+pub fn folder(id: ShardId, disk: &FakeDisk) -> Folder {
+    Folder::new(Rc::new(disk.clone()), 1000 + u64::from(id.0))
 }
 
 impl Node {
@@ -50,8 +50,8 @@ impl Node {
         Self::new(disk, Stage::Open(Box::new(shard)), settings)
     }
 
-    pub fn recover(id: ShardId, disk: FakeDisk, settings: Settings, now: Millis) -> Self {
-        let recovery = Shard::recover(id, folder(id, &disk), settings, now).boxed_local();
+    pub fn recover(id: ShardId, disk: FakeDisk, settings: Settings) -> Self {
+        let recovery = Shard::recover(id, folder(id, &disk), settings).boxed_local();
         Self::new(disk, Stage::Recovering(recovery), settings)
     }
 

@@ -1,8 +1,9 @@
 //! What a seed fixes for its whole run. Each seed leaves some things out and overdoes others, which finds more than
 //! one even mixture would.
 
-use halfpipe::model::Millis;
+use halfpipe::model::{Millis, Retention};
 use halfpipe::shard::Settings;
+use halfpipe::storage::Sizes;
 
 use crate::random::Random;
 use crate::workload::Action;
@@ -19,9 +20,7 @@ pub const TOPIC_NAMES: [&str; 4] = ["standing", "orders", "prices", "audit"];
 #[derive(Clone, Copy, Debug)]
 pub struct TopicPlan {
     pub partitions: u32,
-    pub retention: Option<Millis>,
-    pub retention_bytes: Option<u64>,
-    pub is_compacted: bool,
+    pub retention: Retention,
 }
 
 #[derive(Clone, Debug)]
@@ -39,7 +38,11 @@ pub struct Plan {
 
     // Each happens once in so many chances, or never if zero.
     pub crash: u32,
+    /// While a disk has more than one operation in flight.
+    pub crash_between_writes: u32,
     pub crash_in_recovery: u32,
+    /// Within the first writes after a recovery, which land on what the last crash left.
+    pub crash_soon_again: u32,
     /// At an operation that changes names or flushes. Those are few, and their order matters most.
     pub crash_at_milestone: u32,
     pub network_fault: u32,
@@ -52,39 +55,57 @@ pub struct Plan {
 impl Plan {
     pub fn new(random: &mut Random) -> Self {
         let shards = random.pick(&[1, 2, 2, 3]);
+        let body_bytes = random.pick(&[40, 600, 600, 6000]);
+        // Tiny, so that each run has many seals, merges and checkpoints. A log file must hold the largest record.
+        let sizes = Sizes {
+            log_file: random.pick(&[1, 2, 4]) * if body_bytes > 600 { 48 << 10 } else { 16 << 10 },
+            segment: random.pick(&[32 << 10, 64 << 10, 256 << 10]),
+            block: random.pick(&[1 << 10, 4 << 10, 16 << 10]),
+            cache: any_cache(random),
+        };
         let settings = Settings {
             check_after: random.pick(&[50, 6 * SECOND]),
             check_interval: random.pick(&[200, 30 * SECOND]),
             check_max: random.pick(&[1, 3, 15]),
             late_commit_window: random.pick(&[500, HOUR]),
-            cache_bytes: random.pick(&[0, 4 << 10, 1 << 20]),
+            retention: random.pick(&[10 * SECOND, HOUR, 3 * DAY, 1000 * DAY]),
+            sizes,
             shards,
         };
         let mut topics = TOPIC_NAMES.map(|_| TopicPlan {
             partitions: random.u32(1..=3),
-            retention: None,
-            retention_bytes: None,
-            is_compacted: false,
+            retention: Retention { compact: random.one_in(3), ..any_retention(random) },
         });
         topics[0].partitions = shards.into();
         Self {
             settings,
             topics,
             actions: Action::WEIGHTS.map(|(weight, action)| (weight * random.pick(&[0, 1, 1, 1, 4]), action)).into(),
-            body_bytes: random.pick(&[40, 600, 600, 6000]),
+            body_bytes,
             longest_delay: random.pick(&[SECOND, 30 * MINUTE, 3 * DAY]),
             longest_clock_step: random.pick(&[SECOND, 15 * MINUTE, 15 * MINUTE, 2 * DAY]),
             steps: random.pick(&[2000, 6000, 12_000]),
-            disk_speed: random.pick(&[16, 64, 256]),
+            disk_speed: random.pick(&[12, 32, 64, 256]),
             mail_speed: random.pick(&[1, 16, 64]),
-            crash: random.pick(&[100, 300, 1000]),
-            crash_in_recovery: random.pick(&[0, 30, 100]),
-            crash_at_milestone: random.pick(&[0, 15, 50]),
+            crash: random.pick(&[300, 1000, 3000]),
+            crash_between_writes: random.pick(&[0, 30, 200]),
+            crash_in_recovery: random.pick(&[0, 100, 300]),
+            crash_soon_again: random.pick(&[0, 2, 5]),
+            crash_at_milestone: random.pick(&[0, 30, 100]),
             network_fault: random.pick(&[0, 5, 30]),
             disk_error: random.pick(&[0, 0, 500]),
             stall: random.pick(&[0, 500]),
-            full_disk: 0,
+            full_disk: random.pick(&[0, 0, 400]),
             damage: random.pick(&[0, 0, 3000]),
         }
     }
+}
+
+pub fn any_cache(random: &mut Random) -> usize {
+    random.pick(&[0, 16 << 10, 1 << 20])
+}
+
+pub fn any_retention(random: &mut Random) -> Retention {
+    let time = random.pick(&[None, None, Some(Retention::FOREVER), Some(2 * SECOND), Some(20 * MINUTE)]);
+    Retention { time, bytes: random.pick(&[None, None, None, Some(2000), Some(40_000)]), compact: false }
 }

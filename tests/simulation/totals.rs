@@ -21,6 +21,13 @@ impl Totals {
         match (operation, name.rsplit('.').next().unwrap_or(name)) {
             ("create", "log") => self.count("storage: log files made"),
             ("rename to", "log") => self.count("storage: log files recycled, with their stale data"),
+            ("create", "messages") => self.count("storage: segments of messages written"),
+            ("create", "compacted") => self.count("storage: segments of compacted topics written"),
+            ("create", "held") => self.count("storage: segments of held messages written"),
+            ("remove", "messages" | "compacted" | "held") => self.count("storage: segments removed"),
+            ("create", "checkpoint") => self.count("storage: checkpoints"),
+            ("rename to", "manifest") => self.count("storage: manifests, one for each seal or cleaning"),
+            ("remove", "reserve") => self.count("storage: reserves given up"),
             _ => {}
         }
     }

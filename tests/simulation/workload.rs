@@ -1,12 +1,12 @@
 //! What producers, checkers, consumers and operators do, and what the network does to their requests.
 
-use halfpipe::model::{ClientId, Decider, Millis, Placement, ShardId, TxnId, Verdict};
+use halfpipe::model::{ClientId, Decider, Millis, Placement, Retention, ShardId, TxnId, Verdict};
 use halfpipe::shard::{Backlog, Notice, Pulse, Reply, Seek};
 use halfpipe::state::Sent;
 
 use crate::command::Command;
 use crate::model::{Draft, Send, SendId};
-use crate::plan::TOPIC_NAMES;
+use crate::plan::{TOPIC_NAMES, any_retention};
 use crate::world::{Answer, World};
 
 pub const PRODUCER_GROUPS: [&str; 2] = ["payments", "shipping"];
@@ -19,6 +19,7 @@ const NETWORK_ROOM: usize = 12;
 #[derive(Clone, Copy, Debug)]
 pub enum Action {
     CreateTopic,
+    ConfigureTopic,
     DeleteTopic,
     Append,
     Hold,
@@ -28,6 +29,7 @@ pub enum Action {
     Follow,
     Browse,
     Seek,
+    Find,
     CommitOffset,
     GroupOffset,
     ConnectChecker,
@@ -36,8 +38,9 @@ pub enum Action {
 }
 
 impl Action {
-    pub const WEIGHTS: [(u32, Self); 15] = [
+    pub const WEIGHTS: [(u32, Self); 17] = [
         (6, Self::CreateTopic),
+        (1, Self::ConfigureTopic),
         (1, Self::DeleteTopic),
         (60, Self::Append),
         (60, Self::Hold),
@@ -47,6 +50,7 @@ impl Action {
         (30, Self::Follow),
         (15, Self::Browse),
         (8, Self::Seek),
+        (4, Self::Find),
         (8, Self::CommitOffset),
         (8, Self::GroupOffset),
         (8, Self::ConnectChecker),
@@ -106,6 +110,10 @@ impl World {
         let shard = ShardId(self.random.u16(..self.plan.settings.shards));
         Some(match action {
             Action::CreateTopic => Command::CreateTopic(self.random.usize(..TOPIC_NAMES.len())),
+            Action::ConfigureTopic => {
+                let (topic, retention) = (self.model.topic_of(partition), any_retention(&mut self.random));
+                Command::ConfigureTopic(topic.id(), Retention { compact: topic.retention.compact, ..retention })
+            }
             Action::DeleteTopic => {
                 Command::DeleteTopic(Some(self.model.topic_of(partition).id()).filter(|id| id.0 > 0)?)
             }
@@ -135,6 +143,7 @@ impl World {
                 let time = self.now - self.clock_step();
                 Command::Seek { partition, seek: self.random.pick(&[Seek::Start, Seek::End, Seek::Time(time)]) }
             }
+            Action::Find => Command::Find { partition, key: self.random.u8(..KEYS) },
             Action::CommitOffset => {
                 let (offset, urgent) = (self.random.u64(..1000), self.random.bool());
                 Command::CommitOffset { shard, partition: partition.id, offset, urgent }

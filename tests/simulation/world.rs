@@ -8,6 +8,7 @@ use halfpipe::shard::{Caller, Output, Reply};
 
 use crate::command::Command;
 use crate::damage::Damage;
+use crate::full_disk::FullDisk;
 use crate::model::{Model, Tick};
 use crate::node::Node;
 use crate::plan::{HOUR, Plan};
@@ -52,6 +53,9 @@ pub struct World {
     /// Whether a disk operation of this process was made to fail.
     pub has_disk_error: bool,
     pub damage: Option<Damage>,
+    pub full_disk: Option<FullDisk>,
+    /// The events until a crash that follows closely on a recovery.
+    pub fuse: Option<u32>,
     /// Requests on their way. They arrive in any order.
     pub network: Vec<Command>,
     /// Requests that have reached a shard and have no answer yet, by token.
@@ -78,6 +82,8 @@ impl World {
             is_stopping: false,
             has_disk_error: false,
             damage: None,
+            full_disk: None,
+            fuse: None,
             network: Vec::new(),
             calls: BTreeMap::new(),
             next_token: 1,
@@ -277,6 +283,7 @@ impl fmt::Display for Brief<'_> {
             Ok(Reply::Stories { stories, .. }) => {
                 f.debug_list().entries(stories.iter().map(|story| (story.txn.sequence, story.state))).finish()
             }
+            Ok(Reply::Found { messages, .. }) => f.debug_list().entries(messages.iter().map(|it| it.offset)).finish(),
             other => write!(f, "{other:?}"),
         }
     }

@@ -8,6 +8,7 @@ mod halves;
 mod partitions;
 mod removal;
 mod rising;
+mod searches;
 mod sends;
 mod topics;
 
@@ -15,7 +16,7 @@ use std::collections::BTreeMap;
 
 use halfpipe::model::{Millis, PartitionId, Refusal, ShardId, TxnId};
 use halfpipe::shard::Reply;
-pub use sends::{Draft, Send, SendId};
+pub use sends::{Draft, Send, SendId, key_name};
 
 use crate::command::Command;
 use crate::plan::Plan;
@@ -93,6 +94,7 @@ impl Model {
     pub fn arrived(&mut self, command: Command) -> Tick {
         self.tick += 1;
         match command {
+            Command::ConfigureTopic(id, retention) => self.retention_arrived(id, retention),
             Command::DeleteTopic(id) => self.deletion_arrived(id),
             Command::Send(id) => self.send_arrived(id),
             Command::Decide { txn, verdict, by, .. } => self.verdict_arrived(txn, verdict, by),
@@ -108,6 +110,9 @@ impl Model {
         self.tick += 1;
         match (command, answer) {
             (Command::CreateTopic(name), Ok(Reply::Topic(topic))) => self.topic_created(name, topic, arrived),
+
+            (Command::ConfigureTopic(id, _), Ok(Reply::Topic(_))) => self.ensure_not_deleted(id, arrived),
+            (Command::ConfigureTopic(id, _), Err(Refusal::TopicDeleted)) => self.ensure_may_be_deleted([id]),
             (Command::DeleteTopic(id), Ok(Reply::Done)) => self.topic_deleted(id),
             (Command::DeleteTopic(_), Err(Refusal::TopicDeleted)) => {}
             (Command::ListTopics, Ok(Reply::Topics(topics))) => self.topics_listed(topics, arrived),
@@ -126,6 +131,9 @@ impl Model {
             }
             (Command::Seek { partition, seek }, &Ok(Reply::Offset(Some(offset)))) => {
                 self.sought(partition.id, seek, offset, arrived);
+            }
+            (Command::Find { partition, key }, Ok(Reply::Found { messages, has_more })) => {
+                self.found(partition, key, messages, *has_more, arrived);
             }
             (Command::Fetch { partition, .. } | Command::Seek { partition, .. }, Err(Refusal::TopicDeleted)) => {
                 self.ensure_may_be_deleted([partition.id]);

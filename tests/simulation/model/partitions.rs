@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use halfpipe::model::{Millis, PartitionId, Placement};
+use halfpipe::model::{PartitionId, Placement, Retention};
 use halfpipe::shard::{Delivery, Fetched, Seek};
 
 use super::rising::Rising;
 use super::sends::LetterId;
 use super::{Model, Tick};
-use crate::plan::TopicPlan;
 
 pub struct Partition {
     pub topic: PartitionId,
-    pub plan: TopicPlan,
+    /// The shortest that it may ever have had.
+    pub retention: Retention,
     /// All that were ever composed for it.
     pub addressed: Vec<LetterId>,
     pub by_offset: BTreeMap<u64, LetterId>,
@@ -24,9 +24,9 @@ pub struct Partition {
 }
 
 impl Partition {
-    pub fn new(topic: PartitionId, plan: TopicPlan) -> Self {
+    pub fn new(topic: PartitionId, retention: Retention) -> Self {
         let (addressed, by_offset, landed, start, end, read_up_to) = Default::default();
-        Self { topic, plan, addressed, by_offset, landed, start, end, read_up_to }
+        Self { topic, retention, addressed, by_offset, landed, start, end, read_up_to }
     }
 }
 
@@ -69,11 +69,26 @@ impl Model {
         partition.end.raise(tick, offset + 1);
         self.land(id);
         self.make_certain(send);
+        self.ensure_order_of_arrival(id, offset);
+    }
+
+    /// Plain messages get their offsets as they reach the shard. So one that a crash has lost does not come back later.
+    fn ensure_order_of_arrival(&self, id: LetterId, offset: u64) {
+        let arrivals = |&letter: &LetterId| {
+            let (letter, send) = (&self.letters[letter], &self.sends[self.letters[letter].send]);
+            Some((send.arrived?.tick, send.last_arrived)).filter(|_| !send.is_half && letter.delay == 0)
+        };
+        let Some((first, last)) = arrivals(&id) else { return };
+        let known = &self.partitions[&self.letters[id].partition.id].by_offset;
+        let before = known.range(..offset).rev().find_map(|(_, letter)| arrivals(letter));
+        let after = known.range(offset + 1..).find_map(|(_, letter)| arrivals(letter));
+        let is_in_order =
+            before.is_none_or(|(other, _)| other <= last) && after.is_none_or(|(_, other)| first <= other);
+        ensure!(is_in_order, InCommitOrder, "message {id} at offset {offset} has changed places with a neighbour");
     }
 
     pub(super) fn fetched(&mut self, id: PartitionId, from: u64, fetched: &Fetched, arrived: Tick) {
-        let Fetched { next_offset: next, end_offset: end, .. } = *fetched;
-        let start = 0;
+        let Fetched { next_offset: next, start_offset: start, end_offset: end, .. } = *fetched;
         self.ensure_not_deleted(id, arrived);
         self.learn_end(id, end, arrived);
         self.learn_start(id, start, arrived);
@@ -92,7 +107,7 @@ impl Model {
         }
     }
 
-    fn read(&mut self, at: PartitionId, &Delivery { offset, time, ref envelope }: &Delivery) {
+    pub(super) fn read(&mut self, at: PartitionId, &Delivery { offset, time, ref envelope }: &Delivery) {
         let id = self.recognise(envelope);
         let letter = &self.letters[id];
         let is_its_own = letter.partition.id == at && letter.envelope.len() == envelope.len();
@@ -116,19 +131,6 @@ impl Model {
             Seek::Time(time) => self.sought_time(id, time, offset, arrived),
             Seek::Handle(_) => unreachable!("no client asks that"),
         }
-    }
-
-    /// Only a message that is sure to be there still counts against the answer.
-    fn sought_time(&self, id: PartitionId, time: Millis, found: u64, arrived: Tick) {
-        let partition = &self.partitions[&id];
-        let time_of = |&letter: &LetterId| Some(self.letters[letter].seen.filter(|seen| seen.0 < arrived)?.1);
-        let is_kept = |&letter: &LetterId| !self.may_have_expired(letter) && !self.may_be_compacted(letter);
-        let before = partition.by_offset.range(..found).next_back().map(|(_, letter)| letter).filter(|it| is_kept(it));
-        let at = partition.by_offset.get(&found).filter(|letter| is_kept(letter));
-        let is_right = before.and_then(time_of).is_none_or(|it| it < time)
-            && at.and_then(time_of).is_none_or(|it| it >= time)
-            && found >= partition.start.at(arrived);
-        ensure!(is_right, OffsetsKeepTheirMeaning, "time {time} is said to be at offset {found} of {id:?}");
     }
 
     fn learn_end(&mut self, id: PartitionId, end: u64, arrived: Tick) {

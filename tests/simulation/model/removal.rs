@@ -22,7 +22,7 @@ impl Model {
 
     pub(super) fn ensure_may_be_compacted(&self, id: PartitionId, gap: Range<u64>) {
         let partition = &self.partitions[&id];
-        ensure!(gap.is_empty() || partition.plan.is_compacted, AcknowledgedIsDurable, "{id:?} lacks offsets {gap:?}");
+        ensure!(gap.is_empty() || partition.retention.compact, AcknowledgedIsDurable, "{id:?} lacks offsets {gap:?}");
         for (offset, &letter) in partition.by_offset.range(gap) {
             ensure!(self.may_be_compacted(letter), CompactionKeepsTheLatest, "offset {offset} of {id:?} is gone");
         }
@@ -30,10 +30,10 @@ impl Model {
 
     pub(super) fn may_have_expired(&self, id: LetterId) -> bool {
         let letter = &self.letters[id];
-        let plan = self.partitions[&letter.partition.id].plan;
+        let retention = self.partitions[&letter.partition.id].retention;
         let bytes_from_it = || self.possibly_from(letter).map(|later| later.envelope.len() as u64).sum::<u64>();
-        plan.retention.is_some_and(|retention| self.earliest_time(letter) + retention <= self.latest_clock)
-            || plan.retention_bytes.is_some_and(|limit| bytes_from_it() > limit)
+        retention.time.is_some_and(|time| self.earliest_time(letter).saturating_add(time) <= self.latest_clock)
+            || retention.bytes.is_some_and(|limit| bytes_from_it() > limit)
     }
 
     pub(super) fn may_be_compacted(&self, id: LetterId) -> bool {
@@ -52,7 +52,7 @@ impl Model {
 
     /// With the letter itself. None at all unless compaction applies to it.
     fn later_of_its_key<'a>(&'a self, letter: &'a Letter) -> impl Iterator<Item = &'a Letter> {
-        let applies = self.partitions[&letter.partition.id].plan.is_compacted && letter.key.is_some();
+        let applies = self.partitions[&letter.partition.id].retention.compact && letter.key.is_some();
         self.possibly_from(letter).take_while(move |_| applies).filter(|other| other.key == letter.key)
     }
 
@@ -77,7 +77,7 @@ impl Model {
             if !is_owed || is_present(letter) || self.may_have_expired(id) {
                 continue;
             }
-            ensure!(partition.plan.is_compacted, CommittedExactlyOnce, "message {id} is missing from {at:?}");
+            ensure!(partition.retention.compact, CommittedExactlyOnce, "message {id} is missing from {at:?}");
             let is_replaced = self.later_of_its_key(letter).any(is_present);
             let is_erased = self.later_of_its_key(letter).any(|later| self.is_old_tombstone(later));
             ensure!(is_replaced || is_erased, CompactionKeepsTheLatest, "message {id} is missing from {at:?}");

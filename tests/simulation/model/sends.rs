@@ -20,6 +20,10 @@ pub type LetterId = usize;
 /// A producer gives up a send when it has made this many later ones.
 const OPEN_SENDS: u64 = 12;
 
+pub fn key_name(key: u8) -> String {
+    format!("key-{key}")
+}
+
 pub struct Draft {
     pub partition: Placement,
     pub key: Option<u8>,
@@ -51,6 +55,7 @@ pub struct Send {
     pub(super) letters: Range<LetterId>,
     /// The earliest tick and the earliest time at which a copy arrived.
     pub(super) arrived: Option<Moment>,
+    pub(super) last_arrived: Tick,
     /// The copies that arrived and were not refused.
     pub(super) copies: u32,
     result: Option<Sent>,
@@ -64,7 +69,20 @@ pub struct Send {
 impl Send {
     pub fn new(group: &'static str, is_half: bool, intent: Verdict) -> Self {
         let (once, letters, arrived, copies, result, halves, first_commit, certain_since) = Default::default();
-        Self { group, is_half, intent, once, letters, arrived, copies, result, halves, first_commit, certain_since }
+        Self {
+            group,
+            is_half,
+            intent,
+            once,
+            letters,
+            arrived,
+            last_arrived: 0,
+            copies,
+            result,
+            halves,
+            first_commit,
+            certain_since,
+        }
     }
 }
 
@@ -112,7 +130,7 @@ impl Model {
 
     fn encode(&self, id: LetterId, draft: &Draft, transactional: bool) -> Vec<u8> {
         let mut text = String::new();
-        let key = draft.key.map(|key| (properties::KEYS, format!("key-{key}")));
+        let key = draft.key.map(|key| (properties::KEYS, key_name(key)));
         for (name, value) in [(properties::MESSAGE_ID, id.to_string())].into_iter().chain(key) {
             properties::push(&mut text, name, &value).expect("it is legal");
         }
@@ -172,6 +190,7 @@ impl Model {
         first.time = first.time.min(now.time);
         self.waiting_copies.extend(send.once.map(|_| id));
         send.copies += 1;
+        send.last_arrived = now.tick;
     }
 
     fn send_answered(&mut self, id: SendId) {
@@ -207,6 +226,7 @@ impl Model {
         let is_given_up = send.once.is_some_and(|once| once.sequence < self.producers[&once.producer].floor);
         match refusal {
             Refusal::TopicDeleted => self.ensure_may_be_deleted(self.partitions_of(id)),
+            Refusal::DiskFull if self.may_be_full => {}
             Refusal::BadRequest(_) if is_given_up => {}
             _ => broken!(RefusalsAreTrue, "send {id} gets {refusal:?}"),
         }

@@ -1,6 +1,6 @@
 //! Topics: which there are, and which may be or must be deleted.
 
-use halfpipe::model::{PartitionId, Placement, Topic};
+use halfpipe::model::{PartitionId, Placement, Retention, Topic};
 
 use super::partitions::Partition;
 use super::{Model, Tick};
@@ -27,7 +27,7 @@ impl Model {
     /// With no request and no marker under way, the catalog's list is the truth on every shard.
     pub fn settle_deletions(&mut self, listed: &[Topic]) {
         for known in self.topics.values_mut() {
-            known.may_be_deleted = !listed.contains(&known.topic);
+            known.may_be_deleted = !is_listed(&known.topic, listed);
             known.deleted_since = known.deleted_since.or(known.may_be_deleted.then_some(self.tick));
         }
     }
@@ -37,13 +37,19 @@ impl Model {
         let is_as_asked = *topic.name == *TOPIC_NAMES[name] && topic.partitions.len() == plan.partitions as usize;
         ensure!(is_as_asked, AcknowledgedIsDurable, "{topic:?} is not what was asked for");
         if let Some(known) = self.topics.get(&topic.id()) {
-            ensure!(known.topic == *topic, AcknowledgedIsDurable, "{topic:?} has the id of {:?}", known.topic);
+            ensure!(
+                known.topic.partitions == topic.partitions && known.topic.name == topic.name,
+                AcknowledgedIsDurable,
+                "{topic:?} has the id of {:?}",
+                known.topic
+            );
             return self.ensure_not_deleted(topic.id(), arrived);
         }
         let rival = self.topics.values().find(|known| known.topic.name == topic.name && !known.may_be_deleted);
         ensure!(rival.is_none(), AcknowledgedIsDurable, "{topic:?} replaces a topic that nobody deleted");
+        let shortest = Retention { time: Some(plan.retention.time_or(self.plan.settings.retention)), ..plan.retention };
         for placement in topic.partitions.iter() {
-            let earlier = self.partitions.insert(placement.id, Partition::new(topic.id(), plan));
+            let earlier = self.partitions.insert(placement.id, Partition::new(topic.id(), shortest));
             ensure!(earlier.is_none(), OffsetsKeepTheirMeaning, "{placement:?} is given out again");
         }
         let known =
@@ -54,11 +60,20 @@ impl Model {
     pub(super) fn topics_listed(&mut self, listed: &[Topic], arrived: Tick) {
         for KnownTopic { topic, known_since, may_be_deleted, .. } in self.topics.values() {
             let may_be_absent = *may_be_deleted || *known_since > arrived;
-            ensure!(may_be_absent || listed.contains(topic), AcknowledgedIsDurable, "{topic:?} is gone");
+            ensure!(may_be_absent || is_listed(topic, listed), AcknowledgedIsDurable, "{topic:?} is gone");
         }
         for topic in listed {
             let name = TOPIC_NAMES.iter().position(|name| **name == *topic.name).expect("only these are created");
             self.topic_created(name, topic, arrived);
+        }
+    }
+
+    pub(super) fn retention_arrived(&mut self, id: PartitionId, retention: Retention) {
+        let time = retention.time_or(self.plan.settings.retention);
+        for partition in self.partitions.values_mut().filter(|partition| partition.topic == id) {
+            let shortest = &mut partition.retention;
+            shortest.time = shortest.time.min(Some(time));
+            shortest.bytes = shortest.bytes.into_iter().chain(retention.bytes).min();
         }
     }
 
@@ -89,4 +104,8 @@ impl Model {
     fn known_topic(&self, partition: PartitionId) -> &KnownTopic {
         &self.topics[&self.partitions[&partition].topic]
     }
+}
+
+fn is_listed(topic: &Topic, listed: &[Topic]) -> bool {
+    listed.iter().any(|other| other.id() == topic.id())
 }
