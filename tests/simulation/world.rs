@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use halfpipe::model::{ClientId, Millis, Refusal, ShardId};
-use halfpipe::shard::{Caller, Output, Reply};
+use halfpipe::shard::{Caller, Fetched, Output, Reply};
 
 use crate::command::Command;
 use crate::damage::Damage;
@@ -278,7 +278,8 @@ impl fmt::Display for Brief<'_> {
         match self.0 {
             Ok(Reply::Fetched(fetched)) => {
                 let offsets: Vec<_> = fetched.messages.iter().map(|message| message.offset).collect();
-                write!(f, "{offsets:?}, next {}, end {}", fetched.next_offset, fetched.end_offset)
+                let Fetched { next_offset, start_offset, end_offset, .. } = fetched;
+                write!(f, "{offsets:?} of {start_offset}..{end_offset}, next {next_offset}")
             }
             Ok(Reply::Stories { stories, .. }) => {
                 f.debug_list().entries(stories.iter().map(|story| (story.txn.sequence, story.state))).finish()

@@ -16,7 +16,7 @@ impl Model {
     pub(super) fn ensure_may_have_expired(&self, id: PartitionId, offsets: Range<u64>) {
         for (offset, &letter) in self.partitions[&id].by_offset.range(offsets) {
             let may_go = self.may_have_expired(letter) || self.may_be_compacted(letter);
-            ensure!(may_go, RetentionIsKept, "offset {offset} of {id:?} is removed early");
+            ensure!(may_go, RetentionIsKept, "message {letter} at offset {offset} of {id:?} is removed early");
         }
     }
 
