@@ -28,6 +28,8 @@ impl Item {
 pub(super) struct Header {
     offset_after_base: U32,
     time_after_base: U32,
+    /// With those of the messages that compaction has removed.
+    bytes_after_base: U32,
     offsets: U32,
     len: U32,
 }
@@ -35,10 +37,12 @@ pub(super) struct Header {
 impl Header {
     /// None if the item is too far from the block's first.
     pub fn new(base: Mark, at: Mark, offsets: u32, len: usize) -> Option<Self> {
-        let [offset_after_base, time_after_base] = [at.offset - base.offset, at.time - base.time].map(u32::try_from);
+        let [offset_after_base, time_after_base, bytes_after_base] =
+            [at.offset - base.offset, at.time - base.time, at.bytes - base.bytes].map(u32::try_from);
         Some(Self {
             offset_after_base: offset_after_base.ok()?.into(),
             time_after_base: time_after_base.ok()?.into(),
+            bytes_after_base: bytes_after_base.ok()?.into(),
             offsets: offsets.into(),
             len: (len as u32).into(),
         })
@@ -51,7 +55,6 @@ pub(super) fn encode_base(base: Mark, out: &mut Vec<u8>) {
 
 /// Gives None for an item that is malformed, and then ends.
 pub struct Items {
-    /// Its bytes count on from item to item.
     base: Mark,
     rest: Bytes,
 }
@@ -69,9 +72,8 @@ impl Items {
         let at = Mark {
             offset: self.base.offset.checked_add(header.offset_after_base.get().into())?,
             time: self.base.time.checked_add(header.time_after_base.get().into())?,
-            bytes: self.base.bytes,
+            bytes: self.base.bytes.checked_add(header.bytes_after_base.get().into())?,
         };
-        self.base.bytes = self.base.bytes.checked_add(len as u64)?;
         self.rest.advance(HEADER_BYTES);
         Some(Item { at, offsets: header.offsets.get(), bytes: self.rest.split_to(len) })
     }

@@ -126,8 +126,7 @@ impl<'a> SegmentWriter<'a> {
         let header = header.or_else(|| header_from(at)).expect("nothing is too far from itself");
         self.file.out().extend_from_slice(header.as_bytes());
         self.file.out().extend_from_slice(bytes);
-        // A reader counts the bytes on from the block's base, which leaves out what compaction has removed since.
-        open.end = Mark { bytes: open.end.bytes, ..at }.after(offsets, bytes.len());
+        open.end = at.after(offsets, bytes.len());
         self.segment.items += 1;
         self.pace.spend(MESSAGE_COST + bytes.len()).await;
         Ok(open)
