@@ -39,7 +39,7 @@ impl World {
         self.settle()?;
         while self.disconnect_checker() {}
         self.rest(MINUTE)?;
-        ensure!(self.calls.is_empty(), WorkFinishes, "{:?} get no answer", self.calls.values());
+
         self.model.may_be_full = false;
         let partitions = self.model.topics(false).next().expect("one topic stands").partitions.clone();
         for &partition in partitions.iter() {
@@ -80,12 +80,14 @@ impl World {
     }
 
     fn drain_network(&mut self) -> Flow {
-        self.settle()?;
-        while !self.network.is_empty() {
+        loop {
+            let is_answered = self.wait_until(MINUTE, |world| world.calls.is_empty())?;
+            ensure!(is_answered, WorkFinishes, "{:?} get no answer", self.calls.values());
+            if self.network.is_empty() {
+                return Ok(());
+            }
             self.deliver_one();
-            self.settle()?;
         }
-        Ok(())
     }
 
     fn decide_everything(&mut self) -> Flow {

@@ -77,6 +77,8 @@ impl Plan {
             retention: Retention { compact: random.one_in(3), ..any_retention(random) },
         });
         topics[0].partitions = shards.into();
+        // Without calm runs, no long job would ever finish.
+        let calm = random.pick(&[1, 1, 20]);
         Self {
             settings,
             topics,
@@ -87,13 +89,13 @@ impl Plan {
             steps: random.pick(&[2000, 6000, 12_000]),
             disk_speed: random.pick(&[12, 32, 64, 256]),
             mail_speed: random.pick(&[1, 16, 64]),
-            crash: random.pick(&[300, 1000, 3000]),
-            crash_between_writes: random.pick(&[0, 30, 200]),
+            crash: calm * random.pick(&[300, 1000, 3000]),
+            crash_between_writes: calm * random.pick(&[0, 30, 200]),
             crash_in_recovery: random.pick(&[0, 100, 300]),
             crash_soon_again: random.pick(&[0, 2, 5]),
-            crash_at_milestone: random.pick(&[0, 30, 100]),
+            crash_at_milestone: calm * random.pick(&[0, 30, 100]),
             network_fault: random.pick(&[0, 5, 30]),
-            disk_error: random.pick(&[0, 0, 500]),
+            disk_error: calm * random.pick(&[0, 0, 500]),
             stall: random.pick(&[0, 500]),
             full_disk: random.pick(&[0, 0, 400]),
             damage: random.pick(&[0, 0, 3000]),
