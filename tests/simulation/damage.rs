@@ -8,38 +8,38 @@ use halfpipe::runtime::fake_disk::FakeDisk;
 use halfpipe::runtime::{BLOCK, Disk};
 use halfpipe::storage::StorageError;
 
-use crate::world::{Flow, Halted, World};
+use crate::salvage::verify;
+use crate::world::{Flow, World};
 
 pub struct Damage {
     node: usize,
     file: String,
+    was_reported: bool,
     /// The disks as they were, until the broker has served from the damaged ones.
     pub undamaged: Option<Vec<FakeDisk>>,
 }
 
 impl World {
+    pub fn may_suffer_damage(&self) -> bool {
+        self.is_serving && self.damage.is_none() && self.backup.is_none() && !self.has_disk_error
+    }
+
     pub fn do_damage(&mut self, node: usize) -> Flow {
-        if self.damage.is_some() {
-            return Ok(());
-        }
         if self.random.one_in(3) {
             let disk = self.nodes[node].disk.clone();
             let file = self.harm(&disk, false);
-            return self.witness(Damage { node, file, undamaged: None });
+            return self.witness(Damage { node, file, was_reported: false, undamaged: None });
         }
         let disks = self.stop_cleanly()?;
         let undamaged = Some(disks.iter().map(|disk| disk.after_kill(|| false)).collect());
         let file = self.harm(&disks[node], true);
-        self.damage = Some(Damage { node, file, undamaged });
+        self.damage = Some(Damage { node, file, was_reported: false, undamaged });
         self.restart(disks);
         Ok(())
     }
 
     /// The disk reports success for a write that it drops, or puts elsewhere in the file.
     pub fn miswrite(&mut self, node: usize, nth: usize) -> Flow {
-        if self.damage.is_some() || self.has_disk_error {
-            return Ok(());
-        }
         let disk = self.nodes[node].disk.clone();
         let (_, file) = disk.describe(nth);
         self.note(format_args!("disk {node}: a write to {file} goes wrong"));
@@ -50,7 +50,7 @@ impl World {
             self.record("damage: misdirected write");
             disk.misdirect(nth, |last| self.random.usize(..=last));
         }
-        self.witness(Damage { node, file, undamaged: None })
+        self.witness(Damage { node, file, was_reported: false, undamaged: None })
     }
 
     /// Returns the name of the file.
@@ -104,8 +104,19 @@ impl World {
         };
         ensure!(is_report, DamageIsNeverServed, "damage to {} is reported as: {error}", damage.file);
         self.record("damage reported");
-        // As an operator would put back a copy.
-        self.restart(damage.undamaged.ok_or(Halted)?);
+        let disks = self.kill();
+        if verify(&disks).findings.is_empty() {
+            // A read may have met damage in a file that the manifest does without. A restart cannot.
+            let is_harmless = self.is_serving && !damage.was_reported;
+            ensure!(is_harmless, DamageIsNeverServed, "verify finds nothing, and the broker says: {error}");
+            self.damage = Some(Damage { was_reported: true, ..damage });
+            self.restart(disks);
+            return Ok(());
+        }
+        match damage.undamaged.filter(|_| self.random.one_in(4)) {
+            Some(undamaged) => self.restart(undamaged),
+            None => self.salvage(&disks)?,
+        }
         Ok(())
     }
 }

@@ -32,6 +32,7 @@ impl World {
     fn lift_faults(&mut self) -> Flow {
         self.note(format_args!("all faults are lifted"));
         self.plan.network_fault = 0;
+        self.abandon_backup();
         if self.has_disk_error {
             self.crash()?;
         }
@@ -137,13 +138,13 @@ impl World {
             self.call(Command::GroupOffset { shard, partition })?.ok();
         }
         let since = self.model.moment();
-        let partitions: Vec<_> = self.model.topics(true).flat_map(|topic| topic.partitions.to_vec()).collect();
+        let partitions = self.model.all_partitions();
         partitions.iter().try_for_each(|&partition| self.read_all(partition))?;
         partitions.iter().for_each(|&partition| self.model.audit(partition, since));
         Ok(())
     }
 
-    fn read_all(&mut self, partition: Placement) -> Flow {
+    pub fn read_all(&mut self, partition: Placement) -> Flow {
         let mut offset = 0;
         while let Ok(Reply::Fetched(read)) =
             self.call(Command::Fetch { partition, offset, max_messages: 99, wait: 0 })?

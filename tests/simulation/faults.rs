@@ -14,6 +14,13 @@ impl World {
         if !self.is_serving {
             return if self.random.one_in(self.plan.crash_in_recovery) { self.crash() } else { Ok(()) };
         }
+        if self.backup.is_some() && self.random.one_in(4) {
+            self.continue_backup();
+            return Ok(());
+        }
+        if self.may_suffer_damage() && self.random.one_in(self.plan.backup) {
+            self.begin_backup();
+        }
         let node = self.random.usize(..self.nodes.len());
         if self.nodes[node].is_stalled {
             self.nodes[node].is_stalled = !self.random.one_in(50);
@@ -24,7 +31,7 @@ impl World {
         if self.random.one_in(self.plan.full_disk) {
             return self.fill_or_free(node);
         }
-        if self.random.one_in(self.plan.damage) {
+        if self.may_suffer_damage() && self.random.one_in(self.plan.damage) {
             return self.do_damage(node);
         }
         self.fuse = self.fuse.and_then(|events| events.checked_sub(1));
@@ -50,7 +57,7 @@ impl World {
             disk.fail(nth, || self.random.bool());
             return Ok(());
         }
-        if disk.is_write(nth) && self.is_serving && self.random.one_in(self.plan.damage / 4) {
+        if disk.is_write(nth) && self.may_suffer_damage() && self.random.one_in(self.plan.damage / 4) {
             return self.miswrite(node, nth);
         }
         let is_milestone = self.is_serving && !matches!(operation, "read" | "write" | "open");
@@ -125,6 +132,10 @@ impl World {
 
     pub fn restart(&mut self, disks: Vec<FakeDisk>) {
         (self.is_serving, self.is_stopping, self.has_disk_error) = (false, false, false);
+        self.abandon_backup();
+        if self.damage.is_none() && self.random.one_in(20) {
+            self.ensure_sound(&disks);
+        }
         self.calls.clear();
         self.clients.disconnect_all();
         self.model.restarted();

@@ -5,6 +5,7 @@
 #[macro_use]
 mod promise;
 
+mod backup;
 mod command;
 mod damage;
 mod ending;
@@ -14,6 +15,7 @@ mod model;
 mod node;
 mod plan;
 mod random;
+mod salvage;
 mod totals;
 mod workload;
 mod world;

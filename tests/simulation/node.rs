@@ -38,7 +38,11 @@ pub struct Node {
     woken: Arc<Woken>,
 }
 
-pub fn folder(id: ShardId, disk: &FakeDisk) -> Folder {
+pub fn folders(disks: &[FakeDisk]) -> Vec<Folder> {
+    (0..).zip(disks).map(|(id, disk)| folder(ShardId(id), disk)).collect()
+}
+
+fn folder(id: ShardId, disk: &FakeDisk) -> Folder {
     Folder::new(Rc::new(disk.clone()), 1000 + u64::from(id.0))
 }
 

@@ -50,6 +50,7 @@ pub struct Plan {
     pub stall: u32,
     pub full_disk: u32,
     pub damage: u32,
+    pub backup: u32,
 }
 
 impl Plan {
@@ -99,6 +100,7 @@ impl Plan {
             stall: random.pick(&[0, 500]),
             full_disk: random.pick(&[0, 0, 400]),
             damage: random.pick(&[0, 0, 3000]),
+            backup: random.pick(&[0, 0, 1000]),
         }
     }
 }

@@ -6,6 +6,7 @@ use std::fmt;
 use halfpipe::model::{ClientId, Millis, Refusal, ShardId};
 use halfpipe::shard::{Caller, Fetched, Output, Reply};
 
+use crate::backup::Backup;
 use crate::command::Command;
 use crate::damage::Damage;
 use crate::full_disk::FullDisk;
@@ -26,7 +27,7 @@ pub enum Trace {
     Kept(Vec<String>),
 }
 
-/// The broker has reported damage that was really done, and cannot go on.
+/// The run ends early, as damage has cost more than the model can follow.
 pub struct Halted;
 
 pub type Flow<T = ()> = Result<T, Halted>;
@@ -54,6 +55,7 @@ pub struct World {
     pub has_disk_error: bool,
     pub damage: Option<Damage>,
     pub full_disk: Option<FullDisk>,
+    pub backup: Option<Backup>,
     /// The events until a crash that follows closely on a recovery.
     pub fuse: Option<u32>,
     /// Requests on their way. They arrive in any order.
@@ -83,6 +85,7 @@ impl World {
             has_disk_error: false,
             damage: None,
             full_disk: None,
+            backup: None,
             fuse: None,
             network: Vec::new(),
             calls: BTreeMap::new(),
@@ -191,6 +194,7 @@ impl World {
         for output in outputs {
             match output {
                 Output::Reply(caller, answer) => self.take_answer(caller.token, answer),
+                Output::Check(..) if self.backup.is_some() => {}
                 Output::Check(client, check) => {
                     self.note(format_args!("check of {:?}", check.txn));
                     self.model.checked(&check);
@@ -222,8 +226,10 @@ impl World {
     fn take_answer(&mut self, token: u32, answer: Answer) {
         self.note(format_args!("answer {token}: {}", Brief(&answer)));
         let (command, arrived) = self.calls.remove(&token).expect("each request gets one reply");
-        self.model.answered(command, arrived, &answer);
-        self.react(command, &answer);
+        if self.backup.is_none() {
+            self.model.answered(command, arrived, &answer);
+            self.react(command, &answer);
+        }
         if self.awaited.0 == token {
             self.awaited.1 = Some(answer);
         }

@@ -124,7 +124,12 @@ impl Model {
         let half = self.half(txn);
         let verdicts = [self.sends[half.send].first_commit.map(|first| first.time), half.rollback, half.withdrawal];
         let is_old = verdicts.into_iter().flatten().any(|time| time + OUTCOMES_ARE_KEPT_FOR <= self.latest_clock);
-        ensure!(*refusal == Refusal::TooOldToKnow && is_old, NoHalfMessageIsGivenUp, "{txn:?} gets {refusal:?}");
+        let is_lost = self.losses.outcomes.contains(&txn.shard) && verdicts.iter().any(Option::is_some);
+        ensure!(
+            *refusal == Refusal::TooOldToKnow && (is_old || is_lost),
+            NoHalfMessageIsGivenUp,
+            "{txn:?} gets {refusal:?}"
+        );
     }
 
     pub(super) fn story_told(&mut self, story: &Story, arrived: Tick) {

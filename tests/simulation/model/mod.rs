@@ -5,6 +5,7 @@
 
 mod group_offsets;
 mod halves;
+mod losses;
 mod partitions;
 mod removal;
 mod rising;
@@ -46,6 +47,7 @@ pub struct Model {
     halves: BTreeMap<(ShardId, u64), halves::Half>,
     topics: BTreeMap<PartitionId, topics::KnownTopic>,
     partitions: BTreeMap<PartitionId, partitions::Partition>,
+    losses: losses::Losses,
     tick: Tick,
     now: Millis,
     /// The broker's clock can go back at a restart, and what it did before that was rightly done.
@@ -68,6 +70,7 @@ impl Model {
             halves,
             topics,
             partitions,
+            losses: losses::Losses::default(),
             tick: 0,
             now,
             latest_clock: now,

@@ -61,7 +61,7 @@ impl Model {
             broken!(OnlyCommittedIsDelivered, "message {id} of send {send} is at offset {offset} of {at:?}")
         };
         let partition = self.partition_mut(at);
-        if let Some(other) = partition.by_offset.insert(offset, id) {
+        if let Some(other) = partition.by_offset.insert(offset, id).filter(|&other| other != id) {
             broken!(OffsetsKeepTheirMeaning, "offset {offset} of {at:?} was message {other}, and is now {id}");
         }
         let end_before = partition.end.at(since.tick);

@@ -22,18 +22,25 @@ impl Model {
 
     pub(super) fn ensure_may_be_compacted(&self, id: PartitionId, gap: Range<u64>) {
         let partition = &self.partitions[&id];
-        ensure!(gap.is_empty() || partition.retention.compact, AcknowledgedIsDurable, "{id:?} lacks offsets {gap:?}");
+        ensure!(
+            self.losses.cover(id, gap.clone()) || partition.retention.compact,
+            AcknowledgedIsDurable,
+            "{id:?} lacks offsets {gap:?}"
+        );
         for (offset, &letter) in partition.by_offset.range(gap) {
-            ensure!(self.may_be_compacted(letter), CompactionKeepsTheLatest, "offset {offset} of {id:?} is gone");
+            let may_go = self.losses.may_include(&self.letters[letter]) || self.may_be_compacted(letter);
+            ensure!(may_go, CompactionKeepsTheLatest, "offset {offset} of {id:?} is gone");
         }
     }
 
+    /// Or else have been given up by salvage.
     pub(super) fn may_have_expired(&self, id: LetterId) -> bool {
         let letter = &self.letters[id];
         let retention = self.partitions[&letter.partition.id].retention;
         let bytes_from_it = || self.possibly_from(letter).map(|later| later.envelope.len() as u64).sum::<u64>();
         retention.time.is_some_and(|time| self.earliest_time(letter).saturating_add(time) <= self.latest_clock)
             || retention.bytes.is_some_and(|limit| bytes_from_it() > limit)
+            || self.losses.may_include(letter)
     }
 
     pub(super) fn may_be_compacted(&self, id: LetterId) -> bool {
@@ -78,7 +85,8 @@ impl Model {
                 continue;
             }
             ensure!(partition.retention.compact, CommittedExactlyOnce, "message {id} is missing from {at:?}");
-            let is_replaced = self.later_of_its_key(letter).any(is_present);
+            let is_replaced =
+                self.later_of_its_key(letter).any(|later| is_present(later) || self.losses.may_include(later));
             let is_erased = self.later_of_its_key(letter).any(|later| self.is_old_tombstone(later));
             ensure!(is_replaced || is_erased, CompactionKeepsTheLatest, "message {id} is missing from {at:?}");
             let is_earlier = |other: &&Letter| other.key == letter.key && other.offset < letter.offset;

@@ -20,6 +20,16 @@ impl Model {
         wanted.map(|known| &known.topic)
     }
 
+    pub fn all_partitions(&self) -> Vec<Placement> {
+        self.topics(true).flat_map(|topic| topic.partitions.iter().copied()).collect()
+    }
+
+    pub(super) fn doubt_all_topics(&mut self) {
+        for known in self.topics.values_mut() {
+            (known.may_be_deleted, known.deleted_since) = (true, None);
+        }
+    }
+
     pub fn topic_of(&self, partition: Placement) -> &Topic {
         &self.known_topic(partition.id).topic
     }

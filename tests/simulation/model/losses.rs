@@ -1,0 +1,59 @@
+//! What salvage says that it gave up. Only that may be missing afterwards.
+
+use std::ops::Range;
+
+use halfpipe::model::{PartitionId, ShardId};
+use halfpipe::offline::{Loss, Owner};
+
+use super::Model;
+use super::rising::Rising;
+use super::sends::Letter;
+
+#[derive(Default)]
+pub struct Losses {
+    offsets: Vec<(PartitionId, Range<u64>)>,
+    pub outcomes: Vec<ShardId>,
+}
+
+impl Losses {
+    pub fn touch(&self, partition: PartitionId) -> bool {
+        self.offsets.iter().any(|(other, _)| *other == partition)
+    }
+
+    pub fn cover(&self, partition: PartitionId, gap: Range<u64>) -> bool {
+        let holding = |offset| self.offsets.iter().find(|(id, lost)| *id == partition && lost.contains(&offset));
+        gap.is_empty() || holding(gap.start).is_some_and(|(_, lost)| self.cover(partition, lost.end..gap.end))
+    }
+
+    pub fn may_include(&self, letter: &Letter) -> bool {
+        let partition = letter.partition.id;
+        letter.offset.map_or(self.touch(partition), |offset| self.cover(partition, offset..offset + 1))
+    }
+}
+
+impl Model {
+    pub fn lose(&mut self, loss: &Loss) {
+        match *loss {
+            Loss::Messages { partition, ref offsets } => self.losses.offsets.push((partition, offsets.clone())),
+            Loss::Body(Owner::Offset { partition, offset }) => {
+                self.losses.offsets.push((partition, offset..offset + 1));
+            }
+            Loss::Outcomes(shard) => self.losses.outcomes.push(shard),
+            Loss::Log { shard, .. } => self.lose_log(shard),
+            Loss::Body(_) | Loss::Logged { .. } | Loss::State(_) => {}
+        }
+    }
+
+    /// Of that shard's partitions, all that still holds is what each offset meant.
+    fn lose_log(&mut self, shard: ShardId) {
+        self.doubt_all_topics();
+        for placement in self.all_partitions().into_iter().filter(|placement| placement.shard == shard) {
+            self.losses.offsets.push((placement.id, 0..u64::MAX));
+            let partition = self.partition_mut(placement.id);
+            (partition.start, partition.end) = (Rising::default(), Rising::default());
+        }
+        for letter in self.letters.iter_mut().filter(|letter| letter.partition.shard == shard) {
+            (letter.offset, letter.seen) = (None, None);
+        }
+    }
+}
