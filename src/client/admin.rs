@@ -229,7 +229,7 @@ impl Client {
                 .call(|builder| wire::ListConflicts::create(builder, &wire::ListConflictsArgs { shard }))
                 .await?;
             let conflicts: wire::Conflicts<'_> = reply.read()?;
-            total += conflicts.total();
+            total = conflicts.total().saturating_add(total);
             for conflict in conflicts.latest() {
                 latest.push(conflict.try_into().map_err(Error::senseless)?);
             }

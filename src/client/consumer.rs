@@ -162,7 +162,7 @@ impl Consumer {
         let delivery: wire::Delivery<'_> = frame.read()?;
         for message in delivery.messages() {
             let received = Received::read(&message, &frame.bytes, topic.clone(), partition)?;
-            self.ready.push_back((frame.id, received.offset + 1, received));
+            self.ready.push_back((frame.id, received.offset.saturating_add(1), received));
         }
         match self.ready.back_mut() {
             Some((_, next_offset, _)) => *next_offset = delivery.next_offset(),

@@ -6,7 +6,7 @@ use super::admin::only;
 use super::connection::Frame;
 use super::message::millis;
 use super::{Client, Error, ErrorCode, Received};
-use crate::model;
+use crate::model::{self, limits};
 use crate::wire::{self, Builder};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -147,11 +147,15 @@ impl Client {
 }
 
 pub(super) fn topics(reply: &Frame) -> Result<Vec<TopicInfo>, Error> {
-    let read = |topic: wire::Topic<'_>| TopicInfo {
-        name: topic.name().to_owned(),
-        partitions: topic.partitions(),
-        retention: Retention::read(topic.retention()),
-        id: topic.id(),
+    let read = |topic: wire::Topic<'_>| match topic.partitions() {
+        // Callers take memory for each.
+        partitions @ 1..=limits::PARTITIONS_PER_TOPIC => Ok(TopicInfo {
+            name: topic.name().to_owned(),
+            partitions,
+            retention: Retention::read(topic.retention()),
+            id: topic.id(),
+        }),
+        partitions => Err(Error::Protocol(format!("no topic has {partitions} partitions"))),
     };
-    Ok(reply.read::<wire::Topics<'_>>()?.topics().into_iter().map(read).collect())
+    reply.read::<wire::Topics<'_>>()?.topics().into_iter().map(read).collect()
 }

@@ -2,6 +2,7 @@
 //! client that shares no code with it.
 
 mod bad_input;
+mod bad_replies;
 mod barrier;
 mod command_line;
 mod consumers;
