@@ -48,6 +48,7 @@ pub struct Core {
     pub(super) settings: Settings,
     clock: Clock,
     now: Cell<Millis>,
+    next_tick: Cell<Millis>,
     router: RefCell<Router>,
     shards: RefCell<Vec<Shard>>,
     clients: RefCell<HashMap<ClientId, Rc<Inbox>>>,
@@ -73,6 +74,7 @@ impl Core {
             settings,
             clock,
             now: Cell::new(clock.now()),
+            next_tick: Cell::new(clock.now() + TICK),
             router: RefCell::new(router),
             shards: RefCell::new(shards),
             clients: RefCell::default(),
@@ -91,34 +93,39 @@ impl Core {
     /// Returns once every core was told to [`Self::stop`] and all that this one took in is durable.
     pub async fn run(&self) -> Result<(), CoreError> {
         let mut alarm = Alarm::new(self.clock)?;
-        let mut next_tick = self.clock.now() + TICK;
         poll_fn(|cx| {
-            self.bell.listen(cx.waker());
-            self.read_clock();
-            self.take_mail(cx);
-            // Read again, so that no frame has an earlier time than the mail that caused it. Backups depend on that.
-            let now = self.read_clock();
-            if next_tick <= now {
-                next_tick = now + TICK;
-                self.clients.borrow().values().for_each(|inbox| post(inbox, Event::Tick));
-            }
-            let mut deadline = next_tick;
-            for shard in self.shards.borrow_mut().iter_mut() {
-                shard.poll(cx, now)?;
-                shard.outputs().for_each(|output| self.dispatch(output));
-                deadline = shard.deadline().map_or(deadline, |own| own.min(deadline));
-            }
-            let stopped = self.advance_stop(cx, now)?;
-            self.router.borrow_mut().flush();
+            let Some(deadline) = self.turn(cx, || self.clock.now())? else { return Poll::Ready(Ok(())) };
             alarm.wake_by(cx, deadline)?;
-            if stopped { Poll::Ready(Ok(())) } else { Poll::Pending }
+            Poll::Pending
         })
         .await
     }
 
-    pub(super) fn read_clock(&self) -> Millis {
+    /// Does all that can be done without waiting. Returns by when the next turn is due, or None once it has stopped.
+    pub fn turn(&self, cx: &mut Context<'_>, clock: impl Fn() -> Millis) -> Result<Option<Millis>, StorageError> {
+        self.bell.listen(cx.waker());
+        self.now.set(clock());
+        self.take_mail(cx);
+        // Read again, so that no frame has an earlier time than the mail that caused it. Backups depend on that.
+        self.now.set(clock());
+        let now = self.now();
+        if self.next_tick.get() <= now {
+            self.next_tick.set(now + TICK);
+            self.clients.borrow().values().for_each(|inbox| post(inbox, Event::Tick));
+        }
+        let mut deadline = self.next_tick.get();
+        for shard in self.shards.borrow_mut().iter_mut() {
+            shard.poll(cx, now)?;
+            shard.outputs().for_each(|output| self.dispatch(output));
+            deadline = shard.deadline().map_or(deadline, |own| own.min(deadline));
+        }
+        let stopped = self.advance_stop(cx, now)?;
+        self.router.borrow_mut().flush();
+        Ok((!stopped).then_some(deadline))
+    }
+
+    pub(super) fn read_clock(&self) {
         self.now.set(self.clock.now());
-        self.now()
     }
 
     pub(super) fn now(&self) -> Millis {

@@ -9,8 +9,12 @@ use toml::{Table, Value};
 use crate::model::names::excerpt;
 
 /// Makes the file's values the command's defaults.
-pub(super) fn apply(path: &Path, mut command: Command) -> Result<Command, String> {
+pub(super) fn apply(path: &Path, command: Command) -> Result<Command, String> {
     let text = std::fs::read_to_string(path).map_err(|error| format!("cannot read it as UTF-8 text: {error}"))?;
+    apply_text(&text, command)
+}
+
+pub fn apply_text(text: &str, mut command: Command) -> Result<Command, String> {
     let table: Table = text.parse().map_err(|error: toml::de::Error| {
         let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
         format!("line {line} is not TOML: {}", error.message())

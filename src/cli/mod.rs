@@ -1,7 +1,7 @@
 //! The command line. It exits 0 on success, 1 on a failure and 2 on a wrong call.
 
 mod bench;
-mod config_file;
+pub mod config_file;
 mod consume;
 mod demo;
 mod findings;
