@@ -1,0 +1,8 @@
+//! What the fuzz targets share. `docs/fuzzing.md` lists them.
+
+pub mod broker;
+pub mod connection;
+pub mod draw;
+pub mod native;
+pub mod rocketmq;
+pub mod sample;

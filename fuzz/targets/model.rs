@@ -1,0 +1,40 @@
+//! The small parsers of text that every layer shares: properties, filters, names and ids.
+
+#![no_main]
+
+use halfpipe::model::{Handle, TagFilter, TagHash, TxnId, names, properties};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let text = &*String::from_utf8_lossy(bytes);
+
+    let pairs: Vec<_> = properties::pairs(text).collect();
+    let rewritten = properties::with(text, &[]);
+    assert!(properties::pairs(&rewritten).eq(pairs.iter().copied()));
+    for &(name, value) in pairs.iter().take(4) {
+        let mut pushed = String::new();
+        if properties::push(&mut pushed, name, value).is_ok() {
+            assert!(properties::pairs(&pushed).eq([(name, value)]));
+        }
+        assert!(value.is_empty() || properties::get(text, name).is_some());
+    }
+
+    if let Ok(Some(filter)) = TagFilter::parse(text) {
+        let mut tags = text.split("||").map(str::trim).filter(|tag| !tag.is_empty());
+        assert!(tags.all(|tag| filter.may_pass(TagHash::of(Some(tag)))));
+    }
+
+    assert!(!names::excerpt(text).contains(char::is_control));
+    if names::check_topic(text).is_ok() {
+        assert!(names::check_group(text).is_ok() && !text.contains(['/', '.']));
+    }
+
+    if let Ok(txn) = text.parse::<TxnId>() {
+        assert_eq!(txn.to_string(), text.to_uppercase());
+    }
+    if let [handle, end, ..] = bytes.as_chunks().0 {
+        let (handle, end) = (Handle(u64::from_le_bytes(*handle)), u64::from_le_bytes(*end));
+        if let Some(offset) = handle.offset_below(end) {
+            assert!(offset < end && Handle::new(handle.partition(), offset) == handle);
+        }
+    }
+});
