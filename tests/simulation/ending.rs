@@ -32,8 +32,7 @@ impl World {
     fn lift_faults(&mut self) -> Flow {
         self.note(format_args!("all faults are lifted"));
         self.plan.network_fault = 0;
-        self.abandon_backup();
-        if self.has_disk_error {
+        if self.has_disk_error || self.backup.is_some() {
             self.crash()?;
         }
         self.free_the_disks();
