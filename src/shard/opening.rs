@@ -46,8 +46,9 @@ impl Shard {
         let log = Log::recover(files.clone(), manifest.log_start(), sealed, |frame| {
             state.replay(frame, files)?;
             sealer.note_applied(frame);
-            let sequence = frame.point.sequence;
-            if sequence == sealed.sequence || (sequence < sealed.sequence && sealer.is_due(&state)) {
+            if frame.point.sequence > sealed.sequence {
+                store.remember(frame.to_keep());
+            } else if manifest.has_seal_at(frame.point) {
                 sealer.pass_over_sealed(&mut state);
             }
             Ok(())

@@ -19,6 +19,8 @@ pub struct Manifest {
     pub checkpoint: Option<Checkpoint>,
     /// All that got its offset up to here is in segments. The checkpoint is never later.
     pub sealed: Point,
+    /// The sequences of the frames at which the earlier seals behind the checkpoint were made.
+    pub(super) earlier_seals: Vec<u64>,
     /// For each family, in the log's order.
     segments: [Vec<Segment>; 3],
     pub(super) compaction: Progress,
@@ -41,6 +43,11 @@ impl Manifest {
     /// Where a restart begins to replay.
     pub fn log_start(&self) -> Point {
         self.checkpoint.map_or_else(Point::default, |checkpoint| checkpoint.point)
+    }
+
+    /// A replay forgets what was sealed at the same frames as the first run did, and so comes to the same state.
+    pub fn has_seal_at(&self, point: Point) -> bool {
+        point.end == self.sealed.end || self.earlier_seals.binary_search(&point.sequence).is_ok()
     }
 
     pub fn segments(&self, family: Family) -> &[Segment] {

@@ -55,7 +55,10 @@ impl Store {
                 checkpoint = Some(Checkpoint::write(&draft, point, snapshot, &pace).await?);
             }
             let change = |manifest: &mut Manifest| {
+                manifest.earlier_seals.push(manifest.sealed.sequence);
                 (manifest.sealed, manifest.checkpoint) = (point, checkpoint);
+                let start = manifest.log_start().sequence;
+                manifest.earlier_seals.retain(|&sequence| sequence > start);
                 segments.into_iter().flat_map(|segment| manifest.insert(segment)).collect()
             };
             store.publish(draft, change).await
@@ -81,7 +84,7 @@ impl Store {
                 return Err(self.log_files.damaged(scan.last().end, cause));
             };
             pace.spend(frame.size() / 2).await;
-            all.push(frame);
+            all.push(frame.to_keep());
         }
         cached.frames().iter().for_each(|frame| all.push(frame.clone()));
         Ok(all)

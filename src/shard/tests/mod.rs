@@ -2,6 +2,7 @@
 
 mod check_back;
 mod durability;
+mod lasting;
 mod markers;
 mod reading;
 

@@ -37,6 +37,8 @@ pub(in crate::shard) struct Sealer {
     first_unsaved: Option<Millis>,
     last_record: Millis,
     checkpoint_size: u64,
+    /// The load that may come in while the current seal runs, so that both fit into the cache.
+    headroom: u64,
     /// For a seal that has begun and not succeeded: whether it has a checkpoint.
     attempt: Option<bool>,
 }
@@ -55,6 +57,7 @@ impl Sealer {
             first_unsaved: None,
             last_record: 0,
             checkpoint_size: manifest.checkpoint.map_or(0, |checkpoint| checkpoint.size),
+            headroom: 0,
             attempt: None,
         }
     }
@@ -75,14 +78,9 @@ impl Sealer {
         self.unsealed = 0;
     }
 
-    /// Whether there is enough for a segment.
-    pub fn is_due(&self, state: &State) -> bool {
-        self.load(state) >= self.sizes.segment
-    }
-
     /// A seal that finds no room holds nothing up: sends are refused then, and decisions must go on.
     pub(super) fn is_far_behind(&self, state: &State) -> bool {
-        self.lane.is_running() && self.load(state) >= self.sizes.segment * 3 / 2
+        self.lane.is_running() && self.load(state) >= self.headroom
     }
 
     /// How many files to keep for the log to use again.
@@ -114,10 +112,10 @@ impl Sealer {
         let mut has_sealed = false;
         loop {
             let must_save = self.save_at(room.is_short()).is_some_and(|time| time <= now);
-            if self.lane.is_ready(now) && (must_save || self.attempt.is_some() || self.is_due(state)) {
+            if self.lane.is_ready(now) && (must_save || self.attempt.is_some() || self.load(state) >= self.sizes.segment) {
                 self.begin(store, state, must_save || self.unsaved >= self.checkpoint_interval());
             }
-            let traffic = if self.load(state) >= self.sizes.segment { traffic.pressing() } else { traffic };
+            let traffic = if self.load(state) >= self.headroom * 2 / 3 { traffic.pressing() } else { traffic };
             let Poll::Ready(Some(())) = self.lane.poll_writing(cx, room, traffic, now)? else { return Ok(has_sealed) };
             state.partitions.forget_frozen();
             self.checkpoint_size = store.view().checkpoint.map_or(0, |checkpoint| checkpoint.size);
@@ -127,6 +125,8 @@ impl Sealer {
 
     fn begin(&mut self, store: &Rc<Store>, state: &mut State, saves: bool) {
         let (point, saves) = (self.point, saves || self.attempt == Some(true));
+        let segment = self.sizes.segment;
+        self.headroom = (segment * 5 / 2).saturating_sub(self.load(state)).clamp(segment / 4, segment * 3 / 2);
         let held = state.bodies_in(&(store.view().sealed.end..point.end));
         let batches = state.partitions.freeze(point.end);
         let seal = Seal { point, batches, held, snapshot: saves.then(|| state.snapshot()), lost: BTreeSet::new() };

@@ -115,6 +115,11 @@ impl Frame {
         (HEADER_BYTES + self.payload.len()).next_multiple_of(BLOCK)
     }
 
+    /// A copy that does not keep the whole read in memory with which this frame came.
+    pub fn to_keep(&self) -> Self {
+        Self { payload: Bytes::copy_from_slice(&self.payload), ..*self }
+    }
+
     /// Zero for a witness.
     pub fn payload_len(&self) -> usize {
         self.payload.len()
