@@ -27,5 +27,5 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     };
     let mut out = Vec::new();
     let is_whole = message.inflate(&mut out);
-    assert!(out.len() <= limits::INFLATED_BODY_BYTES + usize::from(!is_whole));
+    assert!(out.len() <= limits::INFLATED_BYTES + usize::from(!is_whole));
 });

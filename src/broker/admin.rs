@@ -3,8 +3,9 @@
 use std::rc::Rc;
 
 use super::Client;
-use crate::model::{PartitionId, Refusal, Retention, ShardId, Topic, TxnId, limits, names};
-use crate::shard::{Lookup, Query, Search};
+use crate::model::{Millis, PartitionId, Placement, Refusal, Retention, ShardId, Topic, TxnId, limits, names};
+use crate::shard::{Lookup, Query, Request, Search};
+use crate::state::change::Change;
 use crate::state::record::Record;
 
 const CATALOG: ShardId = ShardId(0);
@@ -16,6 +17,15 @@ impl Client {
 
     pub fn creates_topics(&self) -> bool {
         self.core.settings.auto_create_topics
+    }
+
+    /// Of the data directory.
+    pub fn identity(&self) -> u64 {
+        self.core.settings.identity
+    }
+
+    pub fn default_retention(&self) -> Millis {
+        self.core.settings.retention
     }
 
     /// None also for a topic that this core has yet to look up.
@@ -35,27 +45,60 @@ impl Client {
 
     /// Replies with the topic. One that exists stays as it is.
     pub fn create_topic(&self, token: u32, name: &str, partitions: u32, retention: Retention) -> Result<(), Refusal> {
-        names::check_topic(name)?;
-        if !(1..=limits::PARTITIONS_PER_TOPIC).contains(&partitions) {
-            return Err(Refusal::BadRequest(format!("a topic has 1 to {} partitions", limits::PARTITIONS_PER_TOPIC)));
-        }
-        retention.check()?;
-        self.write(CATALOG, token, Record::CreateTopic { name, partitions, shards: self.shards(), retention }, true);
+        self.create_topic_with(token, name, partitions, (retention, ""))
+    }
+
+    /// With its [`Topic::settings`].
+    pub fn create_topic_with(
+        &self,
+        token: u32,
+        name: &str,
+        partitions: u32,
+        (retention, settings): (Retention, &str),
+    ) -> Result<(), Refusal> {
+        names::check_topic(name).and(Topic::check_partitions(partitions)).and(retention.check())?;
+        self.write(
+            CATALOG,
+            token,
+            Record::CreateTopic { name, partitions, shards: self.shards(), retention, settings },
+            true,
+        );
         Ok(())
     }
 
-    /// Replies with the topic.
-    pub fn configure_topic(&self, token: u32, id: PartitionId, retention: Retention) -> Result<(), Refusal> {
+    /// Replies with the topic. Without `settings`, those stay.
+    pub fn configure_topic(
+        &self,
+        token: u32,
+        id: PartitionId,
+        retention: Retention,
+        settings: Option<&str>,
+    ) -> Result<(), Refusal> {
         retention.check()?;
-        self.write(CATALOG, token, Record::ConfigureTopic { id, retention }, true);
+        self.write(CATALOG, token, Record::ConfigureTopic { id, retention, settings }, true);
         Ok(())
+    }
+
+    /// Replies with the topic, which then has at least that many.
+    pub fn add_partitions(&self, token: u32, topic: PartitionId, total: u32) -> Result<(), Refusal> {
+        Topic::check_partitions(total)?;
+        self.change(CATALOG, token, &Change::AddPartitions { topic, total, shards: self.shards() });
+        Ok(())
+    }
+
+    /// Removes the messages below an offset, or else all.
+    pub fn trim(&self, token: u32, partition: Placement, to: Option<u64>) {
+        self.submit(partition.shard, token, Request::Trim { partition: partition.id, to }, &[]);
     }
 
     /// The topic's delivered messages on one shard that have a key or an id.
     pub fn find_messages(&self, token: u32, shard: u16, topic: &Topic, label: &str) -> Result<(), Refusal> {
         names::check_label(label)?;
-        let partitions = topic.id()..PartitionId(topic.id().0 + topic.partitions.len() as u32);
-        self.query_shard(shard, token, Query::Find(Lookup { partitions, label: label.into() }))
+        self.query_shard(
+            shard,
+            token,
+            Query::Find(Lookup::Label { topic: Box::new(topic.clone()), label: label.into() }),
+        )
     }
 
     pub fn delete_topic(&self, token: u32, id: PartitionId) {
@@ -97,7 +140,7 @@ impl Client {
         self.query_shard(shard, token, Query::Conflicts)
     }
 
-    fn query_shard(&self, shard: u16, token: u32, query: Query) -> Result<(), Refusal> {
+    pub(super) fn query_shard(&self, shard: u16, token: u32, query: Query) -> Result<(), Refusal> {
         if shard >= self.shards() {
             return Err(Refusal::BadRequest(format!(
                 "there are shards 0 to {}, and no shard {shard}",

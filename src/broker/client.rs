@@ -11,7 +11,8 @@ use foldhash::{HashMap, HashSet};
 use super::Core;
 use super::inbox::{Event, Inbox};
 use crate::model::{ClientId, Millis, Placement, Refusal, ShardId, TagFilter, limits};
-use crate::shard::{Backlog, Caller, Fetch, Notice, Pulse, Query, Reply, Request, Seek};
+use crate::shard::{Backlog, Caller, Fetch, Lookup, Notice, Peek, Pulse, Query, Reader, Reply, Request, Seek};
+use crate::state::change::Change;
 use crate::state::record::Record;
 
 /// The cost of unanswered requests at which one client waits.
@@ -35,9 +36,25 @@ pub struct FetchLimits {
     pub wait: Millis,
 }
 
+impl FetchLimits {
+    fn of(self, from: Placement, offset: u64, reader: Reader) -> Fetch {
+        Fetch {
+            partition: from.id,
+            offset,
+            max_messages: self.messages.min(FETCH_MESSAGES),
+            max_bytes: self.bytes.min(FETCH_BYTES),
+            wait: self.wait.min(FETCH_WAIT),
+            reader,
+            filter: None,
+            backlog: Backlog::default(),
+        }
+    }
+}
+
 pub struct Client {
     pub(super) core: Rc<Core>,
     pub(super) id: ClientId,
+    pub(super) order: u64,
     inbox: Rc<Inbox>,
     pub(super) backlog: Backlog,
     /// The shard of each unanswered fetch, by its token.
@@ -59,6 +76,7 @@ impl Client {
         let (id, inbox) = core.connect();
         let (backlog, fetches, deferred, rebalances, filters, producer_groups, consumer_groups) = Default::default();
         Self {
+            order: core.next_order(),
             core,
             id,
             inbox,
@@ -171,21 +189,38 @@ impl Client {
     ) -> Result<(), Refusal> {
         Refusal::unless_room(self.fetches.len(), limits::FETCHES_PER_CONNECTION, "open fetches on one connection")?;
         self.fetches.insert(token, from.shard);
-        let fetch = Fetch {
-            partition: from.id,
-            offset,
-            max_messages: wanted.messages.min(FETCH_MESSAGES),
-            max_bytes: wanted.bytes.min(FETCH_BYTES),
-            wait: wanted.wait.min(FETCH_WAIT),
-            filter,
-            backlog: self.backlog.clone(),
-        };
+        let fetch = Fetch { filter, backlog: self.backlog.clone(), ..wanted.of(from, offset, Reader::Messages) };
         self.submit(from.shard, token, Request::Fetch(fetch), &[]);
         Ok(())
     }
 
+    /// It counts against no backlog: the caller gathers many for one answer, and has to bound them itself.
+    pub fn fetch_stored(&self, token: u32, from: Placement, offset: u64, reader: Reader, bytes: u32) {
+        let wanted = FetchLimits { messages: u32::MAX, bytes, wait: 0 };
+        self.submit(from.shard, token, Request::Fetch(wanted.of(from, offset, reader)), &[]);
+    }
+
+    /// A connection has at most one on each shard.
+    pub fn peek(&self, token: u32, shard: ShardId, peek: Peek) {
+        self.submit(shard, token, Request::Peek(Peek { wait: peek.wait.min(FETCH_WAIT), ..peek }), &[]);
+    }
+
+    /// Has that shard answer this connection's peek now.
+    pub fn stop_waiting(&self, shard: ShardId) {
+        self.core.notify(shard, self.id, Notice::StopWaiting);
+    }
+
     pub fn seek(&self, token: u32, partition: Placement, seek: Seek) {
         self.query(partition.shard, token, Query::Offset { partition: partition.id, seek });
+    }
+
+    /// The first message with this timestamp or a later one, or else the first with the latest.
+    pub fn seek_timestamp(&self, token: u32, partition: Placement, since: Option<Millis>) {
+        self.query(partition.shard, token, Query::Find(Lookup::Timestamp { partition: partition.id, since }));
+    }
+
+    pub fn bounds(&self, token: u32, partition: Placement) {
+        self.query(partition.shard, token, Query::Bounds(partition.id));
     }
 
     pub(super) fn query(&self, shard: ShardId, token: u32, query: Query) {
@@ -193,10 +228,18 @@ impl Client {
     }
 
     pub(super) fn write(&self, shard: ShardId, token: u32, record: Record<'_>, urgent: bool) {
+        self.submit_with(shard, token, Request::Write { urgent }, |bytes| record.encode(bytes));
+    }
+
+    pub(super) fn change(&self, shard: ShardId, token: u32, change: &Change<'_>) {
+        self.submit_with(shard, token, Request::Write { urgent: true }, |bytes| change.encode(bytes));
+    }
+
+    pub(super) fn submit_with(&self, shard: ShardId, token: u32, request: Request, record: impl FnOnce(&mut Vec<u8>)) {
         let mut bytes = self.core.record.borrow_mut();
         bytes.clear();
-        record.encode(&mut bytes);
-        self.submit(shard, token, Request::Write { urgent }, &bytes);
+        record(&mut bytes);
+        self.submit(shard, token, request, &bytes);
     }
 
     pub(super) fn submit(&self, shard: ShardId, token: u32, request: Request, bytes: &[u8]) {
@@ -204,12 +247,20 @@ impl Client {
             self.writes_since_reply.update(|writes| writes + 1);
         }
         let cost = match request {
-            // It may wait for minutes, so it is limited by count.
-            Request::Fetch(_) => 0,
-            Request::Members { .. } | Request::Join(_) | Request::Claim { .. } => MEMBERS_COST,
-            Request::Query(Query::Topic(_) | Query::TopicOf(_) | Query::Offset { .. } | Query::GroupOffset { .. }) => {
-                REQUEST_COST
+            // These may wait for minutes, so they are limited by count.
+            Request::Fetch(_) | Request::Peek(_) | Request::Group(_) => 0,
+            Request::Query(Query::GroupOffsets { partitions: Some(ref partitions), .. }) => {
+                REQUEST_COST * partitions.len().max(1)
             }
+            Request::Members { .. } | Request::Join(_) | Request::Claim { .. } => MEMBERS_COST,
+            Request::Query(
+                Query::Topic(_)
+                | Query::TopicOf(_)
+                | Query::Offset { .. }
+                | Query::GroupOffset { .. }
+                | Query::Bounds(_)
+                | Query::Find(Lookup::Timestamp { .. }),
+            ) => REQUEST_COST,
             Request::Query(_) => LIST_COST,
             _ => REQUEST_COST + bytes.len(),
         };

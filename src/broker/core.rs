@@ -6,6 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Context, Poll};
 
 use foldhash::HashMap;
@@ -25,6 +26,10 @@ const BUDGET: usize = 32 << 20;
 pub struct Settings {
     pub shards: u16,
     pub auto_create_topics: bool,
+    /// Of the data directory.
+    pub identity: u64,
+    /// For topics that set none.
+    pub retention: Millis,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -69,7 +74,8 @@ pub struct Core {
 
 impl Core {
     /// `shards` are those of [`Router::own_shards`], in that order.
-    pub fn new(router: Router, shards: Vec<Shard>, settings: Settings, clock: Clock) -> Rc<Self> {
+    pub fn new(router: Router, mut shards: Vec<Shard>, settings: Settings, clock: Clock) -> Rc<Self> {
+        shards.iter_mut().for_each(|shard| shard.load_coordinator(clock.now()));
         Rc::new(Self {
             settings,
             clock,
@@ -169,7 +175,7 @@ impl Core {
                         self.shards.borrow_mut()[index].receive(message);
                     }
                     Mail::Event(client, event, cost) => self.deliver(client, event, cost),
-                    Mail::TopicDeleted(name) => drop(self.topics.borrow_mut().remove(&name)),
+                    Mail::TopicChanged(name) => drop(self.topics.borrow_mut().remove(&name)),
                     Mail::Drained => self.drained_cores.set(self.drained_cores.get() + 1),
                 }
             }
@@ -226,11 +232,11 @@ impl Core {
                 let (core, _) = router.place(shard);
                 return router.batch_for(core).mail.push(Mail::Peer(shard, message));
             }
-            Output::TopicDeleted(name) => {
+            Output::TopicChanged(name) => {
                 self.topics.borrow_mut().remove(&name);
                 let (own, cores) = (router.index(), router.cores());
                 let others = (0..cores).filter(|&core| core != own);
-                return others.for_each(|core| router.batch_for(core).mail.push(Mail::TopicDeleted(name.clone())));
+                return others.for_each(|core| router.batch_for(core).mail.push(Mail::TopicChanged(name.clone())));
             }
         };
         match client.core() == router.index() {
@@ -269,6 +275,13 @@ impl Core {
         let (id, inbox) = (ClientId::new(self.router.borrow().index() as u16, self.count()), Rc::<Inbox>::default());
         self.clients.borrow_mut().insert(id, inbox.clone());
         (id, inbox)
+    }
+
+    /// Greater for each later connection, on any core and after any restart.
+    pub(super) fn next_order(&self) -> u64 {
+        static LATEST: AtomicU64 = AtomicU64::new(0);
+        LATEST.fetch_max(self.now() << 12, Ordering::Relaxed);
+        LATEST.fetch_add(1, Ordering::Relaxed)
     }
 
     pub(super) fn disconnect(&self, client: ClientId) {

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use super::Client;
 use crate::model::{PartitionId, Refusal, ShardId, Topic, limits, names};
-use crate::shard::{Member, Notice, Query, Request};
+use crate::shard::{GroupCall, Member, Notice, Query, Request};
+use crate::state::change::Change;
 use crate::state::record::Record;
 
-/// Consumer groups hash to these, and they are dealt out to the shards in turn. Stored data depends on it.
-const GROUP_SLOTS: usize = 1024;
+/// Consumer groups and transactional ids hash to these, which are dealt out to the shards in turn. Stored data depends on it.
+const SLOTS: u32 = 1024;
 /// Past this a checker is still asked, but is not known to use any further topic.
 const TOPICS_PER_CHECKER: usize = 1024;
 
@@ -36,6 +37,29 @@ impl Client {
     pub fn committed_offset(&self, token: u32, group: &str, partition: PartitionId) -> Result<(), Refusal> {
         self.query(self.shard_of_group(group)?, token, Query::GroupOffset { group: group.into(), partition });
         Ok(())
+    }
+
+    /// In these partitions, or else in all where it has one.
+    pub fn group_offsets(&self, token: u32, group: &str, partitions: Option<Vec<PartitionId>>) -> Result<(), Refusal> {
+        self.query(self.shard_of_group(group)?, token, Query::GroupOffsets { group: group.into(), partitions });
+        Ok(())
+    }
+
+    /// For a group of Kafka's consumers.
+    pub fn call_group(&self, token: u32, group: &str, call: GroupCall) -> Result<(), Refusal> {
+        self.submit(self.shard_of_group(group)?, token, Request::Group(Box::new(call)), group.as_bytes());
+        Ok(())
+    }
+
+    /// With its offsets. It must have no members.
+    pub fn delete_group(&self, token: u32, group: &str) -> Result<(), Refusal> {
+        self.change(self.shard_of_group(group)?, token, &Change::DeleteGroup(group));
+        Ok(())
+    }
+
+    /// One that cannot be guessed, and that no member had before.
+    pub fn new_member_id(&self, prefix: &str) -> Arc<str> {
+        format!("{prefix}-{}", uuid::Uuid::from_u64_pair(self.core.nonce(), self.core.nonce())).into()
     }
 
     /// Makes the connection a member of a consumer group, until it leaves or closes.
@@ -128,8 +152,12 @@ impl Client {
         }
     }
 
-    pub(super) fn shard_of_group(&self, group: &str) -> Result<ShardId, Refusal> {
-        names::check_group(group)?;
-        Ok(ShardId(names::bucket(group, GROUP_SLOTS) as u16 % self.shards()))
+    pub fn shard_of_group(&self, group: &str) -> Result<ShardId, Refusal> {
+        names::check_consumer_group(group)?;
+        Ok(self.shard_of_slot(group))
+    }
+
+    pub(super) fn shard_of_slot(&self, name: &str) -> ShardId {
+        ShardId(names::partition_for(name, SLOTS) as u16 % self.shards())
     }
 }

@@ -8,14 +8,20 @@ mod client;
 mod core;
 mod groups;
 mod inbox;
+mod producers;
 mod router;
 mod send;
 
 pub use self::core::{Core, CoreError, Settings, TICK};
-pub use crate::shard::{Check, Delivery, Fetched, Reply, Search, Seek, Story};
-pub use crate::state::Sent;
+pub use crate::shard::{
+    Bounds, Check, Committer, Delivery, Fetched, GroupCall, GroupOffset, GroupPhase, GroupReply, GroupView, Identity,
+    Join, MemberView, Peek, Profile, Reader, Reply, Search, Seek, Story,
+};
+pub use crate::state::change::{Enlist, Named, Speaker};
 pub use crate::state::record::Once;
+pub use crate::state::{Committed, Sent, Session as TxnSession};
 pub use client::{Client, FetchLimits};
 pub use inbox::Event;
+pub use producers::Within;
 pub use router::Router;
 pub use send::{Labels, Outgoing, Shipment};

@@ -21,7 +21,7 @@ pub(super) enum Mail {
     Peer(ShardId, PeerMessage),
     /// With the cost of the request that it answers.
     Event(ClientId, Event, usize),
-    TopicDeleted(Arc<str>),
+    TopicChanged(Arc<str>),
     /// The sending core is stopping, and all its requests have been answered.
     Drained,
 }

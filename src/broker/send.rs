@@ -104,7 +104,7 @@ impl<'a> Shipment<'a> {
 
     /// The partition for some of the messages, which go to one together. `spread` decides if nothing else does.
     fn partition(&self, messages: &[Outgoing<'_>], topic: &Topic, spread: u64) -> Result<u32, Refusal> {
-        let partition_of = |key| names::bucket(key, topic.partitions.len()) as u32;
+        let partition_of = |key| names::bucket(key, topic.first_partitions as usize) as u32;
         let mut ordered = messages.iter().filter_map(|outgoing| outgoing.labels.order_key).map(partition_of);
         let by_order = ordered.next();
         if ordered.any(|other| Some(other) != by_order) {
@@ -114,7 +114,7 @@ impl<'a> Shipment<'a> {
         }
         // Twins must meet on one shard.
         let by_id = || messages[0].labels.message_id.filter(|_| self.is_half).map(partition_of);
-        let any = || (spread % topic.partitions.len() as u64) as u32;
+        let any = || (spread % u64::from(topic.first_partitions)) as u32;
         Ok(by_order.or(messages[0].partition).or_else(by_id).unwrap_or_else(any))
     }
 }

@@ -43,7 +43,11 @@ fn describe(report: &Report, loss: &Loss) -> (Value, String) {
     };
     match loss {
         Loss::Messages { partition, offsets } => messages(*partition, offsets.start, offsets.end - 1),
-        Loss::Body(Owner::Offset { partition, offset }) => messages(*partition, *offset, *offset),
+        Loss::Body(Owner::Offsets { partition, offsets }) => messages(*partition, offsets.start, offsets.end - 1),
+        Loss::Aborted(txn) => (
+            json!({"lost": "transaction", "id": txn.to_string(), "state": "pending"}),
+            format!("the open transaction {txn} of producer {}, which counts as aborted", txn.nonce),
+        ),
         Loss::Body(Owner::Transaction { txn, state, group, partition }) => (
             json!({"lost": "transaction", "id": txn.to_string(), "state": state.to_string(), "group": &**group}),
             format!("the {state} transaction {txn} of group {group}, for {}", place(report, *partition)),
@@ -69,8 +73,9 @@ fn describe(report: &Report, loss: &Loss) -> (Value, String) {
             );
             (json!({"lost": "log", "shard": shard.0, "after": after, "readable_records": readable_records}), text)
         }
-        Loss::Logged { envelope, is_half } => {
+        Loss::Logged { partition: id, envelope, is_half } => {
             let Envelope { topic, partition, message, .. } = Envelope::stored(envelope);
+            let topic = report.name_of(*id).map_or(topic, |(topic, _)| topic);
             let [key, id] =
                 [properties::KEYS, properties::MESSAGE_ID].map(|name| properties::get(message.properties, name));
             let mut object = json!({"lost": "logged", "topic": topic, "partition": partition, "half": is_half, "key": key, "message_id": id});

@@ -180,6 +180,7 @@ fn reason(txn: &TxnInfo, waiting: Waiting) -> String {
         (Waiting::Operator, _) => {
             "It has had all its checks. Settle it with `halfpipe txn commit`, `rollback` or `resume`.".to_owned()
         }
+        (Waiting::Producer, _) => format!("Unless its producer ends it, it is aborted in {due_in}."),
         (Waiting::TopicDeleted, _) => {
             "Its topic was deleted. Save its messages with --json, then run `halfpipe txn rollback`.".to_owned()
         }

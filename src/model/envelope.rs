@@ -27,8 +27,6 @@ struct Header {
 }
 
 impl<'a> Envelope<'a> {
-    pub const LEAST_BYTES: usize = size_of::<Header>() + Message::LEAST_BYTES;
-
     pub fn encode(&self, out: &mut Vec<u8>) {
         let header = Header {
             partition: self.partition.into(),

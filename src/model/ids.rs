@@ -47,6 +47,11 @@ impl TxnId {
         HALF_BIT | u64::from(self.shard.0) << SEQUENCE_BITS | self.sequence
     }
 
+    /// For one of Kafka's kind. It shares its shard's count with half messages.
+    pub fn of_producer(producer: super::ProducerEpoch, sequence: u64) -> Self {
+        Self { shard: producer.coordinator(), sequence, nonce: producer.id.cast_unsigned() }
+    }
+
     pub fn from_number(number: u64, nonce: u64) -> Option<Self> {
         let bits = (number >> 62 == 1).then_some(number ^ HALF_BIT)?;
         Some(Self { shard: ShardId((bits >> SEQUENCE_BITS) as u16), sequence: bits % (1 << SEQUENCE_BITS), nonce })

@@ -1,22 +1,25 @@
 //! RocketMQ's producers compress large bodies. Readers of other protocols get them as they were before.
 
-use std::io::Read;
+use std::io::{self, Read};
 
 use super::{Compression, Message, limits};
 
 impl Message<'_> {
     /// Appends the uncompressed body to `out`. False if it is malformed or over the limit.
     pub fn inflate(&self, out: &mut Vec<u8>) -> bool {
-        const LIMIT: u64 = limits::INFLATED_BODY_BYTES as u64;
-        let mut read =
-            |decoder: &mut dyn Read| decoder.take(LIMIT + 1).read_to_end(out).is_ok_and(|len| len as u64 <= LIMIT);
-        match self.compression {
-            Compression::None => read(&mut &*self.body),
-            Compression::Zlib => read(&mut flate2::bufread::ZlibDecoder::new(self.body)),
-            Compression::Lz4 => read(&mut lz4_flex::frame::FrameDecoder::new(self.body)),
-            Compression::Zstd => zstd::Decoder::with_buffer(self.body).is_ok_and(|mut decoder| read(&mut decoder)),
-        }
+        let fits = match self.compression {
+            Compression::None => read_bounded(self.body, out),
+            Compression::Zlib => read_bounded(flate2::bufread::ZlibDecoder::new(self.body), out),
+            Compression::Lz4 => read_bounded(lz4_flex::frame::FrameDecoder::new(self.body), out),
+            Compression::Zstd => zstd::Decoder::with_buffer(self.body).and_then(|decoder| read_bounded(decoder, out)),
+        };
+        fits.unwrap_or(false)
     }
+}
+
+/// False if there is more than the limit.
+pub(super) fn read_bounded(decoder: impl Read, out: &mut Vec<u8>) -> io::Result<bool> {
+    Ok(decoder.take(limits::INFLATED_BYTES as u64 + 1).read_to_end(out)? <= limits::INFLATED_BYTES)
 }
 
 #[cfg(test)]
@@ -43,7 +46,7 @@ mod tests {
             let mut out = Vec::new();
             Message { compression, ..Message::plain(body) }.inflate(&mut out).then_some(out)
         };
-        let largest = vec![7; limits::INFLATED_BODY_BYTES];
+        let largest = vec![7; limits::INFLATED_BYTES];
         for (compression, bytes) in compressed(&largest) {
             assert!(inflate(compression, &bytes) == Some(largest.clone()), "{compression:?}");
             assert!(inflate(compression, &bytes[..bytes.len() / 2]).is_none(), "{compression:?}");

@@ -3,13 +3,20 @@
 use super::Millis;
 
 pub const BODY_BYTES: usize = 4 << 20;
-/// A compressed body that is larger than this reaches readers of other protocols as it is.
-pub const INFLATED_BODY_BYTES: usize = 8 << 20;
+/// A compressed body that is larger than this reaches readers of other protocols as it is. A batch is refused.
+pub const INFLATED_BYTES: usize = 8 << 20;
 pub const PROPERTY_BYTES: usize = i16::MAX as usize;
 pub const BATCH_MESSAGES: usize = 10_000;
+/// A Kafka batch as it is sent: the largest body, with room for its key and headers.
+pub const BATCH_BYTES: usize = BODY_BYTES + (64 << 10);
+/// No real batch compresses so well. It bounds the offsets that a stretch of the log can have given out.
+pub const RECORDS_PER_BYTE: usize = 16;
 pub const DELAY: Millis = 366 * 24 * 3_600_000;
 
-pub const TOPIC_NAME_BYTES: usize = 127;
+pub const TOPIC_NAME_BYTES: usize = 249;
+/// RocketMQ's clients read the length as a signed byte.
+pub const ROCKETMQ_TOPIC_NAME_BYTES: usize = i8::MAX as usize;
+/// Also of a transactional id.
 pub const GROUP_NAME_BYTES: usize = 255;
 pub const CLIENT_NAME_BYTES: usize = 255;
 pub const FILTER_TAGS: usize = 1024;
@@ -17,6 +24,8 @@ pub const FILTER_TAGS: usize = 1024;
 pub const KEYS: usize = 64;
 /// What one look-up by key returns from a shard.
 pub const FOUND_MESSAGES: usize = 100;
+/// What the story of a transaction of Kafka's kind names.
+pub const LISTED_PARTITIONS: usize = 256;
 
 pub const SHARDS: u16 = 256;
 pub const PARTITIONS: usize = 400_000;
@@ -36,6 +45,14 @@ pub const REPEATABLE_SENDS_PER_PRODUCER: u64 = 65_536;
 /// A producer that has sent nothing to a shard for this long is forgotten there.
 pub const RESEND_WITHIN: Millis = 15 * 60_000;
 pub const MEMBERS_PER_GROUP: usize = 4096;
+/// The subscriptions and assignments of Kafka's consumers.
+pub const GROUP_BYTES: usize = BODY_BYTES;
+pub const GROUP_BYTES_PER_SHARD: usize = 32 << 20;
+pub const OFFSET_METADATA_BYTES: usize = 4096;
+pub const OFFSET_METADATA_BYTES_PER_SHARD: usize = 32 << 20;
+/// Past these, those that have been idle for longest are forgotten early. A quarter further, new ones are refused.
+pub const TRANSACTIONAL_IDS_PER_SHARD: usize = 64_000;
+pub const PRODUCER_STATES_PER_SHARD: usize = 200_000;
 
 pub const CONNECTIONS: usize = 65_536;
 pub const GROUPS_PER_CONNECTION: usize = 1024;

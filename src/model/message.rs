@@ -73,8 +73,6 @@ struct Header {
 }
 
 impl<'a> Message<'a> {
-    pub const LEAST_BYTES: usize = size_of::<Header>();
-
     pub fn check_size(&self) -> Result<(), Refusal> {
         let check = |part: &str, len: usize, limit: usize| match len <= limit {
             true => Ok(()),

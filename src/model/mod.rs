@@ -1,5 +1,7 @@
 //! The words that every layer shares: ids, names, limits, messages and refusals.
 
+#[cfg(feature = "broker")]
+pub mod batch;
 mod envelope;
 mod filter;
 mod growth;
@@ -9,18 +11,27 @@ mod inflate;
 pub mod limits;
 mod message;
 pub mod names;
+#[cfg(feature = "broker")]
+mod payload;
+mod producer;
 pub mod properties;
 mod refusal;
 mod retention;
 mod topic;
 mod transaction;
+pub mod varint;
 
+#[cfg(feature = "broker")]
+pub use batch::Batch;
 pub use envelope::Envelope;
 pub use filter::TagFilter;
 pub use growth::room_to_reserve;
 pub use ids::{ClientId, Handle, PartitionId, ShardId, TxnId};
 pub use message::{Compression, Message, TagHash};
-pub use refusal::Refusal;
+#[cfg(feature = "broker")]
+pub use payload::Payload;
+pub use producer::{Phase, ProducerEpoch, Ticket, TxnVersion};
+pub use refusal::{GroupFault, ProducerFault, Refusal};
 pub use retention::Retention;
 pub use topic::{Placement, Topic};
 pub use transaction::{Answer, Conflict, Decider, Outcome, TxnState, Verdict, Waiting};

@@ -6,7 +6,7 @@ use super::{Refusal, limits};
 const ALLOWED: [bool; 256] = {
     let (mut allowed, mut byte) = ([false; 256], 0_u8);
     while byte < 128 {
-        allowed[byte as usize] = byte.is_ascii_alphanumeric() || matches!(byte, b'%' | b'-' | b'_' | b'|');
+        allowed[byte as usize] = byte.is_ascii_alphanumeric() || matches!(byte, b'%' | b'-' | b'_' | b'|' | b'.');
         byte += 1;
     }
     allowed
@@ -14,6 +14,19 @@ const ALLOWED: [bool; 256] = {
 
 pub fn check_topic(name: &str) -> Result<(), Refusal> {
     check("topic", name, limits::TOPIC_NAME_BYTES)
+}
+
+/// Kafka's clients take any text for a consumer group or a transactional id.
+pub fn check_free(kind: &'static str, name: &str) -> Result<(), Refusal> {
+    if (1..=limits::GROUP_NAME_BYTES).contains(&name.len()) && !name.contains(char::is_control) {
+        return Ok(());
+    }
+    let rule = "bytes without control characters";
+    Err(Refusal::IllegalName { kind, name: excerpt(name), longest: limits::GROUP_NAME_BYTES, rule })
+}
+
+pub fn check_consumer_group(name: &str) -> Result<(), Refusal> {
+    check_free("group", name)
 }
 
 pub fn check_label(label: &str) -> Result<(), Refusal> {
@@ -27,11 +40,14 @@ pub fn check_group(name: &str) -> Result<(), Refusal> {
     check("group", name, limits::GROUP_NAME_BYTES)
 }
 
-fn check(kind: &'static str, name: &str, longest: usize) -> Result<(), Refusal> {
-    if (1..=longest).contains(&name.len()) && name.bytes().all(|byte| ALLOWED[usize::from(byte)]) {
+pub fn check(kind: &'static str, name: &str, longest: usize) -> Result<(), Refusal> {
+    if (1..=longest).contains(&name.len())
+        && name.bytes().all(|byte| ALLOWED[usize::from(byte)])
+        && !matches!(name, "." | "..")
+    {
         return Ok(());
     }
-    Err(Refusal::IllegalName { kind, name: excerpt(name), longest })
+    Err(Refusal::IllegalName { kind, name: excerpt(name), longest, rule: "letters, digits, '.', '%', '-', '_' or '|'" })
 }
 
 /// The start of a client's text, quoted and escaped, so that it is safe in an error or a log line.
@@ -45,16 +61,22 @@ pub fn bucket(name: &str, buckets: usize) -> usize {
     (xxhash_rust::xxh3::xxh3_64(name.as_bytes()) % buckets as u64) as usize
 }
 
+/// Kafka's `partitionFor`, which places groups and transactional ids. Stored data depends on it.
+pub fn partition_for(name: &str, slots: u32) -> u32 {
+    let hash = name.encode_utf16().fold(0_i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
+    hash.checked_abs().unwrap_or(0).cast_unsigned() % slots
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn names_follow_the_rules_of_rocketmq() {
-        for legal in ["orders", "%RETRY%a-b_c|9", &"t".repeat(127)] {
+    fn a_topic_has_a_name_that_rocketmq_or_kafka_allows() {
+        for legal in ["orders", "%RETRY%a-b_c|9", "shop.orders", &"t".repeat(249)] {
             assert_eq!(check_topic(legal), Ok(()));
         }
-        for illegal in ["", "a b", "../a", "é", &"t".repeat(128)] {
+        for illegal in ["", "a b", "../a", "..", "é", &"t".repeat(250)] {
             assert!(check_topic(illegal).is_err(), "{illegal}");
         }
     }
@@ -69,5 +91,7 @@ mod tests {
     fn buckets_never_move() {
         // XXH3's published value for no input is 0x2D06800538D394C2.
         assert_eq!(bucket("", 1 << 16), 0x94C2);
+        // The hash of the last is the lowest number, which has no absolute value.
+        assert_eq!(["a", "😀", "polygenelubricants"].map(|name| partition_for(name, 50)), [47, 49, 0]);
     }
 }

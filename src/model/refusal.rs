@@ -5,10 +5,14 @@ use super::Outcome;
 /// A client's text gets in here only through [`super::names::excerpt`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
-    #[error("{name} is not a legal {kind} name: use 1 to {longest} letters, digits, '%', '-', '_' or '|'")]
-    IllegalName { kind: &'static str, name: String, longest: usize },
+    #[error("{name} is not a legal {kind} name: use 1 to {longest} {rule}")]
+    IllegalName { kind: &'static str, name: String, longest: usize, rule: &'static str },
     #[error("illegal message: {0}")]
     IllegalMessage(String),
+    #[error("corrupt batch: {0}")]
+    CorruptMessage(String),
+    #[error("{what} may have at most {limit} bytes")]
+    TooLarge { what: &'static str, limit: usize },
     #[error("illegal filter: {0}")]
     IllegalFilter(String),
     #[error("bad request: {0}")]
@@ -33,6 +37,58 @@ pub enum Refusal {
     DiskFull,
     #[error("the limit of {limit} {what} is reached")]
     Full { what: &'static str, limit: usize },
+    #[error("the offset is outside the partition")]
+    OffsetOutOfRange,
+    #[error("an open transaction has an offset for this group and partition; ask again when it has ended")]
+    UnstableOffset,
+    #[error("this shard's coordinator is not loaded")]
+    NotCoordinator,
+    #[error(transparent)]
+    Producer(#[from] ProducerFault),
+    #[error(transparent)]
+    Group(#[from] GroupFault),
+}
+
+/// Of a producer that has an id and an epoch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ProducerFault {
+    #[error("this producer is fenced: another has its transactional id, or its transaction timed out or was aborted")]
+    Fenced,
+    #[error("the transactional id has expired, or belongs to another producer id")]
+    UnknownId,
+    #[error("the batch's sequence does not follow that of the last one")]
+    OutOfOrder,
+    #[error("the transaction has ended, or does not take in this partition or group")]
+    NotEnlisted,
+    #[error("the producer has no such transaction open, or it was decided the other way")]
+    IllegalState,
+    #[error("the producer's last transaction is still being finished")]
+    Concurrent,
+    #[error("a transaction's timeout is 1 to {0} ms, which is --transaction-max-timeout")]
+    IllegalTimeout(u64),
+    #[error("the open transaction was begun on a later connection, so this end may be meant for the one before")]
+    OldConnection,
+}
+
+/// Of a Kafka consumer group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum GroupFault {
+    #[error("the group has no such member")]
+    UnknownMember,
+    #[error("the group has gone on to another generation")]
+    IllegalGeneration,
+    #[error("the group is rebalancing")]
+    Rebalancing,
+    #[error("another member has taken this instance id")]
+    FencedInstance,
+    #[error("the group's members speak another protocol, or have no assignor in common with this one")]
+    InconsistentProtocol,
+    #[error("a session timeout is 1 s to 30 minutes")]
+    IllegalSessionTimeout,
+    #[error("the group has members")]
+    NotEmpty,
+    #[error("the group has no members and no offsets")]
+    NotFound,
 }
 
 impl Refusal {

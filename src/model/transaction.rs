@@ -90,6 +90,8 @@ pub enum Waiting {
     Operator,
     /// A topic of it was deleted, so it can only be rolled back.
     TopicDeleted,
+    /// It is of Kafka's kind: its producer ends it, or else it is aborted at its deadline.
+    Producer,
 }
 
 /// What was said about a transaction. An operator's "unknown" resumes its checks.

@@ -5,14 +5,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 
 use super::{Finding, Loss};
-use crate::model::{Envelope, PartitionId, ShardId};
+use crate::model::{Batch, Envelope, Millis, PartitionId, ShardId};
 use crate::state::State;
+use crate::state::change::Change;
 use crate::state::record::Record;
-use crate::storage::{Checkpoint, Folder, Frame, LogFiles, Manifest, Mark, Point, Position, Scan, StorageError};
+use crate::storage::{
+    Checkpoint, Family, Folder, Frame, LogFiles, Manifest, Mark, Point, Position, Scan, StorageError,
+};
 
 pub(super) struct Inspection {
     pub folder: Folder,
     pub manifest: Manifest,
+    has_no_manifest: bool,
     /// After the frame at `last`, without what needs a lost body.
     pub state: State,
     pub last: Point,
@@ -32,8 +36,18 @@ impl Inspection {
         for (shard, folder) in (0..).map(ShardId).zip(folders) {
             let (manifest, frames, lost_bodies, sealed_ends, findings) = Default::default();
             let (folder, state, last) = (folder.clone(), State::new(shard), Point::default());
-            let mut it =
-                Self { folder, manifest, state, last, frames, lost_log: None, lost_bodies, sealed_ends, findings };
+            let mut it = Self {
+                folder,
+                manifest,
+                has_no_manifest: false,
+                state,
+                last,
+                frames,
+                lost_log: None,
+                lost_bodies,
+                sealed_ends,
+                findings,
+            };
             it.read_manifest().await?;
             if it.read_checkpoint().await? {
                 it.read_log(progress).await?;
@@ -61,7 +75,10 @@ impl Inspection {
     async fn read_manifest(&mut self) -> Result<(), StorageError> {
         self.manifest = match self.noting(Manifest::read(&self.folder).await)? {
             Some(manifest) => manifest,
-            None => Manifest::rebuild(&self.folder).await?,
+            None => {
+                self.has_no_manifest = true;
+                Manifest::rebuild(&self.folder).await?
+            }
         };
         self.last = self.manifest.log_start();
         Ok(())
@@ -86,6 +103,8 @@ impl Inspection {
     async fn read_log(&mut self, progress: &dyn Fn(u64)) -> Result<(), StorageError> {
         let files = LogFiles::new(self.folder.clone(), self.manifest.log_file_bytes);
         self.state.partitions.pass_over_sealed(self.last.end);
+        // No frame of it counts, but a restart opens it.
+        self.noting(files.check_if_used_up(self.last.end).await)?;
         let mut scan = Scan::after(&files, self.last)?;
         let read = match self.replay(&files, &mut scan, progress).await {
             Ok(()) => scan.finish(self.manifest.sealed).await,
@@ -115,6 +134,11 @@ impl Inspection {
         Ok(())
     }
 
+    /// Without the manifest any frame may have been a seal's, which an abort has to know.
+    fn has_open_writes(&self) -> bool {
+        Family::ALL.into_iter().any(|family| self.state.partitions.open_since(family) < Millis::MAX)
+    }
+
     async fn replay(&mut self, files: &LogFiles, scan: &mut Scan, progress: &dyn Fn(u64)) -> Result<(), StorageError> {
         while let Some(frame) = scan.next().await? {
             self.state.replay(&frame, files)?;
@@ -124,6 +148,8 @@ impl Inspection {
                 self.frames.push(frame);
             } else if frame.point.end == self.manifest.sealed.end {
                 self.manifest.sealed = frame.point;
+                self.state.partitions.pass_over_sealed(frame.point.end);
+            } else if self.manifest.has_seal_at(frame.point) || (self.has_no_manifest && self.has_open_writes()) {
                 self.state.partitions.pass_over_sealed(frame.point.end);
             }
         }
@@ -136,12 +162,29 @@ fn messages_in(record: &[u8]) -> Vec<Loss> {
         Some(Record::Once { inner, .. } | Record::Marker { inner, .. }) => return messages_in(inner),
         Some(Record::Append { envelopes, .. }) => (envelopes, false),
         Some(Record::Hold { envelopes, .. }) => (envelopes, true),
+        Some(Record::Change(bytes)) => match Change::decode(bytes) {
+            Some((Change::Enlist(_) | Change::Under(_), inner)) => return messages_in(inner),
+            Some((Change::Produce(partition), batch)) => {
+                return Batch::stored(batch).map_or(Vec::new(), |it| records_in(partition, it));
+            }
+            _ => return Vec::new(),
+        },
         _ => return Vec::new(),
     };
     let logged = |envelope: Envelope<'_>| {
         let mut bytes = Vec::new();
         envelope.encode(&mut bytes);
-        Loss::Logged { envelope: Bytes::from(bytes), is_half }
+        Loss::Logged { partition: envelope.placement.id, envelope: Bytes::from(bytes), is_half }
     };
     Envelope::all_stored(envelopes).map(logged).collect()
+}
+
+fn records_in(partition: PartitionId, batch: Batch<'_>) -> Vec<Loss> {
+    let (inflated, mut text) = (batch.inflate(), String::new());
+    let logged = |record| {
+        let mut bytes = Vec::new();
+        batch.write_envelope(&record, &mut text, &mut bytes);
+        Loss::Logged { partition, envelope: bytes.into(), is_half: batch.is_transactional() }
+    };
+    batch.records(&inflated).map(logged).collect()
 }

@@ -17,15 +17,16 @@ pub use crate::state::Owner;
 pub use backup::backup;
 pub use salvage::salvage;
 
-use crate::model::{Millis, PartitionId, ShardId, Topic};
+use crate::model::{Millis, PartitionId, ShardId, TxnId};
+use crate::state::Catalog;
 use crate::storage::{Folder, StorageError};
 use inspection::Inspection;
 
 #[derive(Debug)]
 pub struct Report {
     pub findings: Vec<Finding>,
-    /// By id, for naming partitions.
-    topics: Vec<Topic>,
+    /// For naming partitions.
+    catalog: Catalog,
 }
 
 #[derive(Debug)]
@@ -43,6 +44,8 @@ pub enum Loss {
         offsets: Range<u64>,
     },
     Body(Owner),
+    /// One of Kafka's kind that was open when some log was lost.
+    Aborted(TxnId),
     /// How the transactions that were decided before the checkpoint ended. They are then "too old to know".
     Outcomes(ShardId),
     /// All that the shard logged after the frame of that time. That takes in decisions, and consumers' offsets.
@@ -53,6 +56,7 @@ pub enum Loss {
     },
     /// A message among those readable records, for [`crate::model::Envelope::stored`].
     Logged {
+        partition: PartitionId,
         envelope: Bytes,
         is_half: bool,
     },
@@ -62,14 +66,13 @@ pub enum Loss {
 
 impl Report {
     fn new(inspections: &mut [Inspection]) -> Self {
-        let mut topics: Vec<_> = inspections[0].state.catalog.topics_after("").cloned().collect();
-        topics.sort_by_key(Topic::id);
-        Self { findings: inspections.iter_mut().flat_map(|shard| shard.findings.drain(..)).collect(), topics }
+        let catalog = inspections[0].state.catalog.clone();
+        Self { findings: inspections.iter_mut().flat_map(|shard| shard.findings.drain(..)).collect(), catalog }
     }
 
     /// Its topic and its number there, if the catalog has it.
     pub fn name_of(&self, partition: PartitionId) -> Option<(&Arc<str>, u32)> {
-        let topic = self.topics[..self.topics.partition_point(|topic| topic.id() <= partition)].last()?;
+        let topic = self.catalog.topic_of(partition)?;
         Some((&topic.name, topic.number_of(partition)?))
     }
 }

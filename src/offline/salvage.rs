@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use super::{Inspection, Loss, Report};
-use crate::model::{Envelope, PartitionId, Topic};
-use crate::state::State;
+use crate::model::{PartitionId, limits};
+use crate::state::{Catalog, State};
 use crate::storage::{Family, Folder, Log, Manifest, Pace, Point, Seal, Sizes, StorageError, Store};
 
 /// Writes into the empty folders `to`, and returns what it gave up.
@@ -23,20 +23,20 @@ pub async fn salvage(folders: &[Folder], to: &[Folder], progress: &dyn Fn(u64)) 
         let last_id =
             shards.iter().filter_map(|it| it.sealed_ends.keys().next_back()).fold(PartitionId(0), |a, &b| a.max(b));
         let time = shards.iter().map(|shard| shard.last.time).max().unwrap_or(0);
-        let orphans =
-            State::reconcile(&mut Vec::from_iter(shards.iter_mut().map(|shard| &mut shard.state)), last_id, time);
+        let mut states = Vec::from_iter(shards.iter_mut().map(|shard| &mut shard.state));
+        let (orphans, aborted) = (State::reconcile(&mut states, last_id, time), State::abort_open(&mut states, time));
         let (_, finding) = shards[first].lost_log.expect("it was found so");
         let losses = orphans.into_iter().map(|(partition, offsets)| Loss::Messages { partition, offsets });
-        shards[first].findings[finding].losses.extend(losses);
+        shards[first].findings[finding].losses.extend(losses.chain(aborted.into_iter().map(Loss::Aborted)));
     }
     let report = Report::new(&mut shards);
     for (shard, folder) in shards.into_iter().zip(to) {
-        write(shard, folder, &report.topics, progress).await?;
+        write(shard, folder, &report.catalog, progress).await?;
     }
     Ok(report)
 }
 
-async fn write(shard: Inspection, to: &Folder, topics: &[Topic], progress: &dyn Fn(u64)) -> Result<(), StorageError> {
+async fn write(shard: Inspection, to: &Folder, catalog: &Catalog, progress: &dyn Fn(u64)) -> Result<(), StorageError> {
     let Inspection { folder, manifest: old, mut state, last, frames, lost_log, lost_bodies, sealed_ends, .. } = shard;
     let mut manifest = Manifest::new(old.log_file_bytes);
     manifest.sealed = old.sealed;
@@ -55,8 +55,9 @@ async fn write(shard: Inspection, to: &Folder, topics: &[Topic], progress: &dyn 
     let (held, batches) = (state.bodies_in(&(old.sealed.end..point.end)), state.partitions.freeze(point.end));
     if let Some((bytes, _)) = lost_log {
         // Each new offset needs a body that was held, or else one in the lost stretch.
-        let offsets = state.transactions.message_count(None) as u64 + bytes / Envelope::LEAST_BYTES as u64;
-        let own = topics.iter().flat_map(|topic| topic.partitions.iter()).filter(|it| it.shard == state.shard);
+        let offsets = state.transactions.message_count(None) as u64 + bytes * limits::RECORDS_PER_BYTE as u64;
+        let own =
+            catalog.topics_after("").flat_map(|topic| topic.partitions.iter()).filter(|it| it.shard == state.shard);
         let own: Vec<_> = own.map(|it| (it.id, sealed_ends.get(&it.id).copied().unwrap_or_default())).collect();
         state.skip_ahead(own.into_iter(), offsets);
     }

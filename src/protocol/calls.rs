@@ -1,22 +1,24 @@
 //! A connection's calls to the broker that wait for their replies, for any protocol.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::rc::Rc;
 
+use foldhash::HashMap;
 use slab::Slab;
 
-use crate::broker::{Client, Reply};
-use crate::model::{Refusal, Topic};
+use crate::broker::{Client, Enlist, Reply, Within};
+use crate::model::{PartitionId, ProducerEpoch, Refusal, ShardId, Ticket, Topic, TxnVersion};
 
 /// Refusals of one connection that are logged between two ticks.
 const LOGGED_REFUSALS: u32 = 100;
+const KEPT_TICKETS: usize = 64;
 
 /// Why a request's handler did not get to its end.
 pub enum Halt {
     Refused(Refusal),
-    /// It will be run again, so it must have changed nothing yet.
-    WaitsForTopic,
+    /// For a topic or a ticket. It will be run again, so it must have changed nothing yet.
+    Waits,
 }
 
 impl From<Refusal> for Halt {
@@ -25,32 +27,53 @@ impl From<Refusal> for Halt {
     }
 }
 
+/// What a request needs before it can be handled.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Need {
+    Topic(Box<str>),
+    Ticket,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Place {
+    Partition(PartitionId),
+    Group(ShardId),
+}
+
+enum Pending<P> {
+    Call(P),
+    Topic(Box<str>),
+    Ticket(Vec<Place>),
+}
+
 /// `P` says what to do with a reply.
 pub struct Calls<P> {
     pub client: Client,
     pub peer: SocketAddr,
-    /// By token. None for the look-up of a topic.
-    pending: Slab<Option<P>>,
-    /// The topics that the current request has asked for, and how many of the replies are still to come.
-    looked_up: BTreeSet<Box<str>>,
-    look_ups: usize,
-    look_up_failure: Option<Refusal>,
+    /// By token.
+    pending: Slab<Pending<P>>,
+    /// What has been asked for and has no reply yet.
+    needs: BTreeSet<Need>,
+    /// What the current request has asked for in vain.
+    failures: BTreeMap<Need, Refusal>,
     /// False if the request that asked has been refused for something else since.
     is_halted: bool,
+    /// Each with where it is good. In the first version the next transaction has the same epoch, so one lasts a request.
+    tickets: HashMap<ProducerEpoch, (Ticket, BTreeSet<Place>)>,
     refusals: u32,
 }
 
 impl<P> Calls<P> {
     pub fn new(client: Client, peer: SocketAddr) -> Self {
-        let (pending, looked_up) = Default::default();
-        Self { client, peer, pending, looked_up, look_ups: 0, look_up_failure: None, is_halted: false, refusals: 0 }
+        let (pending, needs, failures, tickets) = Default::default();
+        Self { client, peer, pending, needs, failures, is_halted: false, tickets, refusals: 0 }
     }
 
     /// Makes a call with a fresh token, and keeps what it returns until the reply comes.
     pub fn call(&mut self, call: impl FnOnce(&mut Client, u32) -> Result<P, Refusal>) -> Result<(), Refusal> {
         let entry = self.pending.vacant_entry();
         let pending = call(&mut self.client, entry.key() as u32)?;
-        entry.insert(Some(pending));
+        entry.insert(Pending::Call(pending));
         Ok(())
     }
 
@@ -58,44 +81,82 @@ impl<P> Calls<P> {
         if let Some(topic) = self.client.known_topic(name) {
             return Ok(topic);
         }
-        if let Some(refusal) = self.look_up_failure.take() {
-            return Err(refusal.into());
-        }
-        if self.looked_up.insert(name.into()) {
-            self.client.look_up_topic(self.pending.vacant_key() as u32, name, is_use)?;
-            self.pending.insert(None);
-            self.look_ups += 1;
-        }
-        Err(Halt::WaitsForTopic)
+        self.ask(Need::Topic(name.into()), |client, token| {
+            client.look_up_topic(token, name, is_use).map(|()| Pending::Topic(name.into()))
+        })
     }
 
-    /// The connection takes no request during a look-up, so that its requests keep their order.
-    pub fn waits_for_topic(&self) -> bool {
-        self.look_ups > 0
+    /// For writes to all that `enlist` names.
+    pub fn within<'a>(&mut self, enlist: Enlist<'a>) -> Result<Within<'a>, Halt> {
+        if self.client.is_local(&enlist) {
+            return Ok(Within::Local(enlist.by));
+        }
+        let partitions = enlist.partitions.iter().map(|it| Place::Partition(it.placement.id));
+        let places: Vec<_> = partitions.chain(enlist.group.map(Place::Group)).collect();
+        let known = self.tickets.get(&enlist.by.producer).filter(|(ticket, _)| ticket.version == enlist.by.version);
+        if let Some((ticket, _)) = known.filter(|(_, good)| places.iter().all(|place| good.contains(place))) {
+            return Ok(Within::Remote(*ticket));
+        }
+        self.ask(Need::Ticket, |client, token| {
+            client.enlist(token, enlist);
+            Ok(Pending::Ticket(places))
+        })
+    }
+
+    fn ask<T>(
+        &mut self,
+        need: Need,
+        call: impl FnOnce(&Client, u32) -> Result<Pending<P>, Refusal>,
+    ) -> Result<T, Halt> {
+        if let Some(refusal) = self.failures.get(&need) {
+            return Err(refusal.clone().into());
+        }
+        if !self.needs.contains(&need) {
+            self.pending.insert(call(&self.client, self.pending.vacant_key() as u32)?);
+            self.needs.insert(need);
+        }
+        Err(Halt::Waits)
+    }
+
+    /// The connection takes no request meanwhile, so that its requests keep their order.
+    pub fn is_waiting(&self) -> bool {
+        !self.needs.is_empty()
     }
 
     /// Ends a run of a handler. None if the request is to be handled again.
     pub fn conclude(&mut self, result: Result<(), Halt>) -> Option<Result<(), Refusal>> {
-        if !self.looked_up.is_empty() {
-            self.looked_up.clear();
+        self.is_halted = matches!(result, Err(Halt::Waits));
+        let result = match result {
+            Ok(()) => Ok(()),
+            Err(Halt::Refused(refusal)) => Err(refusal),
+            Err(Halt::Waits) => return None,
+        };
+        if !(self.failures.is_empty() && self.tickets.is_empty()) {
+            self.failures.clear();
+            let has_room = self.tickets.len() < KEPT_TICKETS;
+            self.tickets.retain(|_, (ticket, _)| has_room && ticket.version == TxnVersion::Two);
         }
-        (self.look_up_failure, self.is_halted) = (None, matches!(result, Err(Halt::WaitsForTopic)));
-        match result {
-            Ok(()) => Some(Ok(())),
-            Err(Halt::Refused(refusal)) => Some(Err(refusal)),
-            Err(Halt::WaitsForTopic) => None,
-        }
+        Some(result)
     }
 
-    /// What was kept for a reply, unless that was about a topic for the current request.
+    /// What was kept for a reply, unless that was about something that the current request needs.
     pub fn take(&mut self, token: u32, reply: &Result<Reply, Refusal>) -> Option<P> {
-        let pending = self.pending.remove(token as usize);
-        if pending.is_none() {
-            self.look_ups -= 1;
-            self.look_up_failure =
-                self.look_up_failure.take().or_else(|| reply.as_ref().err().filter(|_| self.is_halted).cloned());
-        }
-        pending
+        let need = match (self.pending.remove(token as usize), reply) {
+            (Pending::Call(pending), _) => return Some(pending),
+            (Pending::Topic(name), _) => Need::Topic(name),
+            (Pending::Ticket(places), &Ok(Reply::Ticket(ticket))) if self.is_halted => {
+                self.tickets
+                    .retain(|producer, (known, _)| producer.id != ticket.producer.id || known.number == ticket.number);
+                let (known, good) = self.tickets.entry(ticket.producer).or_insert((ticket, BTreeSet::new()));
+                *known = ticket;
+                good.extend(places);
+                Need::Ticket
+            }
+            (Pending::Ticket(_), _) => Need::Ticket,
+        };
+        self.needs.remove(&need);
+        self.failures.extend(reply.as_ref().err().filter(|_| self.is_halted).map(|refusal| (need, refusal.clone())));
+        None
     }
 
     /// A shard logs its own conflicts.
@@ -108,6 +169,9 @@ impl<P> Calls<P> {
 
     pub fn tick(&mut self) {
         self.refusals = 0;
+        if !self.is_halted {
+            self.tickets = HashMap::default();
+        }
         if self.pending.is_empty() {
             self.pending = Slab::new();
         }

@@ -35,6 +35,10 @@ pub struct Settings {
     #[arg(long, env = "HALFPIPE_ROCKETMQ_PORT", value_name = "PORT", default_value = "9876")]
     pub rocketmq_port: Port,
 
+    /// Kafka's protocol; 0 takes a free port, and "off" none
+    #[arg(long, env = "HALFPIPE_KAFKA_PORT", value_name = "PORT", default_value = "9092")]
+    pub kafka_port: Port,
+
     /// The native protocol, for the Rust client and the command line; 0 takes a free port, and "off" none
     #[arg(long, env = "HALFPIPE_NATIVE_PORT", value_name = "PORT", default_value = "7400")]
     pub native_port: Port,
@@ -63,6 +67,18 @@ pub struct Settings {
     #[arg(long, env = "HALFPIPE_LATE_COMMIT_WINDOW", value_name = "TIME", default_value = "1h", value_parser = span)]
     pub late_commit_window: Millis,
 
+    /// The greatest timeout that a Kafka transaction may ask for
+    #[arg(long, env = "HALFPIPE_TRANSACTION_MAX_TIMEOUT", value_name = "TIME", default_value = "1h", value_parser = interval)]
+    pub transaction_max_timeout: Millis,
+
+    /// How long an idle transactional id is kept
+    #[arg(long, env = "HALFPIPE_TRANSACTIONAL_ID_EXPIRY", value_name = "TIME", default_value = "7d", value_parser = interval)]
+    pub transactional_id_expiry: Millis,
+
+    /// How long a partition keeps the sequences of an idle producer
+    #[arg(long, env = "HALFPIPE_PRODUCER_EXPIRY", value_name = "TIME", default_value = "1d", value_parser = interval)]
+    pub producer_expiry: Millis,
+
     /// How long topics that set none keep their messages, or "forever"
     #[arg(long, env = "HALFPIPE_RETENTION", value_name = "TIME", default_value = "72h", value_parser = retention)]
     pub retention: Millis,
@@ -84,7 +100,7 @@ pub struct Settings {
 impl Settings {
     /// For a broker that lasts as long as a demonstration: one core, the native port only, and checks after a second.
     pub fn for_trial(data_dir: &Path) -> Self {
-        let flags = "--rocketmq-port off --native-port 0 --cores 1 --shards 2 --check-after 1s";
+        let flags = "--rocketmq-port off --kafka-port off --native-port 0 --cores 1 --shards 2 --check-after 1s";
         // The user's variables are meant for their own broker.
         let command = Self::augment_args(Command::new("trial").no_binary_name(true)).mut_args(|flag| flag.env(None));
         let defaults =
@@ -100,6 +116,11 @@ impl Settings {
             check_max: self.check_max,
             late_commit_window: self.late_commit_window,
             retention: self.retention,
+            transactions: shard::TxnSettings {
+                longest_timeout: self.transaction_max_timeout,
+                id_expiry: self.transactional_id_expiry,
+                producer_expiry: self.producer_expiry,
+            },
             sizes: Sizes { segment: self.segment_size.unwrap_or(sizes.segment), ..sizes },
             shards,
         }

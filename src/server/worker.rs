@@ -46,7 +46,12 @@ impl Worker {
         for id in self.router.own_shards(count) {
             shards.push(self.open_shard(id).await?);
         }
-        let settings = broker::Settings { shards: count, auto_create_topics: self.settings.auto_create_topics };
+        let settings = broker::Settings {
+            shards: count,
+            auto_create_topics: self.settings.auto_create_topics,
+            identity: self.directory.id(),
+            retention: self.settings.retention,
+        };
         reporter.send(News::Opened(shards.iter().map(Shard::time).max().unwrap_or(0))).ok();
         let core = Core::new(self.router, shards, settings, *self.clock.wait());
         runtime::spawn(admit(connections, core.clone(), self.settings));

@@ -10,9 +10,10 @@ use foldhash::HashMap;
 use zerocopy::little_endian::U32;
 
 use super::Output;
-use crate::model::ShardId;
+use crate::model::{Batch, ShardId};
+use crate::state::change::Change;
 use crate::state::record::Record;
-use crate::state::{Content, Marker, Markers};
+use crate::state::{Content, Marker, Markers, State};
 
 /// For each other shard.
 const UNCONFIRMED_BYTES: usize = 4 << 20;
@@ -56,22 +57,25 @@ impl Courier {
         })
     }
 
-    pub fn records(&mut self, from: ShardId, to: ShardId, markers: &[Marker], envelopes: Vec<Bytes>) -> Vec<Vec<u8>> {
+    pub fn records(&mut self, state: &State, to: ShardId, markers: &[Marker], envelopes: Vec<Bytes>) -> Vec<Vec<u8>> {
         self.peers.entry(to).or_default().is_reading = false;
-        let mut envelopes = envelopes.into_iter();
+        let (from, epoch, mut envelopes) = (state.shard, state.coordinator.epoch(), envelopes.into_iter());
         let encode = |marker: &Marker| {
-            let ids: Vec<_>;
-            let (sent_at, inner) = match marker.content {
-                Content::Envelopes { ref group, sent_at, .. } => (sent_at, Record::Append { group, envelopes: &[] }),
-                Content::DropPartitions { first, count } => (0, Record::DropPartitions { first, count }),
-                Content::SetRetention { ref partitions, retention } => {
-                    ids = partitions.iter().map(|id| U32::new(id.0)).collect();
-                    (0, Record::SetRetention { retention, partitions: &ids })
-                }
-            };
             let mut record = Vec::new();
-            Record::Marker { from, number: marker.number, sent_at, inner: &[] }.encode(&mut record);
-            inner.encode(&mut record);
+            let sent_at = if let Content::Envelopes { sent_at, .. } = marker.content { sent_at } else { 0 };
+            Record::Marker { from, epoch, number: marker.number, sent_at, inner: &[] }.encode(&mut record);
+            match marker.content {
+                Content::Envelopes { ref group, .. } => Record::Append { group, envelopes: &[] }.encode(&mut record),
+                Content::DropPartitions { first, count } => Record::DropPartitions { first, count }.encode(&mut record),
+                Content::SetRetention { ref partitions, retention } => {
+                    let partitions = &Vec::from_iter(partitions.iter().map(|id| U32::new(id.0)));
+                    Record::SetRetention { retention, partitions }.encode(&mut record);
+                }
+                Content::Close { ref closing, time } => {
+                    Change::Close(*closing.clone()).encode(&mut record);
+                    Batch::write_marker(&mut record, closing.producer, closing.outcome, epoch, time);
+                }
+            }
             envelopes.by_ref().take(marker.locations().len()).for_each(|envelope| record.extend_from_slice(&envelope));
             record
         };
@@ -91,12 +95,17 @@ impl Courier {
         self.held.push_back((markers.last_number(), output));
     }
 
-    pub fn free(&mut self, markers: &Markers) -> impl Iterator<Item = Output> {
+    /// The number of the oldest marker that no confirmation has come for.
+    pub fn first_unconfirmed(&self, markers: &Markers) -> u64 {
         let first_unconfirmed = |(to, queue): (&ShardId, &VecDeque<Marker>)| {
             let confirmed = self.peers.get(to).map_or(0, |peer| peer.confirmed);
             Some(queue.get(queue.partition_point(|marker| marker.number <= confirmed))?.number)
         };
-        let oldest = markers.unconfirmed().iter().filter_map(first_unconfirmed).min().unwrap_or(u64::MAX);
+        markers.unconfirmed().iter().filter_map(first_unconfirmed).min().unwrap_or(u64::MAX)
+    }
+
+    pub fn free(&mut self, markers: &Markers) -> impl Iterator<Item = Output> {
+        let oldest = self.first_unconfirmed(markers);
         let free = self.held.partition_point(|&(number, ..)| number < oldest);
         self.held.drain(..free).map(|(_, output)| output)
     }

@@ -6,10 +6,9 @@ use std::rc::Rc;
 use bytes::Bytes;
 use slab::Slab;
 
-use super::backlog::Reservation;
-use super::{Caller, Delivery, Fetch, Fetched, Reply, Timer};
-use crate::model::{ClientId, Envelope, Millis, PartitionId};
-use crate::state::Partition;
+use super::{Caller, Delivery, Fetch, Fetched, Reader, Timer};
+use crate::model::{ClientId, Millis, PartitionId};
+use crate::state::{Aborted, Partition};
 use crate::storage::{Archive, Entry, Item, Location, StorageError, Store, Wanted};
 use crate::timer::{TimerKey, Wheel};
 
@@ -19,8 +18,14 @@ const SCAN_ENTRIES: usize = 16_384;
 const LEAST_RESERVED: usize = 256 << 10;
 
 impl Fetch {
-    fn wanted(&self) -> Wanted<'_> {
-        Wanted { messages: self.max_messages as usize, bytes: self.max_bytes as usize, filter: self.filter.as_deref() }
+    /// How far it may go.
+    pub(super) fn end_in(&self, partition: &Partition) -> u64 {
+        if self.reader == Reader::Uncommitted { partition.end.offset } else { partition.stable_end() }
+    }
+
+    pub(super) fn wanted(&self, end: u64) -> Wanted<'_> {
+        let (messages, bytes) = (self.max_messages as usize, self.max_bytes as usize);
+        Wanted { messages, bytes, filter: self.filter.as_deref(), with_void: self.reader == Reader::Uncommitted, end }
     }
 
     /// For one whose first message is in a segment.
@@ -28,75 +33,84 @@ impl Fetch {
         self,
         store: &Rc<Store>,
         partition: &Partition,
-    ) -> impl Future<Output = Result<Reply, StorageError>> + use<> {
+    ) -> impl Future<Output = Result<Raw, StorageError>> + use<> {
         let (start_offset, sealed_end, end_offset) =
-            (partition.start.offset, partition.sealed_end(), partition.end.offset);
-        let archive = Archive::new(store, partition.family());
+            (partition.start.offset, partition.sealed_end(), self.end_in(partition));
+        let (archive, aborted) = (Archive::new(store, partition.family()), partition.isolation.aborted.clone());
         let estimate = self.backlog.reserve((self.max_bytes as usize).clamp(LEAST_RESERVED, 4 * LEAST_RESERVED));
         async move {
-            let (items, next) = archive.read(self.partition, self.offset.max(start_offset), self.wanted()).await?;
+            let (items, next) =
+                archive.read(self.partition, self.offset.max(start_offset), self.wanted(end_offset)).await?;
             let _reservation = Some(self.backlog.reserve(items.iter().map(|item| item.bytes.len()).sum()));
             drop(estimate);
-            let deliver = |item: Item| Delivery { offset: item.at.offset, time: item.at.time, envelope: item.bytes };
-            let (messages, next_offset) = (items.into_iter().map(deliver).collect(), next.unwrap_or(sealed_end));
-            Ok(Reply::Fetched(Fetched { messages, next_offset, start_offset, end_offset, _reservation }))
+            let deliver = |item: Item| Delivery { offset: item.at.offset, time: item.at.time, bytes: item.bytes };
+            let (messages, next_offset) =
+                (items.into_iter().map(deliver).collect(), next.unwrap_or(sealed_end.min(end_offset)));
+            Ok(Raw {
+                fetch: self,
+                aborted,
+                fetched: Fetched { messages, next_offset, start_offset, end_offset, _reservation },
+            })
         }
     }
+}
+
+/// What a fetch has read, as it is stored.
+pub(super) struct Raw {
+    pub fetch: Fetch,
+    /// As it was when the fetch was planned.
+    pub aborted: Aborted,
+    pub fetched: Fetched,
 }
 
 /// What a fetch of unsealed messages will return, taken from the index so that nothing is borrowed while the disk reads.
 pub(super) struct Plan {
-    fetch: Fetch,
+    raw: Raw,
     entries: Vec<(u64, Entry)>,
-    next_offset: u64,
-    start_offset: u64,
-    end_offset: u64,
-    reservation: Option<Reservation>,
 }
 
 impl Plan {
     pub fn new(fetch: Fetch, partition: &Partition) -> Self {
-        let (start_offset, end_offset) = (partition.start.offset, partition.end.offset);
-        let start = fetch.offset.clamp(start_offset, end_offset);
-        let mut entries = Vec::with_capacity((end_offset - start).min(fetch.max_messages.into()) as usize);
+        let (start_offset, end_offset) = (partition.start.offset, fetch.end_in(partition));
+        let (start, wanted) = (fetch.offset.clamp(start_offset, partition.end.offset), fetch.wanted(end_offset));
+        let mut entries = Vec::with_capacity(end_offset.saturating_sub(start).min(fetch.max_messages.into()) as usize);
         let (mut next_offset, mut bytes) = (start, 0);
-        for (_, entry) in partition.runs().flat_map(|run| run.from(start)).take(SCAN_ENTRIES) {
-            if fetch.filter.as_ref().is_none_or(|filter| filter.may_pass(entry.tag_hash())) {
+        let readable =
+            partition.runs().flat_map(|run| run.from(start)).take_while(|(_, entry)| entry.end() <= end_offset);
+        for (offset, entry) in readable.take(SCAN_ENTRIES) {
+            if (wanted.with_void || !entry.is_void()) && wanted.filter.is_none_or(|filter| entry.may_pass(filter)) {
                 let size = entry.location.size();
-                if fetch.wanted().ends_before(size, entries.len(), bytes) {
+                if wanted.ends_before(size, entries.len(), bytes) {
                     break;
                 }
-                entries.push((next_offset, *entry));
+                entries.push((offset, *entry));
                 bytes += size;
             }
-            next_offset += 1;
+            next_offset = entry.end();
         }
-        let reservation = (bytes > 0).then(|| fetch.backlog.reserve(bytes));
-        Self { fetch, entries, next_offset, start_offset, end_offset, reservation }
+        let _reservation = (bytes > 0).then(|| fetch.backlog.reserve(bytes));
+        let fetched = Fetched { messages: Vec::new(), next_offset, start_offset, end_offset, _reservation };
+        Self { raw: Raw { fetch, aborted: partition.isolation.aborted.clone(), fetched }, entries }
     }
 
-    /// Whether the fetch has come to the partition's end with nothing to show.
+    /// Whether the fetch has come as far as it may with nothing to show.
     pub fn found_nothing_yet(&self) -> bool {
-        self.entries.is_empty() && self.fetch.offset <= self.end_offset && self.next_offset == self.end_offset
+        let Fetched { next_offset, end_offset, .. } = self.raw.fetched;
+        self.entries.is_empty() && self.raw.fetch.offset <= next_offset && next_offset >= end_offset
     }
 
     pub fn into_fetch_from_end(self) -> Fetch {
-        Fetch { offset: self.end_offset, ..self.fetch }
+        Fetch { offset: self.raw.fetched.next_offset, ..self.raw.fetch }
     }
 
     pub fn locations(&self) -> impl Iterator<Item = Location> {
         self.entries.iter().map(|(_, entry)| entry.location)
     }
 
-    pub fn finish(self, loaded: Vec<Bytes>) -> Fetched {
-        let Self { fetch, entries, next_offset, start_offset, end_offset, reservation } = self;
-        let deliver =
-            |((offset, entry), envelope): ((u64, Entry), Bytes)| Delivery { offset, time: entry.time(), envelope };
-        let mut messages: Vec<_> = entries.into_iter().zip(loaded).map(deliver).collect();
-        if let Some(filter) = fetch.filter {
-            messages.retain(|delivery| filter.passes(&Envelope::stored(&delivery.envelope).message));
-        }
-        Fetched { messages, next_offset, start_offset, end_offset, _reservation: reservation }
+    pub fn finish(mut self, loaded: Vec<Bytes>) -> Raw {
+        let deliver = |((offset, entry), bytes): ((u64, Entry), Bytes)| Delivery { offset, time: entry.time(), bytes };
+        self.raw.fetched.messages = self.entries.into_iter().zip(loaded).map(deliver).collect();
+        self.raw
     }
 }
 

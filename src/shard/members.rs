@@ -95,6 +95,10 @@ impl Members {
         Ok(held)
     }
 
+    pub fn has_group(&self, group: &str) -> bool {
+        self.groups.contains_key(group)
+    }
+
     pub fn holds(&self, group: &str, client: ClientId, partition: PartitionId) -> bool {
         self.groups.get(group).is_some_and(|group| group.claims.get(&partition) == Some(&client))
     }

@@ -1,18 +1,18 @@
 //! What goes into a shard, and what comes out. All of it can cross to another core.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::Pulse;
 use super::backlog::{Backlog, Reservation};
+use super::{GroupCall, GroupReply, Identity, Pulse};
 use crate::model::{
-    Answer, ClientId, Conflict, Decider, Handle, Millis, Outcome, PartitionId, Refusal, ShardId, TagFilter, Topic,
-    TxnId, TxnState, Verdict, Waiting,
+    Answer, ClientId, Conflict, Decider, Handle, Millis, Outcome, PartitionId, ProducerEpoch, Refusal, ShardId,
+    TagFilter, Ticket, Topic, TxnId, TxnState, Verdict, Waiting,
 };
-use crate::state::{Applied, Sent};
+use crate::state::change::Named;
+use crate::state::{Applied, Committed, Sent, Session};
 
 /// Where a reply goes. The shard hands it back untouched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,7 +23,7 @@ pub struct Caller {
     pub cost: u32,
 }
 
-/// Each gets exactly one reply. It comes with some bytes, so that it needs no allocation: the record of a `Write`, or
+/// Each gets exactly one reply. It comes with some bytes, so that it needs no allocation: the record of a `Write` or a `Commit`, or
 /// else the name of the group that it is about.
 #[derive(Debug)]
 pub enum Request {
@@ -37,7 +37,16 @@ pub enum Request {
         by: Decider,
     },
     Fetch(Fetch),
+    Peek(Peek),
     Query(Query),
+    /// Its record has offsets of that group.
+    Commit(Box<Committer>),
+    Group(Box<GroupCall>),
+    /// Moves a partition's start up to that offset, or else to its end.
+    Trim {
+        partition: PartitionId,
+        to: Option<u64>,
+    },
     CommitClaimed {
         partition: PartitionId,
         offset: u64,
@@ -49,6 +58,21 @@ pub enum Request {
     Claim {
         topic: Box<Topic>,
         wanted: BTreeSet<u32>,
+    },
+}
+
+/// Who commits offsets. One that has lost its place in the group must not.
+#[derive(Debug)]
+pub enum Committer {
+    Member {
+        group: Box<str>,
+        identity: Identity,
+        in_transaction: bool,
+    },
+    /// A connection that has to hold these partitions.
+    Claimant {
+        group: Box<str>,
+        partitions: Vec<PartitionId>,
     },
 }
 
@@ -79,6 +103,11 @@ pub enum Query {
         group: Arc<str>,
         partition: PartitionId,
     },
+    /// In these partitions, or else in all where it has one.
+    GroupOffsets {
+        group: Arc<str>,
+        partitions: Option<Vec<PartitionId>>,
+    },
     /// Those in which the group has an offset.
     GroupPartitions(Arc<str>),
     Groups {
@@ -88,20 +117,25 @@ pub enum Query {
     Stories(Box<Search>),
     Conflicts,
     Find(Lookup),
+    Bounds(PartitionId),
+    /// Of one transactional id, or of all.
+    Sessions(Option<Box<str>>),
+    Writers(PartitionId),
 }
 
-/// The delivered messages of some partitions that have a key or an id.
 #[derive(Debug)]
-pub struct Lookup {
-    pub partitions: Range<PartitionId>,
-    pub label: Box<str>,
+pub enum Lookup {
+    /// The topic's delivered messages that have a key or an id.
+    Label { topic: Box<Topic>, label: Box<str> },
+    /// The first message with this timestamp or a later one, or else the first with the latest.
+    Timestamp { partition: PartitionId, since: Option<Millis> },
 }
 
 #[derive(Clone, Copy, Debug)]
 pub enum Seek {
     /// What lay below it has expired.
     Start,
-    /// The next offset to be written.
+    /// The next offset to be written, or the first of an open transaction.
     End,
     /// The first message of this time or later, or else the end.
     Time(Millis),
@@ -130,8 +164,53 @@ pub struct Fetch {
     pub max_bytes: u32,
     /// How long to wait if there is nothing to return.
     pub wait: Millis,
+    pub reader: Reader,
+    /// Only for a reader of messages.
     pub filter: Option<Arc<TagFilter>>,
     pub backlog: Backlog,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reader {
+    /// Gets envelopes, of what is committed.
+    Messages,
+    /// Gets what is stored, up to the first open transaction and without the batches of aborted ones.
+    Committed,
+    Uncommitted,
+}
+
+/// Asks for the bounds of some partitions, as soon as they have something behind these offsets.
+#[derive(Debug)]
+pub struct Peek {
+    pub from: Vec<(PartitionId, u64)>,
+    pub reader: Reader,
+    pub min_bytes: u32,
+    pub wait: Millis,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Bounds {
+    pub start: u64,
+    /// The first offset of the oldest open transaction, or else the end.
+    pub stable_end: u64,
+    pub end: u64,
+    /// Behind the last committed message. A reader that has come this far has no lag.
+    pub messages_end: u64,
+    /// On average.
+    pub bytes_per_offset: u64,
+    pub blocked_by: Option<TxnId>,
+}
+
+impl Bounds {
+    pub fn end_for(&self, reader: Reader) -> u64 {
+        if reader == Reader::Uncommitted { self.end } else { self.stable_end }
+    }
+
+    /// About how much there is to read. None if the offset is outside the partition.
+    pub fn bytes_from(&self, offset: u64, reader: Reader) -> Option<u64> {
+        let offsets = (self.start..=self.end).contains(&offset).then(|| self.end_for(reader).saturating_sub(offset))?;
+        Some(offsets.saturating_mul(self.bytes_per_offset.max(1)).min(u32::MAX.into()))
+    }
 }
 
 /// News of a client, which gets no reply.
@@ -150,6 +229,8 @@ pub enum Notice {
     MemberLeft {
         group: Arc<str>,
     },
+    /// Its peeks are to be answered now.
+    StopWaiting,
     Disconnected,
 }
 
@@ -191,6 +272,36 @@ pub enum Reply {
         total: u64,
         latest: Vec<Conflict>,
     },
+    Producer(ProducerEpoch),
+    Ticket(Ticket),
+    /// For each partition that was asked about.
+    Bounds(Vec<Result<Bounds, Refusal>>),
+    /// An offset and its timestamp.
+    Stamped(Option<(u64, Millis)>),
+    GroupOffsets(Vec<GroupOffset>),
+    Group(Box<GroupReply>),
+    Sessions(Vec<(Arc<str>, Session)>),
+    Writers(Vec<WriterView>),
+}
+
+#[derive(Debug)]
+pub struct GroupOffset {
+    pub partition: PartitionId,
+    pub committed: Option<Committed>,
+    /// Whether an open transaction may change it.
+    pub is_unstable: bool,
+}
+
+/// What a partition knows of a producer.
+#[derive(Debug)]
+pub struct WriterView {
+    pub producer: ProducerEpoch,
+    pub last_sequence: Option<u32>,
+    pub last_used: Millis,
+    /// The latest that a marker of its coordinator has had.
+    pub coordinator_epoch: u32,
+    /// Its open transaction, and the first offset of that.
+    pub open: Option<(TxnId, u64)>,
 }
 
 impl From<Applied> for Reply {
@@ -198,6 +309,8 @@ impl From<Applied> for Reply {
         match applied {
             Applied::Done => Self::Done,
             Applied::Topic(topic) => Self::Topic(topic),
+            Applied::Producer(producer) => Self::Producer(producer),
+            Applied::Ticket(ticket) => Self::Ticket(ticket),
             Applied::Sent(sent) => Self::Sent(sent),
             Applied::Decided(outcome) => Self::Decided(outcome),
         }
@@ -210,6 +323,7 @@ pub struct Fetched {
     /// Where to go on from: behind all that was returned or filtered out, and never outside the partition.
     pub next_offset: u64,
     pub start_offset: u64,
+    /// As far as its reader may go.
     pub end_offset: u64,
     pub(super) _reservation: Option<Reservation>,
 }
@@ -218,8 +332,8 @@ pub struct Fetched {
 pub struct Delivery {
     pub offset: u64,
     pub time: Millis,
-    /// For [`crate::model::Envelope::stored`].
-    pub envelope: Bytes,
+    /// For [`crate::model::Payload::stored`]. A reader of messages gets only envelopes.
+    pub bytes: Bytes,
 }
 
 /// The question whether a half message's local transaction committed.
@@ -249,12 +363,14 @@ pub struct Story {
     /// Left out of lists.
     pub answers: Vec<Answer>,
     pub envelopes: Bytes,
+    /// Those of an open one of Kafka's kind, whose `group` is its transactional id. It has no envelopes.
+    pub partitions: Vec<Named<Box<str>>>,
 }
 
 impl Story {
     pub(super) fn bare(txn: TxnId, state: TxnState, now: Millis) -> Self {
-        let (group, sent_at, checks, waiting, deadline, answers, envelopes) = Default::default();
-        Self { txn, state, now, group, sent_at, checks, waiting, deadline, answers, envelopes }
+        let (group, sent_at, checks, waiting, deadline, answers, envelopes, partitions) = Default::default();
+        Self { txn, state, now, group, sent_at, checks, waiting, deadline, answers, envelopes, partitions }
     }
 }
 
@@ -265,6 +381,6 @@ pub enum Output {
     /// The members or claims of this consumer group have changed.
     Rebalance(ClientId, Arc<str>),
     Peer(ShardId, PeerMessage),
-    /// For every core.
-    TopicDeleted(Arc<str>),
+    /// For every core: what it knows of the topic is out of date.
+    TopicChanged(Arc<str>),
 }

@@ -9,18 +9,23 @@
 mod backlog;
 mod check_back;
 mod checkers;
+mod coordination;
 mod courier;
 mod fetches;
+mod groups;
 mod lookups;
 mod members;
 mod messages;
 mod opening;
+mod peeks;
 mod queries;
 mod reads;
 mod requests;
+mod stories;
 #[cfg(test)]
 mod tests;
 mod turn;
+mod unpacking;
 mod upkeep;
 mod watches;
 mod window;
@@ -30,9 +35,10 @@ use std::rc::Rc;
 use std::task::Context;
 
 pub use backlog::Backlog;
+pub use groups::{GroupCall, GroupPhase, GroupReply, GroupView, Identity, Join, MemberView, Profile};
 pub use messages::{
-    Caller, Check, Delivery, Fetch, Fetched, Lookup, Member, Notice, Output, PeerMessage, Query, Reply, Request,
-    Search, Seek, Story,
+    Bounds, Caller, Check, Committer, Delivery, Fetch, Fetched, GroupOffset, Lookup, Member, Notice, Output, Peek,
+    PeerMessage, Query, Reader, Reply, Request, Search, Seek, Story, WriterView,
 };
 pub use window::Pulse;
 
@@ -51,9 +57,19 @@ pub struct Settings {
     pub late_commit_window: Millis,
     /// For topics that set none.
     pub retention: Millis,
+    pub transactions: TxnSettings,
     pub sizes: Sizes,
     /// How many shards the broker has.
     pub shards: u16,
+}
+
+/// For transactions of Kafka's kind.
+#[derive(Clone, Copy, Debug)]
+pub struct TxnSettings {
+    pub longest_timeout: Millis,
+    /// How long an idle transactional id is kept, and what a partition knows of an idle producer.
+    pub id_expiry: Millis,
+    pub producer_expiry: Millis,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -61,6 +77,10 @@ enum Timer {
     Held(HeldKey),
     Fetch(u32),
     Checker(checkers::CheckerId),
+    Peek(u32),
+    Group(u32),
+    Transaction(u64),
+    Sweep,
 }
 
 pub struct Shard {
@@ -85,7 +105,11 @@ pub struct Shard {
     reads: reads::Reads,
     lookups: lookups::Lookups,
     waiters: fetches::Waiters,
+    peeks: peeks::Peeks,
+    unpacker: unpacking::Unpacker,
     check_back: CheckBack,
+    coordination: coordination::Coordination,
+    groups: groups::Groups,
     courier: courier::Courier,
     /// The sequences of messages that have just been parked, and are to be named in the log.
     parked: VecDeque<u64>,

@@ -34,7 +34,7 @@ impl Shard {
         Ok(shard)
     }
 
-    /// The owner's clock must then be started behind [`Self::time`].
+    /// The owner's clock must then be started behind [`Self::time`], and its coordinator be loaded.
     pub async fn recover(id: ShardId, folder: Folder, settings: Settings) -> Result<Self, StorageError> {
         let (store, mut sealer) = open_store(folder, &settings).await?;
         let (manifest, mut state) = (store.view(), State::new(id));
@@ -88,7 +88,11 @@ impl Shard {
             queries: VecDeque::new(),
             lookups: Default::default(),
             waiters: Default::default(),
+            peeks: Default::default(),
+            unpacker: Default::default(),
             check_back,
+            coordination: Default::default(),
+            groups: Default::default(),
             courier: Default::default(),
             parked: VecDeque::new(),
             members: Default::default(),

@@ -10,9 +10,9 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 
 use super::check_back::PlannedCheck;
-use super::fetches::Plan;
-use super::queries::Listing;
-use super::{Caller, Output, Reply};
+use super::fetches::{Plan, Raw};
+use super::stories::Listing;
+use super::{Caller, Output};
 use crate::model::{PartitionId, ShardId, TxnId};
 use crate::state::{Marker, Partition};
 use crate::storage::{Archive, Loaded, Location, Mark, StorageError, Store};
@@ -35,6 +35,9 @@ pub(super) struct Parked {
 
 pub(super) enum Read {
     Loaded(Purpose, Vec<Bytes>),
+    Fetched(Caller, Raw),
+    /// Where a partition is to start.
+    Sought(Caller, PartitionId, Mark),
     Answered(Output),
 }
 
@@ -71,8 +74,8 @@ impl Reads {
         None
     }
 
-    pub fn answer(&mut self, caller: Caller, reply: impl Future<Output = Result<Reply, StorageError>> + 'static) {
-        self.from_disk.push(Box::pin(async move { Ok(Read::Answered(Output::Reply(caller, Ok(reply.await?)))) }));
+    pub fn add(&mut self, read: impl Future<Output = Result<Read, StorageError>> + 'static) {
+        self.from_disk.push(Box::pin(read));
     }
 
     pub fn poll(&mut self, cx: &mut Context<'_>) -> Result<Option<Read>, StorageError> {
@@ -97,7 +100,9 @@ pub(super) fn seek(
     let archive = (target.offset < partition.sealed_end()).then(|| Archive::new(store, partition.family()));
     let unsealed = partition.seek_unsealed(target);
     async move {
-        let Some(archive) = archive else { return Ok(unsealed) };
-        Ok(archive.seek(id, target).await?.unwrap_or(unsealed))
+        let sealed = if let Some(archive) = archive { archive.seek(id, target).await? } else { None };
+        let found = sealed.unwrap_or(unsealed);
+        // The target may lie inside a batch.
+        Ok(Mark { offset: found.offset.max(target.offset), ..found })
     }
 }

@@ -1,11 +1,13 @@
 //! Taking in requests and notices: what is refused, what is answered from the state, and what goes to the log.
 
 use super::fetches::{Plan, Waiter};
-use super::reads::Purpose;
-use super::{Caller, Notice, Output, PeerMessage, Query, Reply, Request, Shard};
-use crate::model::{ClientId, Decider, Envelope, Millis, Refusal, TxnId, Verdict, limits};
-use crate::state::Status;
+use super::reads::{Purpose, Read, seek};
+use super::{Caller, Committer, Notice, Output, PeerMessage, Query, Reply, Request, Shard};
+use crate::model::{ClientId, Decider, Envelope, GroupFault, Millis, PartitionId, Refusal, TxnId, Verdict, limits};
+use crate::state::change::Change;
 use crate::state::record::{Decide, Once, Record};
+use crate::state::{Committed, Status};
+use crate::storage::Mark;
 
 /// None if the reply comes later.
 type Answer = Result<Option<Reply>, Refusal>;
@@ -15,6 +17,7 @@ pub(super) enum Postponed {
     Query(Query),
     /// The refusal of a send that may be a repeat of one of those. If it is, it gets that one's result.
     Refusal(Once, Refusal),
+    Reply(Result<Reply, Refusal>),
 }
 
 impl Shard {
@@ -27,9 +30,16 @@ impl Shard {
             Request::Decide { txn, verdict, by } => self.decide(caller, txn, group(), verdict, by),
             Request::Fetch(fetch) => {
                 // One that starts behind the end learns at once how far its filter has got.
-                let at_end = self.state.partitions.get(fetch.partition).is_ok_and(|it| fetch.offset == it.end.offset);
+                let at_end =
+                    self.state.partitions.get(fetch.partition).is_ok_and(|it| fetch.offset >= fetch.end_in(it));
                 return self.fetch(Waiter { caller, deadline: self.now + if at_end { fetch.wait } else { 0 }, fetch });
             }
+            Request::Peek(peek) => {
+                return self.outputs.extend(self.peeks.add(caller, peek, &self.state, self.now, &mut self.wheel));
+            }
+            Request::Commit(committer) => self.check(caller, *committer).and_then(|()| self.write(caller, bytes, true)),
+            Request::Group(call) => self.call_group(caller, group(), *call),
+            Request::Trim { partition, to } => self.trim(caller, partition, to),
             Request::Query(query) => return self.postpone(caller, Postponed::Query(query)),
             Request::CommitClaimed { partition, offset } if self.members.holds(group(), caller.client, partition) => {
                 let mut record = Vec::new();
@@ -37,10 +47,17 @@ impl Shard {
                 self.write(caller, &record, true)
             }
             Request::CommitClaimed { .. } => Err(Refusal::NotMember),
+            Request::Join(_) if self.groups.names(group()).next().is_some() => {
+                Err(GroupFault::InconsistentProtocol.into())
+            }
             Request::Join(member) => {
                 self.members.join(group(), caller.client, member, &mut self.outputs).map(|()| Some(Reply::Done))
             }
-            Request::Members { topic } => Ok(Some(Reply::Names(self.members.names(group(), topic.as_deref())))),
+            Request::Members { topic } => {
+                let mut names = self.members.names(group(), topic.as_deref());
+                names.extend(self.groups.names(group()).cloned());
+                Ok(Some(Reply::Names(names)))
+            }
             Request::Claim { topic, wanted } => {
                 let held = self.members.claim(group(), caller.client, &topic, &wanted, &mut self.outputs);
                 held.map(|held| Some(Reply::Claimed(held)))
@@ -58,7 +75,7 @@ impl Shard {
         }
     }
 
-    fn postpone(&mut self, caller: Caller, postponed: Postponed) {
+    pub(super) fn postpone(&mut self, caller: Caller, postponed: Postponed) {
         if self.callers.is_empty() {
             return self.resume(caller, postponed);
         }
@@ -69,6 +86,7 @@ impl Shard {
     pub(super) fn resume(&mut self, caller: Caller, postponed: Postponed) {
         match postponed {
             Postponed::Query(query) => self.answer(caller, query),
+            Postponed::Reply(reply) => self.reply(caller, reply),
             Postponed::Refusal(once, refusal) => {
                 self.reply(caller, self.state.producers.result(once).map(Reply::Sent).ok_or(refusal));
             }
@@ -83,7 +101,9 @@ impl Shard {
             }
             Notice::CheckerLeft { group } => self.check_back.remove_checker(client, Some(&group), &mut self.wheel),
             Notice::MemberLeft { group } => self.members.leave(&group, client, &mut self.outputs),
+            Notice::StopWaiting => self.peeks.end_all_of(client, &self.state, &mut self.wheel, &mut self.outputs),
             Notice::Disconnected => {
+                self.peeks.end_all_of(client, &self.state, &mut self.wheel, &mut Vec::new());
                 self.check_back.remove_checker(client, None, &mut self.wheel);
                 self.members.disconnect(client, &mut self.outputs);
                 self.waiters.disconnect(client, &mut self.wheel);
@@ -106,7 +126,33 @@ impl Shard {
         }
     }
 
-    fn write(&mut self, caller: Caller, record: &[u8], urgent: bool) -> Answer {
+    fn check(&mut self, caller: Caller, committer: Committer) -> Result<(), Refusal> {
+        match committer {
+            Committer::Member { group, identity, in_transaction } => {
+                self.ensure_loaded()?;
+                Ok(self.groups.check_commit(&group, &identity, in_transaction, self.now)?)
+            }
+            Committer::Claimant { group, partitions } => {
+                let holds_all =
+                    partitions.iter().all(|&partition| self.members.holds(&group, caller.client, partition));
+                holds_all.then_some(()).ok_or(Refusal::NotMember)
+            }
+        }
+    }
+
+    fn trim(&mut self, caller: Caller, id: PartitionId, to: Option<u64>) -> Answer {
+        let partition = self.state.partitions.get(id)?;
+        let offset = Some(to.unwrap_or(partition.end.offset)).filter(|&offset| offset <= partition.end.offset);
+        let offset = offset.ok_or(Refusal::OffsetOutOfRange)?;
+        if offset <= partition.start.offset {
+            return Ok(Some(Reply::Done));
+        }
+        let found = seek(&self.store, id, partition, Mark::at(offset));
+        self.reads.add(async move { Ok(Read::Sought(caller, id, Mark { offset, ..found.await? })) });
+        Ok(None)
+    }
+
+    pub(super) fn write(&mut self, caller: Caller, record: &[u8], urgent: bool) -> Answer {
         // A failure comes up again in the next poll.
         self.upkeep.room.look(self.now).ok();
         match self.admit(record) {
@@ -118,7 +164,10 @@ impl Shard {
             }
             answered => return answered,
         }
-        self.stage_bytes(record, Some(caller));
+        match Change::of_ending(record) {
+            Some(change) => self.stage_change(&change, Some(caller)),
+            None => self.stage_bytes(record, Some(caller)),
+        }
         if urgent {
             self.log.hurry();
         }
@@ -126,7 +175,7 @@ impl Shard {
     }
 
     /// Limits are held against the applied state, so the records in flight can overshoot them by a little.
-    fn admit(&self, record: &[u8]) -> Answer {
+    pub(super) fn admit(&self, record: &[u8]) -> Answer {
         let (state, is_idle) = (&self.state, self.callers.is_empty());
         let room_to_hold = |group| {
             let count = state.transactions.message_count(None);
@@ -150,11 +199,7 @@ impl Shard {
             Record::CreateTopic { name, partitions, .. } => match state.catalog.topic(name) {
                 Some(topic) if is_idle => return Ok(Some(Reply::Topic(topic.clone()))),
                 Some(_) => {}
-                None => {
-                    let ((live, ever), more) = (state.catalog.partition_counts(), partitions as usize - 1);
-                    Refusal::unless_room(live + more, limits::PARTITIONS, "partitions")?;
-                    Refusal::unless_room(ever + more, limits::PARTITIONS_EVER, "partitions ever created")?;
-                }
+                None => self.room_for_partitions(partitions as usize)?,
             },
             Record::Hold { .. } | Record::Append { .. } if self.upkeep.room.is_short() => {
                 return Err(Refusal::DiskFull);
@@ -164,19 +209,48 @@ impl Shard {
                 room_to_hold(group)
                     .or_else(|full| if Envelope::stored(envelopes).delay > 0 { Err(full) } else { Ok(()) })?;
             }
-            Record::CommitOffset { group, partition, offset } => match state.offsets.get(group, partition) {
+            Record::CommitOffset { group, partition, offset } => {
+                let (committed, is_stable) = (Committed::at(offset), !state.offsets.is_unstable(group, partition));
                 // Idle consumers repeat their offsets for ever.
-                Some(stored) if stored == offset && is_idle => return Ok(Some(Reply::Done)),
-                Some(_) => {}
-                None => Refusal::unless_room(state.offsets.count(), limits::OFFSETS_PER_SHARD, "consumer offsets")?,
-            },
+                if is_idle && is_stable && state.offsets.get(group, partition) == Some(&committed) {
+                    return Ok(Some(Reply::Done));
+                }
+                self.room_for_offset(group, partition, &committed)?;
+            }
+            Record::Change(bytes) => {
+                let (change, rest) = Change::decode(bytes).expect("the broker encoded the record");
+                return self.admit_change(&change, rest);
+            }
             _ => {}
         }
         Ok(None)
     }
 
+    pub(super) fn room_for_partitions(&self, count: usize) -> Result<(), Refusal> {
+        let ((live, ever), more) = (self.state.catalog.partition_counts(), count.saturating_sub(1));
+        Refusal::unless_room(live + more, limits::PARTITIONS, "partitions")?;
+        Refusal::unless_room(ever + more, limits::PARTITIONS_EVER, "partitions ever created")
+    }
+
+    pub(super) fn room_for_offset(&self, group: &str, partition: PartitionId, new: &Committed) -> Result<(), Refusal> {
+        let (usage, old) = (self.state.offsets.usage(), self.state.offsets.get(group, partition));
+        let size = |committed: &Committed| committed.metadata.as_deref().map_or(0, str::len);
+        Refusal::unless_room(old.map_or(usage.count, |_| 0), limits::OFFSETS_PER_SHARD, "consumer offsets")?;
+        let bytes = if size(new) > old.map_or(0, size) { usage.bytes } else { 0 };
+        Refusal::unless_room(bytes, limits::OFFSET_METADATA_BYTES_PER_SHARD, "bytes of offset metadata on one shard")
+    }
+
     /// An id is given out only when its half record has been applied, so one that the state lacks names nothing.
     fn decide(&mut self, caller: Caller, txn: TxnId, group: &str, verdict: Verdict, by: Decider) -> Answer {
+        if self.state.coordinator.open(txn.sequence).is_some_and(|(_, session)| session.txn() == Some(txn)) {
+            if (verdict, by) != (Verdict::Rollback, Decider::Operator) {
+                let cause = "only its producer knows whether this transaction is whole, so it can only be rolled back";
+                return Err(Refusal::BadRequest(cause.to_owned()));
+            }
+            tracing::warn!(%txn, "an operator is aborting a transaction, which fences its producer");
+            self.stage_change(&Change::Abort { number: txn.sequence }, Some(caller));
+            return Ok(None);
+        }
         let transactions = &self.state.transactions;
         let found = transactions.find(txn.sequence, txn.nonce)?;
         if by != Decider::Operator && found.is_ok_and(|key| **transactions.held().group(key) != *group) {
@@ -209,11 +283,13 @@ impl Shard {
             Ok(partition) => partition,
             Err(refusal) => return self.outputs.push(Output::Reply(caller, Err(refusal))),
         };
-        if fetch.offset < partition.end.offset && fetch.backlog.is_full() {
+        let end = fetch.end_in(partition);
+        if fetch.offset < end && fetch.backlog.is_full() {
             return self.outputs.push(Output::Reply(caller, Ok(Reply::Deferred(fetch))));
         }
-        if fetch.offset.max(partition.start.offset) < partition.sealed_end() {
-            return self.reads.answer(caller, fetch.read_sealed(&self.store, partition));
+        if fetch.offset.max(partition.start.offset) < partition.sealed_end().min(end) {
+            let reading = fetch.read_sealed(&self.store, partition);
+            return self.reads.add(async move { Ok(Read::Fetched(caller, reading.await?)) });
         }
         let plan = Plan::new(fetch, partition);
         if plan.found_nothing_yet() && deadline > self.now {

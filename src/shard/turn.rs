@@ -6,8 +6,9 @@ use std::task::Context;
 use bytes::Bytes;
 
 use super::check_back::PlannedCheck;
+use super::fetches::Raw;
 use super::reads::{Parked, Purpose, Read};
-use super::{Check, Output, PeerMessage, Reply, Shard, Timer};
+use super::{Caller, Check, Output, PeerMessage, Reply, Shard, Timer};
 use crate::model::{Answer, ClientId, Conflict, Envelope, Millis, properties};
 use crate::state::record::Record;
 use crate::state::{Effect, HeldKey, Shelves, Status};
@@ -35,6 +36,8 @@ impl Shard {
                 Err(error) => return Err(error),
             }
         }
+        let staged = self.callers.len();
+        self.peeks.answer_stirred(&self.state, &mut self.wheel, &mut self.outputs);
         while let Some((_, caller, it)) = self.queries.pop_front_if(|(after, ..)| *after <= self.applied_records) {
             self.resume(caller, it);
         }
@@ -58,6 +61,11 @@ impl Shard {
             }
         }
         self.outputs.extend(self.courier.free(&self.state.markers));
+        self.repeat_due();
+        // What has been staged since the log's turn needs another.
+        if self.callers.len() > staged {
+            cx.waker().wake_by_ref();
+        }
         self.outputs.extend(self.lookups.poll(cx, &self.store, &self.state, self.upkeep.traffic(), self.now)?);
         self.keep_up(cx)
     }
@@ -105,6 +113,10 @@ impl Shard {
             match timer {
                 Timer::Held(key) => self.deadline_passed(key),
                 Timer::Checker(id) => self.check_back.retry(id),
+                Timer::Peek(key) => self.outputs.push(self.peeks.end(key, &self.state, &mut self.wheel)),
+                Timer::Group(key) => self.expire_group(key),
+                Timer::Transaction(number) => self.time_out(number),
+                Timer::Sweep => self.sweep(),
                 Timer::Fetch(key) => self.woken.push(self.waiters.remove(key, &mut self.wheel)),
             }
         }
@@ -130,11 +142,12 @@ impl Shard {
             let caller = self.callers.pop_front().expect("each record was staged with its caller");
             let applied = self.state.apply(record, position, time, &mut effects).expect("this release wrote it");
             self.applied_records += 1;
-            let awaits_markers = effects.contains(&Effect::AwaitsMarkers);
+            let [awaits_markers, repeats] = [Effect::AwaitsMarkers, Effect::Repeat].map(|it| effects.contains(&it));
             for effect in effects.drain(..) {
                 self.carry_out(effect, caller.map_or(ClientId::NOBODY, |caller| caller.client));
             }
             match (caller, applied.map(Reply::from)) {
+                (Some(caller), _) if repeats => self.repeat_later(caller, record),
                 (Some(caller), reply @ Ok(_)) if awaits_markers => {
                     self.courier.hold(&self.state.markers, Output::Reply(caller, reply));
                 }
@@ -143,13 +156,19 @@ impl Shard {
             }
         }
         self.effects = effects;
+        self.plan_sweep();
         self.upkeep.note_applied(&frame, (self.applied_records - before) as usize);
         self.store.remember(frame);
     }
 
     fn carry_out(&mut self, effect: Effect, sender: ClientId) {
         match effect {
-            Effect::Touched(partition) => self.waiters.wake(partition, &mut self.wheel, &mut self.woken),
+            Effect::Touched(partition) => {
+                self.waiters.wake(partition, &mut self.wheel, &mut self.woken);
+                self.peeks.stir(partition);
+            }
+            Effect::Opened(number) => self.note_opened(number),
+            Effect::Ended(number) => self.note_ended(number),
             Effect::Expired(times) => self.upkeep.note_expired(times),
             Effect::Added(key) => {
                 let (check_back, mut scope) = self.check_back();
@@ -169,8 +188,8 @@ impl Shard {
                 self.outputs.push(Output::Peer(to, PeerMessage::Confirmed { by: self.state.shard, number }));
             }
             // Behind any reply with the topic, which a core would otherwise take for news.
-            Effect::TopicDeleted(name) => self.courier.hold(&self.state.markers, Output::TopicDeleted(name)),
-            Effect::AwaitsMarkers => {}
+            Effect::TopicChanged(name) => self.courier.hold(&self.state.markers, Output::TopicChanged(name)),
+            Effect::AwaitsMarkers | Effect::Repeat => {}
         }
     }
 
@@ -196,17 +215,17 @@ impl Shard {
     fn finish(&mut self, read: Read) {
         let (purpose, loaded) = match read {
             Read::Loaded(purpose, loaded) => (purpose, loaded),
+            Read::Fetched(caller, raw) => return self.deliver(caller, raw),
+            Read::Sought(caller, partition, to) => return self.stage(Record::Trim { partition, to }, Some(caller)),
             Read::Answered(output) => return self.outputs.push(output),
         };
         match purpose {
-            Purpose::Fetch(caller, plan) => {
-                self.outputs.push(Output::Reply(caller, Ok(Reply::Fetched(plan.finish(loaded)))));
-            }
+            Purpose::Fetch(caller, plan) => self.deliver(caller, plan.finish(loaded)),
             Purpose::Checks(planned) => {
                 planned.into_iter().zip(loaded).for_each(|(planned, envelopes)| self.send_check(planned, envelopes));
             }
             Purpose::Markers(to, markers) => {
-                let records = self.courier.records(self.state.shard, to, &markers, loaded);
+                let records = self.courier.records(&self.state, to, &markers, loaded);
                 self.outputs.push(Output::Peer(to, PeerMessage::Markers(records)));
             }
             Purpose::Listing(listing) => self.outputs.push(listing.finish(loaded)),
@@ -217,6 +236,10 @@ impl Shard {
                 tracing::warn!(%txn, %group, %topic, message_id, keys, checks, "parked a half message; see `halfpipe txn show`");
             }
         }
+    }
+
+    fn deliver(&mut self, caller: Caller, raw: Raw) {
+        self.outputs.push(Output::Reply(caller, Ok(Reply::Fetched(self.unpacker.finish(raw)))));
     }
 
     fn send_check(&mut self, planned: PlannedCheck, envelopes: Bytes) {

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{PartitionId, Placement, Retention, ShardId, Topic};
 
-/// A topic's partitions have consecutive ids.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Catalog {
     topics: BTreeMap<Arc<str>, Topic>,
+    /// By the first id that it got when it was created, and each time that it grew.
     by_first_partition: BTreeMap<PartitionId, Arc<str>>,
     partitions: usize,
     ids_used: u32,
@@ -38,21 +38,48 @@ impl Catalog {
     }
 
     /// There must be no topic of that name.
-    pub(super) fn create(&mut self, name: &str, partitions: u32, shards: u16, retention: Retention) -> Topic {
-        let (name, ids) = (Arc::<str>::from(name), self.ids_used..self.ids_used + partitions);
-        self.ids_used = ids.end;
-        self.partitions += ids.len();
-        self.by_first_partition.insert(PartitionId(ids.start), name.clone());
-        let place = |id| Placement { id: PartitionId(id), shard: ShardId((id % u32::from(shards)) as u16) };
-        let topic = Topic { name: name.clone(), partitions: ids.map(place).collect(), retention };
+    pub(super) fn create(
+        &mut self,
+        name: &str,
+        count: u32,
+        shards: u16,
+        retention: Retention,
+        settings: &str,
+    ) -> Topic {
+        let name = Arc::<str>::from(name);
+        let partitions = self.place(&name, count, shards).collect();
+        let topic =
+            Topic { name: name.clone(), partitions, first_partitions: count, retention, settings: settings.into() };
         self.topics.entry(name).or_insert(topic).clone()
     }
 
-    /// Whether it is compacted stays as it is.
-    pub(super) fn set_retention(&mut self, id: PartitionId, retention: Retention) -> Option<Topic> {
-        let topic = self.topics.get_mut(self.by_first_partition.get(&id)?)?;
-        topic.retention = Retention { compact: topic.retention.compact, ..retention };
+    /// One that has that many already stays as it is.
+    pub(super) fn grow(&mut self, id: PartitionId, total: u32, shards: u16) -> Option<Topic> {
+        let Topic { name, partitions, .. } = self.by_id(id)?.clone();
+        let added = self.place(&name, total.saturating_sub(partitions.len() as u32), shards);
+        let topic = self.by_id(id)?;
+        topic.partitions = partitions.iter().copied().chain(added).collect();
         Some(topic.clone())
+    }
+
+    /// Whether it is compacted stays as it is.
+    pub(super) fn configure(&mut self, id: PartitionId, retention: Retention, settings: Option<&str>) -> Option<Topic> {
+        let topic = self.by_id(id)?;
+        topic.retention = Retention { compact: topic.retention.compact, ..retention };
+        settings.into_iter().for_each(|settings| topic.settings = settings.into());
+        Some(topic.clone())
+    }
+
+    fn by_id(&mut self, id: PartitionId) -> Option<&mut Topic> {
+        self.topics.get_mut(self.by_first_partition.get(&id)?).filter(|topic| topic.id() == id)
+    }
+
+    fn place(&mut self, name: &Arc<str>, count: u32, shards: u16) -> impl Iterator<Item = Placement> + use<> {
+        let ids = self.ids_used..self.ids_used + count;
+        self.ids_used = ids.end;
+        self.partitions += ids.len();
+        self.by_first_partition.extend(ids.clone().take(1).map(|id| (PartitionId(id), name.clone())));
+        ids.map(move |id| Placement { id: PartitionId(id), shard: ShardId((id % u32::from(shards)) as u16) })
     }
 
     /// Returns the next id to be given.
@@ -62,7 +89,9 @@ impl Catalog {
     }
 
     pub(super) fn delete(&mut self, id: PartitionId) -> Option<Topic> {
-        let topic = self.topics.remove(&self.by_first_partition.remove(&id)?)?;
+        let name = self.by_id(id)?.name.clone();
+        let topic = self.topics.remove(&name)?;
+        topic.id_ranges().for_each(|ids| self.by_first_partition.extract_if(ids, |_, _| true).for_each(drop));
         self.partitions -= topic.partitions.len();
         Some(topic)
     }

@@ -2,13 +2,15 @@
 //!
 //! The owner numbers its markers and keeps each until it is confirmed, so it sends them again after any crash. They
 //! reach a shard in the order of their numbers, and that shard passes over those at or below the last one it applied.
-//! So each takes effect exactly once.
+//! So each takes effect exactly once. They carry the epoch of the owner's coordinator, and one from an earlier epoch than
+//! the last is refused: the coordinator that has taken over sends it again.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::change::Closing;
 use crate::model::{Millis, PartitionId, Retention, ShardId};
 use crate::storage::Location;
 
@@ -34,13 +36,18 @@ pub enum Content {
         partitions: Arc<[PartitionId]>,
         retention: Retention,
     },
+    /// The end of a transaction of Kafka's kind, and when it was decided.
+    Close {
+        closing: Box<Closing>,
+        time: Millis,
+    },
 }
 
 impl Marker {
     pub fn locations(&self) -> &[Location] {
         match &self.content {
             Content::Envelopes { locations, .. } => locations,
-            Content::DropPartitions { .. } | Content::SetRetention { .. } => &[],
+            Content::DropPartitions { .. } | Content::SetRetention { .. } | Content::Close { .. } => &[],
         }
     }
 }
@@ -49,7 +56,8 @@ impl Marker {
 pub struct Markers {
     last_number: u64,
     unconfirmed: BTreeMap<ShardId, VecDeque<Marker>>,
-    last_applied: BTreeMap<ShardId, u64>,
+    /// With its epoch.
+    last_applied: BTreeMap<ShardId, (u32, u64)>,
 }
 
 impl Markers {
@@ -60,6 +68,19 @@ impl Markers {
     /// For each shard that has any, in the order of their numbers.
     pub fn unconfirmed(&self) -> &BTreeMap<ShardId, VecDeque<Marker>> {
         &self.unconfirmed
+    }
+
+    pub(super) fn first_unconfirmed(&self) -> u64 {
+        self.unconfirmed.values().filter_map(VecDeque::front).map(|marker| marker.number).min().unwrap_or(u64::MAX)
+    }
+
+    /// The latest that a marker from that shard has had.
+    pub fn epoch_of(&self, from: ShardId) -> u32 {
+        self.last_applied.get(&from).map_or(0, |&(epoch, _)| epoch)
+    }
+
+    pub(super) fn is_stale(&self, from: ShardId, epoch: u32) -> bool {
+        epoch < self.epoch_of(from)
     }
 
     pub(super) fn send(&mut self, to: ShardId, content: Content) {
@@ -87,8 +108,9 @@ impl Markers {
     }
 
     /// False for a marker that has been applied before.
-    pub(super) fn accept(&mut self, from: ShardId, number: u64) -> bool {
-        let last = self.last_applied.entry(from).or_default();
+    pub(super) fn accept(&mut self, from: ShardId, epoch: u32, number: u64) -> bool {
+        let (latest_epoch, last) = self.last_applied.entry(from).or_default();
+        *latest_epoch = epoch;
         std::mem::replace(last, number.max(*last)) < number
     }
 }

@@ -1,13 +1,17 @@
-//! One shard's state machine: the catalog, partitions, held messages, producers and consumer offsets.
+//! One shard's state machine: the catalog, partitions, held messages, Kafka's transactions, producers and offsets.
 //!
 //! [`State::apply`] is the only thing that changes it. It does no I/O and reads no clock and no setting, so live
 //! traffic and recovery come to the same offsets and ids. It cannot refuse a record for lack of room either: the shard
 //! checks limits before the log.
 
 mod catalog;
+pub mod change;
+mod changes;
+mod coordinator;
 mod counts;
 mod held;
 mod history;
+mod isolation;
 mod markers;
 mod names;
 mod offsets;
@@ -24,6 +28,7 @@ mod table;
 mod tests;
 mod topics;
 mod transactions;
+mod writers;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -31,17 +36,22 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use catalog::Catalog;
+pub use coordinator::{Coordinator, Session};
 pub use held::{Held, HeldKey, HeldMessages, Status};
 pub use history::History;
+pub use isolation::Aborted;
 pub use markers::{Content, Marker, Markers};
-pub use offsets::Offsets;
+pub use offsets::{Committed, Offsets};
 pub use partitions::{Partition, Partitions, Stored};
 pub use producers::Producers;
 pub use repair::Owner;
 pub use shelves::{Shelves, Sleeper};
 pub use transactions::Transactions;
+pub use writers::Writers;
 
-use crate::model::{Conflict, Envelope, Millis, Outcome, PartitionId, Refusal, ShardId, Topic, TxnId};
+use crate::model::{
+    Conflict, Envelope, Millis, Outcome, PartitionId, ProducerEpoch, Refusal, ShardId, Ticket, Topic, TxnId,
+};
 use crate::storage::{Frame, Location, LogFiles, Position, StorageError};
 use record::Record;
 use transactions::{Part, Step};
@@ -54,6 +64,8 @@ pub struct State {
     pub markers: Markers,
     pub producers: Producers,
     pub offsets: Offsets,
+    pub coordinator: Coordinator,
+    pub writers: Writers,
 }
 
 /// What a record came to, for the client that asked for it.
@@ -64,6 +76,8 @@ pub enum Applied {
     Sent(Sent),
     /// None while the transaction is still open.
     Decided(Option<Outcome>),
+    Producer(ProducerEpoch),
+    Ticket(Ticket),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -90,12 +104,18 @@ pub enum Effect {
     Conflict(Conflict),
     /// The record's work is not whole until the markers so far have been confirmed.
     AwaitsMarkers,
+    /// The record came too early. It is to be logged again when they have been.
+    Repeat,
+    /// Of a transaction of Kafka's kind, by its number.
+    Opened(u64),
+    Ended(u64),
     /// A marker is durable here.
     Confirm {
         to: ShardId,
         number: u64,
     },
-    TopicDeleted(Arc<str>),
+    /// What any core knows of it is out of date.
+    TopicChanged(Arc<str>),
 }
 
 /// The bytes are no record of this release.
@@ -109,6 +129,8 @@ struct Source {
     /// When its messages were sent. It is earlier than `time` for those that came in a marker.
     sent_at: Millis,
     end: Position,
+    /// If it is a part of a transaction of Kafka's kind.
+    ticket: Option<Ticket>,
 }
 
 impl Source {
@@ -129,13 +151,27 @@ type Application = Result<Result<Applied, Refusal>, UnknownRecord>;
 
 impl State {
     pub fn new(shard: ShardId) -> Self {
-        let (catalog, partitions, markers, producers, offsets) = Default::default();
-        Self { shard, catalog, partitions, transactions: Transactions::new(shard), markers, producers, offsets }
+        let (catalog, partitions, markers, producers, offsets, coordinator, writers) = Default::default();
+        Self {
+            shard,
+            catalog,
+            partitions,
+            transactions: Transactions::new(shard),
+            markers,
+            producers,
+            offsets,
+            coordinator,
+            writers,
+        }
     }
 
     /// Applies the record that is durable at `position`, in a frame of that `time`.
     pub fn apply(&mut self, record: &[u8], position: Position, time: Millis, effects: &mut Vec<Effect>) -> Application {
-        self.apply_from(record, Source { time, sent_at: time, end: position.after(record.len()) }, effects)
+        self.apply_from(
+            record,
+            Source { time, sent_at: time, end: position.after(record.len()), ticket: None },
+            effects,
+        )
     }
 
     /// Applies a frame whose effects have been carried out before, or no longer matter.
@@ -164,12 +200,13 @@ impl State {
             Record::Append { group, envelopes } => return self.append(group, envelopes, source, effects),
             Record::Hold { hold, envelopes } => return self.hold(&hold, envelopes, source, effects),
             Record::Decide(decide) => return Ok(transactions.decide(decide, &mut step).map(Applied::Decided)),
-            Record::CreateTopic { name, partitions, shards, retention } => {
-                return Ok(Ok(Applied::Topic(self.create_topic(name, partitions, shards, retention))));
+            Record::CreateTopic { name, partitions, shards, retention, settings } => {
+                return Ok(Ok(Applied::Topic(self.create_topic(name, partitions, shards, retention, settings))));
             }
-            Record::ConfigureTopic { id, retention } => {
-                return Ok(self.configure_topic(id, retention).map(Applied::Topic));
+            Record::ConfigureTopic { id, retention, settings } => {
+                return Ok(self.configure_topic(id, retention, settings, effects).map(Applied::Topic));
             }
+            Record::Change(bytes) => return self.change(bytes, source, effects),
             Record::DeleteTopic { id, shards } => return Ok(self.delete_topic(id, shards, source, effects)),
             Record::Once { once, inner } => {
                 if let Some(earlier) = self.producers.earlier(once, source.time) {
@@ -181,8 +218,9 @@ impl State {
                 }
                 return Ok(applied);
             }
-            Record::Marker { from, number, sent_at, inner } => {
-                if self.markers.accept(from, number) {
+            Record::Marker { from, epoch, .. } if step.markers.is_stale(from, epoch) => {}
+            Record::Marker { from, epoch, number, sent_at, inner } => {
+                if self.markers.accept(from, epoch, number) {
                     // All that can be refused is a deleted topic, which would have taken the messages with it anyway.
                     self.apply_from(inner, Source { sent_at, ..source }, effects)?.ok();
                 }
@@ -193,15 +231,23 @@ impl State {
             Record::SetRetention { retention, partitions } => {
                 partitions.iter().for_each(|id| self.partitions.set_retention(PartitionId(id.get()), retention));
             }
-            Record::Trim { partition, to } => effects.extend(self.partitions.trim(partition, to).map(Effect::Expired)),
+            Record::Trim { partition, to } => {
+                effects.extend(self.partitions.trim(partition, to).map(Effect::Expired));
+                effects.push(Effect::Touched(partition));
+            }
             Record::Wake { shelf } => transactions.wake(shelf, &mut step),
             Record::Release { sequence } => transactions.release(sequence, &mut step),
             Record::Lapse { sequence } => transactions.lapse(sequence, &mut step),
-            Record::Confirmed { by, number } => self.markers.confirm(by, number),
+            Record::Confirmed { by, number } => {
+                self.markers.confirm(by, number);
+                self.coordinator.complete_below(self.markers.first_unconfirmed());
+            }
             Record::CommitOffset { partition, .. } if self.partitions.is_dropped(partition) => {
                 return Ok(Err(Refusal::TopicDeleted));
             }
-            Record::CommitOffset { group, partition, offset } => self.offsets.commit(group, partition, offset),
+            Record::CommitOffset { group, partition, offset } => {
+                self.offsets.commit(group, partition, Some(Committed::at(offset)))
+            }
         }
         Ok(Ok(Applied::Done))
     }

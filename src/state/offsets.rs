@@ -1,26 +1,103 @@
-//! The next offset that each consumer group will read in each partition.
+//! What is stored of consumer groups: the next offset that each will read in each partition, the offsets that wait for
+//! a transaction's end, and the members of Kafka's groups.
 
 use std::collections::BTreeMap;
 use std::ops::{Bound, Range};
 use std::sync::Arc;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::model::PartitionId;
+use crate::model::{GroupFault, Outcome, PartitionId};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Committed {
+    pub offset: u64,
+    /// What Kafka's consumers store with it.
+    pub leader_epoch: Option<i32>,
+    pub metadata: Option<Box<str>>,
+}
+
+impl Committed {
+    pub fn at(offset: u64) -> Self {
+        Self { offset, ..Self::default() }
+    }
+}
+
+/// How many offsets there are, and the bytes of their metadata.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Usage {
+    pub count: usize,
+    pub bytes: usize,
+}
+
+impl Usage {
+    fn add(&mut self, committed: Option<&Committed>) {
+        self.count += usize::from(committed.is_some());
+        self.bytes += committed.and_then(|it| it.metadata.as_deref()).map_or(0, str::len);
+    }
+
+    fn remove(&mut self, committed: Option<&Committed>) {
+        self.count -= usize::from(committed.is_some());
+        self.bytes -= committed.and_then(|it| it.metadata.as_deref()).map_or(0, str::len);
+    }
+}
+
+/// By producer id, in the log's order. An offset that takes effect makes those before it void.
+type Proposals = Vec<(i64, Option<Committed>)>;
+
+#[derive(Default, Serialize, Deserialize)]
+struct Group {
+    offsets: BTreeMap<PartitionId, Committed>,
+    proposed: BTreeMap<PartitionId, Proposals>,
+    members: Bytes,
+}
+
+impl Group {
+    fn set(&mut self, partition: PartitionId, committed: Option<Committed>, usage: &mut Usage) {
+        usage.add(committed.as_ref());
+        let replaced = match committed {
+            Some(committed) => self.offsets.insert(partition, committed),
+            None => self.offsets.remove(&partition),
+        };
+        usage.remove(replaced.as_ref());
+    }
+
+    fn drop(&mut self, ids: Range<PartitionId>, usage: &mut Usage) {
+        self.offsets.extract_if(ids.clone(), |_, _| true).for_each(|(_, it)| usage.remove(Some(&it)));
+        self.proposed
+            .extract_if(ids, |_, _| true)
+            .flat_map(|(_, all)| all)
+            .for_each(|(_, it)| usage.remove(it.as_ref()));
+    }
+
+    fn is_empty(&self) -> bool {
+        self.offsets.is_empty() && self.proposed.is_empty() && self.members.is_empty()
+    }
+}
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Offsets {
-    groups: BTreeMap<Arc<str>, BTreeMap<PartitionId, u64>>,
-    count: usize,
+    groups: BTreeMap<Arc<str>, Group>,
+    usage: Usage,
 }
 
 impl Offsets {
-    pub fn get(&self, group: &str, partition: PartitionId) -> Option<u64> {
-        self.groups.get(group)?.get(&partition).copied()
+    pub fn get(&self, group: &str, partition: PartitionId) -> Option<&Committed> {
+        self.groups.get(group)?.offsets.get(&partition)
     }
 
-    pub fn count(&self) -> usize {
-        self.count
+    /// Whether an open transaction may change it.
+    pub fn is_unstable(&self, group: &str, partition: PartitionId) -> bool {
+        self.groups.get(group).is_some_and(|group| group.proposed.contains_key(&partition))
+    }
+
+    pub fn has_group(&self, group: &str) -> bool {
+        self.groups.contains_key(group)
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.usage
     }
 
     /// By name.
@@ -29,21 +106,78 @@ impl Offsets {
     }
 
     pub fn partitions_of(&self, group: &str) -> impl Iterator<Item = PartitionId> {
-        self.groups.get(group).into_iter().flat_map(BTreeMap::keys).copied()
+        self.groups.get(group).into_iter().flat_map(|group| group.offsets.keys()).copied()
     }
 
-    pub(super) fn commit(&mut self, group: &str, partition: PartitionId, offset: u64) {
-        let offsets = match self.groups.get_mut(group) {
-            Some(offsets) => offsets,
-            None => self.groups.entry(group.into()).or_default(),
-        };
-        self.count += usize::from(offsets.insert(partition, offset).is_none());
+    pub fn saved_members(&self) -> impl Iterator<Item = (&Arc<str>, &[u8])> {
+        self.groups.iter().map(|(name, group)| (name, &group.members[..])).filter(|(_, members)| !members.is_empty())
     }
 
-    pub(super) fn drop(&mut self, ids: Range<u32>) {
-        self.groups.retain(|_, offsets| {
-            self.count -= offsets.extract_if(PartitionId(ids.start)..PartitionId(ids.end), |_, _| true).count();
-            !offsets.is_empty()
+    pub(super) fn commit(&mut self, group: &str, partition: PartitionId, committed: Option<Committed>) {
+        self.edit(group, |group, usage| {
+            group.proposed.remove(&partition).into_iter().flatten().for_each(|(_, it)| usage.remove(it.as_ref()));
+            group.set(partition, committed, usage);
         });
+    }
+
+    pub(super) fn propose(&mut self, group: &str, partition: PartitionId, producer: i64, committed: Option<Committed>) {
+        self.edit(group, |group, usage| {
+            let proposals = group.proposed.entry(partition).or_default();
+            proposals.extract_if(.., |(by, _)| *by == producer).for_each(|(_, it)| usage.remove(it.as_ref()));
+            usage.add(committed.as_ref());
+            proposals.push((producer, committed));
+        });
+    }
+
+    /// Ends the proposals of one producer.
+    pub(super) fn settle(&mut self, group: &str, producer: i64, outcome: Outcome) {
+        self.edit(group, |group, usage| {
+            let mut own = Vec::new();
+            group.proposed.retain(|&partition, proposals| {
+                if let Some(index) = proposals.iter().position(|(by, _)| *by == producer) {
+                    let first = if outcome == Outcome::Committed { 0 } else { index };
+                    let ended = proposals.drain(first..=index).inspect(|(_, it)| usage.remove(it.as_ref()));
+                    own.extend(ended.last().map(|(_, committed)| (partition, committed)));
+                }
+                !proposals.is_empty()
+            });
+            if outcome == Outcome::Committed {
+                own.into_iter().for_each(|(partition, committed)| group.set(partition, committed, usage));
+            }
+        });
+    }
+
+    pub(super) fn save_members(&mut self, group: &str, members: &[u8]) {
+        self.edit(group, |group, _| group.members = Bytes::copy_from_slice(members));
+    }
+
+    pub(super) fn delete(&mut self, group: &str) -> Result<(), GroupFault> {
+        if !self.groups.get(group).ok_or(GroupFault::NotFound)?.proposed.is_empty() {
+            return Err(GroupFault::NotEmpty);
+        }
+        self.groups
+            .remove(group)
+            .into_iter()
+            .flat_map(|it| it.offsets)
+            .for_each(|(_, it)| self.usage.remove(Some(&it)));
+        Ok(())
+    }
+
+    pub(super) fn drop(&mut self, ids: Range<PartitionId>) {
+        self.groups.retain(|_, group| {
+            group.drop(ids.clone(), &mut self.usage);
+            !group.is_empty()
+        });
+    }
+
+    fn edit(&mut self, name: &str, edit: impl FnOnce(&mut Group, &mut Usage)) {
+        let group = match self.groups.get_mut(name) {
+            Some(group) => group,
+            None => self.groups.entry(name.into()).or_default(),
+        };
+        edit(group, &mut self.usage);
+        if group.is_empty() {
+            self.groups.remove(name);
+        }
     }
 }

@@ -52,14 +52,23 @@ impl Outcomes {
 
     /// For a sequence that was given out and is not held.
     pub fn recall(&self, sequence: u64, nonce: u64) -> Result<Outcome, Refusal> {
-        let page = self.pages.get(&(sequence / PAGE_OUTCOMES));
-        let stored = page.map_or(0, |page| page.outcomes[(sequence % PAGE_OUTCOMES) as usize].get());
+        let stored = self.stored(sequence);
         match stored ^ (nonce as u32) << OUTCOME_BITS {
             _ if stored == 0 => Err(Refusal::TooOldToKnow),
             COMMITTED => Ok(Outcome::Committed),
             ROLLED_BACK => Ok(Outcome::RolledBack),
             _ => Err(Refusal::UnknownTransaction),
         }
+    }
+
+    /// Whatever its nonce is.
+    pub fn recall_any(&self, sequence: u64) -> Option<Outcome> {
+        self.recall(sequence, (self.stored(sequence) >> OUTCOME_BITS).into()).ok()
+    }
+
+    fn stored(&self, sequence: u64) -> u32 {
+        let page = self.pages.get(&(sequence / PAGE_OUTCOMES));
+        page.map_or(0, |page| page.outcomes[(sequence % PAGE_OUTCOMES) as usize].get())
     }
 
     pub fn snapshot(&self) -> impl Iterator<Item = (u64, Page)> + use<> {

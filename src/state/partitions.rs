@@ -9,8 +9,9 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::model::{Millis, PartitionId, Refusal, Retention, TagHash};
-use crate::storage::{Batch, Entry, Family, Location, Mark, Position, Run, Starts};
+use super::isolation::Isolation;
+use crate::model::{Millis, Outcome, PartitionId, Refusal, Retention, TagHash};
+use crate::storage::{self, Entry, Family, Location, Mark, Position, Run, Starts, Voids};
 
 /// An envelope in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -25,6 +26,9 @@ pub struct Partition {
     /// Its time is no later than that of the first message.
     pub start: Mark,
     pub end: Mark,
+    /// The offset behind the last message that is committed. Only markers and what is open or aborted lie beyond.
+    pub messages_end: u64,
+    pub isolation: Isolation,
     /// What the sealer is working on, or has failed on.
     #[serde(skip)]
     frozen: SmallVec<[Rc<Run>; 1]>,
@@ -44,6 +48,11 @@ impl Partition {
         self.start.offset == self.end.offset
     }
 
+    /// Below this offset no transaction is open.
+    pub fn stable_end(&self) -> u64 {
+        self.isolation.first_open().map_or(self.end.offset, |open| open.first.offset.max(self.start.offset))
+    }
+
     /// The offsets below this are in segments.
     pub fn sealed_end(&self) -> u64 {
         self.runs().next().map_or(self.end.offset, |run| run.first.offset)
@@ -56,8 +65,8 @@ impl Partition {
     /// The start of the first message that is not sealed and reaches the target, or else the partition's end.
     pub fn seek_unsealed(&self, target: Mark) -> Mark {
         let mut all = self.runs().flat_map(Run::marked);
-        let found = all.find(|(at, entry)| at.after(1, entry.location.size()).reaches(target));
-        found.map_or(Mark { time: self.end.time.max(target.time), ..self.end }, |(at, _)| at)
+        let found = all.find(|(_, end, _)| end.reaches(target));
+        found.map_or(Mark { time: self.end.time.max(target.time), ..self.end }, |(at, ..)| at)
     }
 }
 
@@ -72,12 +81,19 @@ pub struct Partitions {
     empty: Partition,
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct Load {
+    pub entries: u64,
+    pub offsets: u64,
+    pub bytes: u64,
+}
+
 #[derive(Default)]
 struct Unsealed {
     /// Where the log was at the last freeze.
     from: Position,
-    /// What was appended since then: how many, and their bytes.
-    load: (u64, u64),
+    /// What was appended since then.
+    load: Load,
     /// The bodies from before a freeze that got their offsets after it. Until those are sealed they are still needed.
     older: Vec<Location>,
     frozen_older: Vec<Location>,
@@ -112,23 +128,42 @@ impl Partitions {
         })
     }
 
-    /// How many messages have come since the last freeze, and their bytes.
-    pub fn load(&self) -> (u64, u64) {
+    pub fn voids(&self) -> Voids {
+        let aborted = self.all.iter().map(|(&id, it)| (id, &it.isolation.aborted)).filter(|(_, it)| !it.is_empty());
+        let aborted: BTreeMap<_, _> = aborted.map(|(id, it)| (id, it.clone())).collect();
+        Rc::new(move |id, item| aborted.get(&id).is_some_and(|it| it.contains(item.at.offset, &item.bytes)))
+    }
+
+    /// When the oldest open transaction first wrote to a partition of that family.
+    pub fn open_since(&self, family: Family) -> Millis {
+        let open = self.all.values().filter(|it| it.family() == family).filter_map(|it| it.isolation.first_open());
+        open.map(|open| open.first.time).min().unwrap_or(Millis::MAX)
+    }
+
+    /// What has come since the last freeze.
+    pub fn load(&self) -> Load {
         self.unsealed.load
     }
 
     /// Hands all that is not sealed to the sealer, with the log at that position.
-    pub fn freeze(&mut self, position: Position) -> Vec<Batch> {
+    pub fn freeze(&mut self, position: Position) -> Vec<storage::Unsealed> {
         let Unsealed { from, load, older, frozen_older } = &mut self.unsealed;
-        (*from, *load) = (position, (0, 0));
+        (*from, *load) = (position, Load::default());
         frozen_older.append(older);
         let freeze = |(&id, partition): (&PartitionId, &mut Partition)| {
+            partition.isolation.freeze();
             partition.likely_len = partition.tail.entries.len();
             if partition.likely_len > 0 {
                 partition.frozen.push(Rc::new(std::mem::take(&mut partition.tail)));
             }
             let (family, start, end) = (partition.family(), partition.start.offset, partition.end);
-            (!partition.is_empty()).then(|| Batch { partition: id, family, start, end, runs: partition.frozen.clone() })
+            (!partition.is_empty()).then(|| storage::Unsealed {
+                partition: id,
+                family,
+                start,
+                end,
+                runs: partition.frozen.clone(),
+            })
         };
         self.all.iter_mut().filter_map(freeze).collect()
     }
@@ -158,6 +193,7 @@ impl Partitions {
         }
         partition.start.offset += if partition.is_empty() { offsets } else { 0 };
         partition.end.offset += offsets;
+        partition.messages_end = partition.messages_end.max(sealed.offset);
     }
 
     pub(super) fn older_bodies(&self) -> impl Iterator<Item = Location> {
@@ -166,7 +202,51 @@ impl Partitions {
 
     /// Returns the message's offset.
     pub(super) fn append(&mut self, partition: PartitionId, message: Stored, time: Millis) -> u64 {
-        let (partition, Stored { location, tag_hash }) = (self.all.entry(partition).or_default(), message);
+        let (partition, at) = self.push(partition, (message.location, 1), Some(message.tag_hash), time);
+        partition.messages_end = partition.end.offset;
+        at.offset
+    }
+
+    /// `txn` is the producer of the batch's transaction, and the first offset of that here.
+    pub(super) fn append_batch(
+        &mut self,
+        id: PartitionId,
+        batch: (Location, u32),
+        txn: Option<(i64, u64)>,
+        time: Millis,
+    ) {
+        let (partition, at) = self.push(id, batch, None, time);
+        match txn {
+            Some(txn) => partition.isolation.add(txn, at, &partition.tail),
+            None => partition.messages_end = partition.end.offset,
+        }
+    }
+
+    /// Ends the transaction that began at the offset `first`, if it wrote anything here.
+    pub(super) fn close(
+        &mut self,
+        id: PartitionId,
+        first: Option<u64>,
+        outcome: Outcome,
+        marker: Option<Location>,
+        time: Millis,
+    ) {
+        if let Some((partition, first)) = self.all.get_mut(&id).zip(first) {
+            let end = partition.isolation.close(first, outcome, &mut partition.tail);
+            partition.messages_end = partition.messages_end.max(end.unwrap_or(0));
+        }
+        marker.into_iter().for_each(|marker| _ = self.push(id, (marker, 1), None, time));
+    }
+
+    /// Returns where it starts.
+    fn push(
+        &mut self,
+        partition: PartitionId,
+        (location, offsets): (Location, u32),
+        tag_hash: Option<TagHash>,
+        time: Millis,
+    ) -> (&mut Partition, Mark) {
+        let partition = self.all.entry(partition).or_default();
         let at = Mark { time, ..partition.end };
         if partition.is_empty() {
             partition.start = at;
@@ -175,13 +255,16 @@ impl Partitions {
             partition.tail =
                 Run { first: at, entries: Vec::with_capacity(partition.likely_len + partition.likely_len / 8) };
         }
-        partition.tail.entries.push(Entry::new(location, time, tag_hash));
-        partition.end = at.after(1, location.size());
-        self.unsealed.load = (self.unsealed.load.0 + 1, self.unsealed.load.1 + u64::from(location.len));
-        if location.position < self.unsealed.from {
-            self.unsealed.older.push(location);
+        partition.end = at.after(offsets, location.size());
+        partition.tail.entries.push(Entry::new(location, partition.end, tag_hash));
+        let Unsealed { load, older, from, .. } = &mut self.unsealed;
+        load.entries += 1;
+        load.offsets += u64::from(offsets);
+        load.bytes += u64::from(location.len);
+        if location.position < *from {
+            older.push(location);
         }
-        at.offset
+        (partition, at)
     }
 
     /// Returns the times of the messages that went, if any did.
@@ -189,6 +272,7 @@ impl Partitions {
         let partition = self.all.get_mut(&partition)?;
         let from = Some(partition.start).filter(|start| (start.offset..=partition.end.offset).contains(&to.offset))?;
         partition.start = Mark { offset: to.offset, time: to.time.max(from.time), bytes: to.bytes.max(from.bytes) };
+        partition.isolation.trim(to.offset);
         (to.offset > from.offset).then_some(from.time..partition.start.time + 1)
     }
 

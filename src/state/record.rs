@@ -21,10 +21,13 @@ pub enum Record<'a> {
         partitions: u32,
         shards: u16,
         retention: Retention,
+        settings: &'a str,
     },
+    /// Without `settings`, those stay.
     ConfigureTopic {
         id: PartitionId,
         retention: Retention,
+        settings: Option<&'a str>,
     },
     /// What a topic's creation or change means for its partitions on one shard.
     SetRetention {
@@ -82,6 +85,7 @@ pub enum Record<'a> {
     /// This shard's part in what another decided. Delays in it run from `sent_at`.
     Marker {
         from: ShardId,
+        epoch: u32,
         number: u64,
         sent_at: Millis,
         inner: &'a [u8],
@@ -91,6 +95,8 @@ pub enum Record<'a> {
         by: ShardId,
         number: u64,
     },
+    /// For [`super::change::Change::decode`].
+    Change(&'a [u8]),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -141,6 +147,7 @@ enum Kind {
     SetRetention = 15,
     Trim = 16,
     Wake = 17,
+    Change = 18,
 }
 
 #[derive(TryFromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
@@ -177,15 +184,20 @@ impl<'a> Record<'a> {
         let out = Writer(out);
         match *self {
             Self::Membership { node } => out.put(Kind::Membership).put(U64::new(node)),
-            Self::CreateTopic { name, partitions, shards, retention } => out
+            Self::CreateTopic { name, partitions, shards, retention, settings } => out
                 .put(Kind::CreateTopic)
                 .put(U32::new(partitions))
                 .put(U16::new(shards))
                 .retention(retention)
-                .name(name),
-            Self::ConfigureTopic { id, retention } => {
-                out.put(Kind::ConfigureTopic).put(U32::new(id.0)).retention(retention)
-            }
+                .name(name)
+                .rest(settings.as_bytes()),
+            Self::ConfigureTopic { id, retention, settings } => out
+                .put(Kind::ConfigureTopic)
+                .put(U32::new(id.0))
+                .retention(retention)
+                .put(settings.is_some())
+                .rest(settings.unwrap_or("").as_bytes()),
+            Self::Change(bytes) => out.put(Kind::Change).rest(bytes),
             Self::SetRetention { retention, partitions } => {
                 out.put(Kind::SetRetention).retention(retention).rest(partitions.as_bytes())
             }
@@ -216,9 +228,12 @@ impl<'a> Record<'a> {
             Self::Once { once, inner } => {
                 out.put(Kind::Once).put([once.producer, once.sequence, once.floor].map(U64::new)).rest(inner)
             }
-            Self::Marker { from, number, sent_at, inner } => {
-                out.put(Kind::Marker).put(U16::new(from.0)).put([number, sent_at].map(U64::new)).rest(inner)
-            }
+            Self::Marker { from, epoch, number, sent_at, inner } => out
+                .put(Kind::Marker)
+                .put(U16::new(from.0))
+                .put(U32::new(epoch))
+                .put([number, sent_at].map(U64::new))
+                .rest(inner),
             Self::Confirmed { by, number } => out.put(Kind::Confirmed).put(U16::new(by.0)).put(U64::new(number)),
         };
     }
@@ -232,10 +247,14 @@ impl<'a> Record<'a> {
                 shards: bytes.u16()?,
                 retention: bytes.retention()?,
                 name: bytes.name()?,
+                settings: str::from_utf8(bytes.0).ok()?,
             },
-            Kind::ConfigureTopic => {
-                Self::ConfigureTopic { id: PartitionId(bytes.u32()?), retention: bytes.retention()? }
-            }
+            Kind::ConfigureTopic => Self::ConfigureTopic {
+                id: PartitionId(bytes.u32()?),
+                retention: bytes.retention()?,
+                settings: bytes.take::<bool>()?.then_some(str::from_utf8(bytes.0).ok()?),
+            },
+            Kind::Change => Self::Change(bytes.0),
             Kind::SetRetention => {
                 Self::SetRetention { retention: bytes.retention()?, partitions: <[U32]>::ref_from_bytes(bytes.0).ok()? }
             }
@@ -270,6 +289,7 @@ impl<'a> Record<'a> {
             }
             Kind::Marker => Self::Marker {
                 from: ShardId(bytes.u16()?),
+                epoch: bytes.u32()?,
                 number: bytes.u64()?,
                 sent_at: bytes.u64()?,
                 inner: bytes.0,

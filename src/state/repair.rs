@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Sleeper, Source, State};
-use crate::model::{Millis, Outcome, PartitionId, ShardId, Topic, TxnId, TxnState, limits};
+use super::change::Closing;
+use super::{Content, Sleeper, Source, State};
+use crate::model::{Millis, Outcome, PartitionId, ProducerEpoch, ShardId, Topic, TxnId, TxnState, limits};
 use crate::storage::{Mark, Position};
 
 /// More sequences and markers than a stretch of the log can have taken.
 const SKIPPED_NUMBERS: u64 = 1 << 32;
+const SKIPPED_EPOCHS: u32 = 1 << 16;
 
 /// What a body belonged to.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,9 +23,9 @@ pub enum Owner {
         group: Arc<str>,
         partition: PartitionId,
     },
-    Offset {
+    Offsets {
         partition: PartitionId,
-        offset: u64,
+        offsets: Range<u64>,
     },
     /// Messages of a committed transaction, which that shard may not have got.
     Marker {
@@ -38,7 +40,9 @@ impl State {
         let (mut owners, mut effects, shard) = (Vec::new(), Vec::new(), self.shard);
         for (partition, messages) in self.partitions.within(..) {
             let live = messages.runs().flat_map(|run| run.from(messages.start.offset));
-            let positions = live.map(|(offset, entry)| (entry.location.position, Owner::Offset { partition, offset }));
+            let positions = live.map(|(offset, entry)| {
+                (entry.location.position, Owner::Offsets { partition, offsets: offset..entry.end() })
+            });
             owners.extend(positions.filter(|(position, _)| lost.contains(position)));
         }
         self.markers.retain(|to, marker| {
@@ -71,6 +75,7 @@ impl State {
     pub fn skip_ahead(&mut self, partitions: impl Iterator<Item = (PartitionId, Mark)>, offsets: u64) {
         self.transactions.next_sequence += SKIPPED_NUMBERS;
         self.markers.skip(SKIPPED_NUMBERS);
+        self.coordinator.epoch += SKIPPED_EPOCHS;
         partitions.for_each(|(id, sealed)| self.partitions.skip(id, sealed, offsets));
     }
 
@@ -81,13 +86,14 @@ impl State {
         for id in Vec::from_iter(states[0].catalog.topics_after("").filter(is_deleted).map(Topic::id)) {
             states[0].catalog.delete(id);
         }
-        let mut topics: Vec<_> = states[0].catalog.topics_after("").cloned().collect();
-        topics.sort_by_key(Topic::id);
+        let topics: Vec<_> = states[0].catalog.topics_after("").cloned().collect();
         // A topic that nobody remembers has at most that many partitions behind one that a shard knows of.
         let known = states.iter().filter_map(|state| state.last_partition()).fold(last_id, Ord::max);
         let ids_end = states[0].catalog.skip_ids_to(known.0 + limits::PARTITIONS_PER_TOPIC + 1);
-        let gap_starts = [0].into_iter().chain(topics.iter().map(|topic| topic.id().0 + topic.partitions.len() as u32));
-        let gaps = gap_starts.zip(topics.iter().map(|topic| topic.id().0).chain([ids_end]));
+        let mut live: Vec<_> = topics.iter().flat_map(Topic::id_ranges).collect();
+        live.sort_by_key(|ids| ids.start);
+        let gap_starts = [0].into_iter().chain(live.iter().map(|ids| ids.end.0));
+        let gaps = gap_starts.zip(live.iter().map(|ids| ids.start.0).chain([ids_end]));
         let mut orphans = Vec::new();
         for (first, end) in gaps.filter(|(first, end)| first < end) {
             let all = states.iter().flat_map(|state| state.partitions.within(PartitionId(first)..PartitionId(end)));
@@ -106,6 +112,36 @@ impl State {
         orphans
     }
 
+    /// After some log was lost, nobody can tell whether an open transaction of Kafka's kind is whole. So all that have no
+    /// marker waiting are aborted, and all transactional ids forgotten. Returns those transactions.
+    pub fn abort_open(states: &mut [&mut Self], time: Millis) -> Vec<TxnId> {
+        let mut decided = BTreeSet::new();
+        for (&to, markers) in states.iter().flat_map(|state| state.markers.unconfirmed()) {
+            let closings = markers.iter().filter_map(|marker| match &marker.content {
+                Content::Close { closing, .. } => Some((to, closing.producer.id, closing.number)),
+                _ => None,
+            });
+            decided.extend(closings);
+        }
+        let mut aborted = Vec::new();
+        for state in states {
+            state.coordinator.forget_all();
+            for txn in Vec::from_iter(state.writers.open_txns()) {
+                let (producer, number) = (ProducerEpoch { id: txn.nonce.cast_signed(), epoch: 0 }, txn.sequence);
+                if !decided.contains(&(state.shard, producer.id, number)) {
+                    let all = state.partitions.within(..);
+                    let own = all.filter(|(_, it)| it.isolation.all_open().any(|open| open.producer == producer.id));
+                    let (partitions, outcome) = (own.map(|(id, _)| id).collect(), Outcome::RolledBack);
+                    state.close(&Closing { producer, number, outcome, partitions }, None, time, &mut Vec::new());
+                    aborted.push(txn);
+                }
+            }
+        }
+        aborted.sort_by_key(|txn| txn.number());
+        aborted.dedup();
+        aborted
+    }
+
     fn last_partition(&self) -> Option<PartitionId> {
         let held = self.transactions.held.keys_from(0).map(|key| self.transactions.held[key].partition);
         let shelved = self.transactions.shelves.from(0).map(|sleeper| sleeper.partition);
@@ -117,6 +153,6 @@ impl State {
 impl Source {
     /// For a change that no record makes.
     fn at(time: Millis) -> Self {
-        Self { time, sent_at: time, end: Position::default() }
+        Self { time, sent_at: time, end: Position::default(), ticket: None }
     }
 }

@@ -19,6 +19,8 @@ enum Kind {
     Held,
     Shelf,
     Outcomes,
+    /// The coordinator and the writers.
+    Kafka,
 }
 
 fn piece(kind: Kind, contents: impl Serialize) -> Vec<u8> {
@@ -32,9 +34,11 @@ fn whole<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
 impl State {
     /// Takes a short time however many messages are held. The index of what is not sealed is no part of it.
     pub fn snapshot(&self) -> Snapshot {
-        let Self { shard: _, catalog, partitions, transactions, markers, producers, offsets } = self;
+        let Self { shard: _, catalog, partitions, transactions, markers, producers, offsets, coordinator, writers } =
+            self;
         let own = (transactions.next_sequence, &transactions.history);
         let core = piece(Kind::Core, (catalog, partitions, markers, producers, offsets, own));
+        let kafka = piece(Kind::Kafka, (coordinator, writers));
         let (parts, shelves) = (transactions.parts.clone(), transactions.shelves.all().clone());
         let held = transactions.held.snapshot().map(move |saved| {
             let with_parts: Vec<_> = saved.into_iter().map(|it| (parts.get(&it.sequence()).cloned(), it)).collect();
@@ -46,7 +50,10 @@ impl State {
             piece.extend_from_slice(page.as_bytes());
             piece
         });
-        Snapshot { vital: Box::new([core].into_iter().chain(held).chain(shelves)), forgettable: Box::new(outcomes) }
+        Snapshot {
+            vital: Box::new([core, kafka].into_iter().chain(held).chain(shelves)),
+            forgettable: Box::new(outcomes),
+        }
     }
 
     /// Takes in one piece. None if it is malformed.
@@ -58,6 +65,7 @@ impl State {
                 (self.catalog, self.partitions, self.markers, self.producers, self.offsets, own) = whole(bytes)?;
                 (transactions.next_sequence, transactions.history) = own;
             }
+            Kind::Kafka => (self.coordinator, self.writers) = whole(bytes)?,
             Kind::Held => {
                 for (parts, saved) in whole::<Vec<(Option<Rc<[_]>>, SavedHeld)>>(bytes)? {
                     let key = transactions.held.restore(saved);

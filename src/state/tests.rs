@@ -187,6 +187,7 @@ fn partitions_go_round_the_shards_and_a_topic_is_created_once() {
         partitions: 2,
         shards: 3,
         retention: Retention::default(),
+        settings: "",
     }) {
         Ok(Applied::Topic(topic)) => {
             topic.partitions.iter().map(|place| (place.id.0, place.shard.0)).collect::<Vec<_>>()
@@ -234,7 +235,13 @@ fn a_repeated_send_gets_its_first_result_and_one_that_never_arrived_is_new() {
 fn deleting_a_topic_parks_its_pending_messages_and_takes_the_rest() {
     let mut machine = Machine::new();
     machine
-        .apply(Record::CreateTopic { name: "orders", partitions: 1, shards: 1, retention: Retention::default() })
+        .apply(Record::CreateTopic {
+            name: "orders",
+            partitions: 1,
+            shards: 1,
+            retention: Retention::default(),
+            settings: "",
+        })
         .unwrap();
     let pending = machine.hold(HOLD);
     let (delayed, offset) = (&envelope(50), Record::CommitOffset { group: "g", partition: PARTITION, offset: 1 });
@@ -247,7 +254,10 @@ fn deleting_a_topic_parks_its_pending_messages_and_takes_the_rest() {
         assert_eq!(machine.apply(record), Err(Refusal::TopicDeleted));
     }
     assert_eq!(machine.decide(pending, Commit, Sender), Err(Refusal::TopicDeleted));
-    assert_eq!((machine.decide(pending, Rollback, Operator), machine.state.offsets.count()), (Ok(Some(RolledBack)), 0));
+    assert_eq!(
+        (machine.decide(pending, Rollback, Operator), machine.state.offsets.usage().count),
+        (Ok(Some(RolledBack)), 0)
+    );
 }
 
 #[test]
@@ -258,7 +268,7 @@ fn records_keep_their_bytes() {
     let retention = Retention { time: Some(7), bytes: None, compact: true };
     let (kept, ids) = ("01 0700000000000000 00 0000000000000000 01", [3.into(), 5.into()]);
     let cases = [
-        (Record::ConfigureTopic { id: partition, retention }, &*format!("0e 03000000 {kept}")),
+        (Record::ConfigureTopic { id: partition, retention, settings: None }, &*format!("0e 03000000 {kept} 00")),
         (Record::SetRetention { retention, partitions: &ids }, &*format!("0f {kept} 03000000 05000000")),
         (
             Record::Trim { partition, to: Mark { offset: 1, time: 2, bytes: 3 } },
@@ -267,7 +277,7 @@ fn records_keep_their_bytes() {
         (Record::Wake { shelf: 9 }, "11 0900000000000000"),
         (Record::Membership { node: 1 }, "01 0100000000000000"),
         (
-            Record::CreateTopic { name: "t", partitions: 4, shards: 2, retention },
+            Record::CreateTopic { name: "t", partitions: 4, shards: 2, retention, settings: "" },
             &*format!("02 04000000 0200 {kept} 0174"),
         ),
         (Record::Append { group: "g", envelopes: b"m" }, "03 0167 6d"),
@@ -281,8 +291,8 @@ fn records_keep_their_bytes() {
         (Record::CommitOffset { group: "g", partition, offset: 1 }, "08 03000000 0100000000000000 0167"),
         (Record::Once { once, inner: b"m" }, "09 0100000000000000 0200000000000000 0300000000000000 6d"),
         (
-            Record::Marker { from: shard, number: 1, sent_at: 4, inner: b"m" },
-            "0a 0200 0100000000000000 0400000000000000 6d",
+            Record::Marker { from: shard, epoch: 5, number: 1, sent_at: 4, inner: b"m" },
+            "0a 0200 05000000 0100000000000000 0400000000000000 6d",
         ),
         (Record::Confirmed { by: shard, number: 1 }, "0b 0200 0100000000000000"),
         (Record::DeleteTopic { id: partition, shards: 2 }, "0c 0200 03000000"),

@@ -7,20 +7,50 @@ use crate::model::{Millis, PartitionId, Refusal, Retention, ShardId, Topic};
 
 impl State {
     /// A topic that exists stays as it is.
-    pub(super) fn create_topic(&mut self, name: &str, partitions: u32, shards: u16, retention: Retention) -> Topic {
+    pub(super) fn create_topic(
+        &mut self,
+        name: &str,
+        partitions: u32,
+        shards: u16,
+        retention: Retention,
+        settings: &str,
+    ) -> Topic {
         if let Some(topic) = self.catalog.topic(name) {
             return topic.clone();
         }
-        let topic = self.catalog.create(name, partitions, shards, retention);
+        let topic = self.catalog.create(name, partitions, shards, retention, settings);
         if retention != Retention::default() {
             self.spread_retention(&topic);
         }
         topic
     }
 
-    pub(super) fn configure_topic(&mut self, id: PartitionId, retention: Retention) -> Result<Topic, Refusal> {
-        let topic = self.catalog.set_retention(id, retention).ok_or(Refusal::TopicDeleted)?;
+    pub(super) fn configure_topic(
+        &mut self,
+        id: PartitionId,
+        retention: Retention,
+        settings: Option<&str>,
+        effects: &mut Vec<Effect>,
+    ) -> Result<Topic, Refusal> {
+        let topic = self.catalog.configure(id, retention, settings);
+        self.announce(topic, effects)
+    }
+
+    pub(super) fn add_partitions(
+        &mut self,
+        id: PartitionId,
+        total: u32,
+        shards: u16,
+        effects: &mut Vec<Effect>,
+    ) -> Result<Topic, Refusal> {
+        let topic = self.catalog.grow(id, total, shards);
+        self.announce(topic, effects)
+    }
+
+    fn announce(&mut self, changed: Option<Topic>, effects: &mut Vec<Effect>) -> Result<Topic, Refusal> {
+        let topic = changed.ok_or(Refusal::TopicDeleted)?;
         self.spread_retention(&topic);
+        effects.push(Effect::TopicChanged(topic.name.clone()));
         Ok(topic)
     }
 
@@ -46,12 +76,13 @@ impl State {
         effects: &mut Vec<Effect>,
     ) -> Result<Applied, Refusal> {
         let topic = self.catalog.delete(id).ok_or(Refusal::TopicDeleted)?;
-        let (first, count) = (topic.id(), topic.partitions.len() as u32);
-        for other in (0..shards).map(ShardId).filter(|&other| other != self.shard) {
-            self.markers.send(other, Content::DropPartitions { first, count });
+        for (first, count) in topic.id_ranges().map(|ids| (ids.start, ids.end.0 - ids.start.0)) {
+            for other in (0..shards).map(ShardId).filter(|&other| other != self.shard) {
+                self.markers.send(other, Content::DropPartitions { first, count });
+            }
+            self.drop_partitions(first, count, source, effects);
         }
-        self.drop_partitions(first, count, source, effects);
-        effects.extend([Effect::TopicDeleted(topic.name), Effect::AwaitsMarkers]);
+        effects.extend([Effect::TopicChanged(topic.name), Effect::AwaitsMarkers]);
         Ok(Applied::Done)
     }
 
@@ -64,7 +95,8 @@ impl State {
     ) {
         let ids = first.0..first.0 + count;
         self.partitions.drop(ids.clone());
-        self.offsets.drop(ids.clone());
+        self.offsets.drop(first..PartitionId(ids.end));
+        self.writers.drop(first..PartitionId(ids.end));
         effects.extend(ids.map(|id| Effect::Touched(PartitionId(id))));
         effects.push(Effect::Expired(0..Millis::MAX));
         let (transactions, mut step) = self.step(source, effects);

@@ -271,7 +271,7 @@ impl Transactions {
         }
     }
 
-    fn take_sequence(&mut self) -> u64 {
+    pub(super) fn take_sequence(&mut self) -> u64 {
         self.next_sequence += 1;
         self.next_sequence - 1
     }

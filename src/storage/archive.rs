@@ -1,10 +1,9 @@
-//! Reading the sealed messages of partitions: from an offset, from a time, or by key.
+//! Reading the sealed messages of partitions: from an offset, from a time or a timestamp, or by key.
 
-use std::ops::Range;
 use std::rc::Rc;
 
 use super::{Family, IndexEntry, Item, Manifest, Mark, Pace, Segment, StorageError, Store};
-use crate::model::{Envelope, PartitionId, TagFilter, properties};
+use crate::model::{Millis, PartitionId, Payload, TagFilter};
 
 /// One read ends when it has looked at this much, even if its filter has passed nothing.
 const SCAN_BYTES: usize = 1 << 20;
@@ -24,6 +23,9 @@ pub struct Wanted<'a> {
     /// The first message is returned whatever its size.
     pub bytes: usize,
     pub filter: Option<&'a TagFilter>,
+    pub with_void: bool,
+    /// The offset to stop at.
+    pub end: u64,
 }
 
 impl Wanted<'_> {
@@ -52,8 +54,12 @@ impl Archive {
             for (number, entry) in entries.iter().enumerate() {
                 if entry.tags() & wanted.filter.map_or(u64::MAX, TagFilter::bits) != 0 {
                     for item in self.items(&segments[0], entry, &entries[number + 1..]).await? {
-                        let passes = |filter: &TagFilter| filter.passes(&Envelope::stored(&item.bytes).message);
-                        if item.at.offset >= next && wanted.filter.is_none_or(passes) {
+                        if item.at.offset >= wanted.end {
+                            return Ok((items, Some(wanted.end)));
+                        }
+                        let passes = |filter| Payload::stored(&item.bytes).may_pass(filter);
+                        let is_shown = wanted.with_void || !item.is_void;
+                        if item.end().offset > next && is_shown && wanted.filter.is_none_or(passes) {
                             if wanted.ends_before(item.bytes.len(), items.len(), bytes) {
                                 return Ok((items, Some(item.at.offset)));
                             }
@@ -64,8 +70,8 @@ impl Archive {
                     scanned += entry.extent().len as usize;
                 }
                 next = entry.end().offset;
-                if scanned >= SCAN_BYTES || wanted.ends_before(1, items.len(), bytes) {
-                    return Ok((items, Some(next)));
+                if next >= wanted.end || scanned >= SCAN_BYTES || wanted.ends_before(1, items.len(), bytes) {
+                    return Ok((items, Some(next.min(wanted.end))));
                 }
             }
             scanned += PAGE_COST;
@@ -91,16 +97,15 @@ impl Archive {
     /// Gives `take` the messages with this key or id, the latest segment first, until it returns false.
     pub async fn find(
         &self,
-        partitions: Range<PartitionId>,
+        is_wanted: impl Fn(PartitionId) -> bool,
         label: &str,
         pace: &Pace,
         mut take: impl FnMut(PartitionId, Item) -> bool,
     ) -> Result<(), StorageError> {
         for segment in self.view.segments(self.family).iter().rev() {
             let blocks = self.store.blocks_with_key(segment, label).await?;
-            for entry in blocks.iter().rev().filter(|entry| partitions.contains(&entry.partition())) {
-                let has_label =
-                    |item: &Item| properties::has_label(Envelope::stored(&item.bytes).message.properties, label);
+            for entry in blocks.iter().rev().filter(|entry| is_wanted(entry.partition())) {
+                let has_label = |item: &Item| Payload::stored(&item.bytes).has_label(label);
                 let items = self.items(segment, entry, &[]).await?;
                 if !items.into_iter().rev().filter(has_label).all(|item| take(entry.partition(), item)) {
                     return Ok(());
@@ -110,6 +115,68 @@ impl Archive {
             pace.spend(PAGE_COST).await;
         }
         Ok(())
+    }
+
+    /// The offset and timestamp of the first message behind `start` that has this timestamp or a later one.
+    pub async fn first_since(
+        &self,
+        partition: PartitionId,
+        start: Mark,
+        timestamp: Millis,
+        pace: &Pace,
+    ) -> Result<Option<(u64, Millis)>, StorageError> {
+        for segment in self.segments_from(start).iter().filter(|segment| segment.timestamp >= timestamp) {
+            let entries = self.all_entries(segment, partition, start, pace).await?;
+            for entry in entries.iter().filter(|entry| entry.has_block() && entry.timestamp() >= timestamp) {
+                let first = |Item { at, bytes, .. }: &Item| {
+                    Payload::stored(bytes).first_since((at.offset, at.time), start.offset, timestamp)
+                };
+                if let Some(found) = self.items(segment, entry, &[]).await?.iter().find_map(first) {
+                    return Ok(Some(found));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Of the blocks behind `start`.
+    pub async fn latest_timestamp(
+        &self,
+        partition: PartitionId,
+        start: Mark,
+        pace: &Pace,
+    ) -> Result<Millis, StorageError> {
+        let mut latest = 0;
+        for segment in self.segments_from(start).iter().rev() {
+            if segment.timestamp > latest {
+                let entries = self.all_entries(segment, partition, start, pace).await?;
+                latest = entries.iter().map(IndexEntry::timestamp).fold(latest, Millis::max);
+            }
+        }
+        Ok(latest)
+    }
+
+    fn segments_from(&self, start: Mark) -> &[Segment] {
+        let segments = self.view.segments(self.family);
+        &segments[segments.partition_point(|segment| *segment.span.times.end() < start.time)..]
+    }
+
+    async fn all_entries(
+        &self,
+        segment: &Segment,
+        partition: PartitionId,
+        start: Mark,
+        pace: &Pace,
+    ) -> Result<Vec<IndexEntry>, StorageError> {
+        let mut all = Vec::<IndexEntry>::new();
+        loop {
+            let next = Mark::at(all.last().map_or(start.offset, |last| last.end().offset));
+            pace.spend(PAGE_COST / 4).await;
+            match self.store.entries_from(segment, partition, next).await? {
+                page if page.is_empty() => return Ok(all),
+                page => all.extend(page),
+            }
+        }
     }
 
     /// Drops the segments before the first that reaches the target, and returns that one's entries from there.

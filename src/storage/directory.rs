@@ -201,6 +201,11 @@ impl Directory {
         self.is_new
     }
 
+    /// Random. A backup or a salvaged directory keeps it.
+    pub fn id(&self) -> u64 {
+        self.identity.id.cast_unsigned()
+    }
+
     pub fn shards(&self) -> u16 {
         self.identity.shards
     }

@@ -40,10 +40,10 @@ pub use manifest::{Checkpoint, Manifest};
 pub use open_files::OPEN_FILES_PER_SHARD;
 pub use pace::Pace;
 pub use position::{Location, Position};
-pub use rewrite::Starts;
+pub use rewrite::{Starts, Voids};
 pub use room::Room;
 pub use run::{Entry, Run};
-pub use seal::{Batch, Seal};
+pub use seal::{Seal, Unsealed};
 pub use segment::{Contents, Family, IndexEntry, Item, Mark, Segment, SegmentWriter, Span};
 pub use store::{Sizes, Store};
 

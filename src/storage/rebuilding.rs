@@ -58,8 +58,15 @@ async fn whole_segment(folder: &Folder, id: FileId) -> Result<Option<Segment>, S
         last_tag = block.tag;
     }
     let (number, size) = (id.number, blocks.position());
-    let segment =
-        |span| Segment { number, span, size, items: size / ITEM_BYTES, item_bytes: size, root: Extent::default() };
+    let segment = |span| Segment {
+        number,
+        span,
+        size,
+        items: size / ITEM_BYTES,
+        item_bytes: size,
+        timestamp: 0,
+        root: Extent::default(),
+    };
     Ok(span.filter(|_| last_tag == ROOT).map(segment))
 }
 
@@ -90,7 +97,7 @@ impl Segment {
             }
             open = partition;
             for item in items {
-                writer.push_message(partition, item.at, &item.bytes).await?;
+                writer.push_message(partition, item.at, item.is_void, &item.bytes).await?;
                 ends.insert(partition, item.end());
             }
         }

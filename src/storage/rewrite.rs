@@ -16,6 +16,9 @@ const READ_BYTES: usize = 256 << 10;
 /// Gives the offset below which a partition's messages are dead. One that is out of date only keeps too much.
 pub type Starts = Rc<dyn Fn(PartitionId) -> u64>;
 
+/// Says whether an item became void after it was sealed.
+pub type Voids = Rc<dyn Fn(PartitionId, &Item) -> bool>;
+
 /// Reads the live blocks of a segment in their order, past the cache.
 pub(super) struct Source<'a> {
     store: &'a Store,
@@ -70,12 +73,12 @@ impl Store {
         self.publish(Draft::new(self), change).await
     }
 
-    /// Replaces neighbouring segments of messages by one, with those that are live and that `keep` passes.
+    /// Replaces neighbouring segments of messages by one, with what `keep` leaves of those that are live.
     pub async fn rewrite(
         self: &Rc<Self>,
         segments: &[Segment],
         starts: &Starts,
-        keep: impl Fn(PartitionId, &Item) -> bool,
+        keep: impl Fn(PartitionId, Item) -> Option<Item>,
         pace: &Pace,
     ) -> Result<(), StorageError> {
         let (mut sources, mut likely) = (Vec::new(), (0, 0));
@@ -94,9 +97,10 @@ impl Store {
                     && let Some((entry, items)) = source.next().await?
                 {
                     for item in items {
-                        match item.at.offset >= start && keep(partition, &item) {
-                            true => writer.push_message(partition, item.at, &item.bytes).await?,
-                            false => pace.spend(MESSAGE_COST + item.bytes.len() / 2).await,
+                        let cost = MESSAGE_COST + item.bytes.len() / 2;
+                        match Some(item).filter(|it| it.end().offset > start).and_then(|it| keep(partition, it)) {
+                            Some(it) => writer.push_message(partition, it.at, it.is_void, &it.bytes).await?,
+                            None => pace.spend(cost).await,
                         }
                     }
                     end = Some(entry.end());

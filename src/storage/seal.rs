@@ -17,7 +17,7 @@ use crate::model::PartitionId;
 pub struct Seal {
     pub point: Point,
     /// For every partition with live messages, in the order of their ids.
-    pub batches: Vec<Batch>,
+    pub batches: Vec<Unsealed>,
     /// The bodies behind the last seal that have no offset, in the log's order.
     pub held: Vec<Location>,
     pub snapshot: Option<Snapshot>,
@@ -26,7 +26,7 @@ pub struct Seal {
 }
 
 /// A partition's messages since the last seal.
-pub struct Batch {
+pub struct Unsealed {
     pub partition: PartitionId,
     pub family: Family,
     /// Those below it have expired.
@@ -106,12 +106,12 @@ impl Job<'_> {
         Span { family, log: self.view.sealed.end..self.point.end, times: self.view.sealed.time..=self.point.time }
     }
 
-    async fn write_messages(&self, family: Family, batches: &[Batch]) -> Result<Option<Segment>, StorageError> {
+    async fn write_messages(&self, family: Family, batches: &[Unsealed]) -> Result<Option<Segment>, StorageError> {
         let batches = || batches.iter().filter(|batch| batch.family == family);
-        let live = |batch: &Batch| {
+        let live = |batch: &Unsealed| {
             let first = batch.runs.first().map_or(batch.end, |run| run.first);
             let (all, live) = (batch.end.offset - first.offset, batch.end.offset - first.offset.max(batch.start));
-            (live, (batch.end.bytes - first.bytes).checked_div(all).unwrap_or(0) * live)
+            (live, (batch.end.bytes - first.bytes).div_ceil(all.max(1)) * live)
         };
         let likely = batches().map(live).fold((0, 0), |sum, (items, bytes)| (sum.0 + items, sum.1 + bytes));
         if likely.0 == 0 {
@@ -119,16 +119,21 @@ impl Job<'_> {
         }
         let (mut writer, mut hint) = (self.draft.segment(self.span(family), likely, self.pace).await?, 0);
         for batch in batches() {
-            let all = batch.runs.iter().flat_map(|run| run.marked()).map(|(at, entry)| (at, entry.location));
-            let mut live = all.filter(|(at, it)| at.offset >= batch.start && !self.lost.contains(&it.position));
-            while let Some(step) = next_step(&mut live, |(_, location)| location) {
-                let older = step.iter().map(|(_, it)| *it).filter(|it| it.position < self.view.sealed.end);
+            let all = batch.runs.iter().flat_map(|run| run.marked()).map(|(at, _, entry)| (at, entry));
+            let mut live = all.filter(|(_, it)| it.end() > batch.start && !self.lost.contains(&it.location.position));
+            while let Some(step) = next_step(&mut live, |(_, entry)| &entry.location) {
+                let older = step.iter().map(|(_, it)| it.location).filter(|it| it.position < self.view.sealed.end);
                 let mut older = self.store.load(&self.view, older).bytes().await?.into_iter();
-                for (at, location) in step {
-                    match self.frames.get(&location, &mut hint) {
-                        Some((_, envelope)) => writer.push_message(batch.partition, at, envelope).await?,
-                        None => writer.push_message(batch.partition, at, &older.next().expect("it was loaded")).await?,
-                    }
+                for (at, entry) in step {
+                    let loaded;
+                    let bytes = match self.frames.get(&entry.location, &mut hint) {
+                        Some((_, bytes)) => bytes,
+                        None => {
+                            loaded = older.next().expect("it was loaded");
+                            &loaded[..]
+                        }
+                    };
+                    writer.push_message(batch.partition, at, entry.is_void(), bytes).await?;
                 }
             }
             writer.end_partition(batch.partition, batch.end).await?;

@@ -28,7 +28,7 @@ same_variants! {
     Verdict { Unknown Commit Rollback }
     Decider { Sender Checker Operator }
     TxnState { Pending Parked Withdrawn Delayed Committed RolledBack }
-    Waiting { Deadline Checker Turn Answer Operator TopicDeleted }
+    Waiting { Deadline Checker Turn Answer Operator TopicDeleted Producer }
     Compression { None Zlib Lz4 Zstd }
 }
 
@@ -121,6 +121,12 @@ impl From<&Refusal> for wire::ErrorCode {
             Refusal::NotMember => Self::NotMember,
             Refusal::DiskFull => Self::DiskFull,
             Refusal::Full { .. } => Self::Full,
+            Refusal::CorruptMessage(_) | Refusal::TooLarge { .. } => Self::IllegalMessage,
+            Refusal::OffsetOutOfRange
+            | Refusal::UnstableOffset
+            | Refusal::NotCoordinator
+            | Refusal::Producer(_)
+            | Refusal::Group(_) => Self::BadRequest,
         }
     }
 }

@@ -831,16 +831,17 @@ impl ::flatbuffers::SimpleToVerifyInSlice for Position {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_WAITING: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_WAITING: u8 = 5;
+pub const ENUM_MAX_WAITING: u8 = 6;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_WAITING: [Waiting; 6] = [
+pub const ENUM_VALUES_WAITING: [Waiting; 7] = [
   Waiting::Deadline,
   Waiting::Checker,
   Waiting::Turn,
   Waiting::Answer,
   Waiting::Operator,
   Waiting::TopicDeleted,
+  Waiting::Producer,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -854,9 +855,10 @@ impl Waiting {
   pub const Answer: Self = Self(3);
   pub const Operator: Self = Self(4);
   pub const TopicDeleted: Self = Self(5);
+  pub const Producer: Self = Self(6);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 5;
+  pub const ENUM_MAX: u8 = 6;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::Deadline,
     Self::Checker,
@@ -864,6 +866,7 @@ impl Waiting {
     Self::Answer,
     Self::Operator,
     Self::TopicDeleted,
+    Self::Producer,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -874,6 +877,7 @@ impl Waiting {
       Self::Answer => Some("Answer"),
       Self::Operator => Some("Operator"),
       Self::TopicDeleted => Some("TopicDeleted"),
+      Self::Producer => Some("Producer"),
       _ => None,
     }
   }

@@ -1,7 +1,7 @@
 //! What clients ask for, and the request that the broker layer would make of it.
 
 use halfpipe::model::{ClientId, Decider, Millis, PartitionId, Placement, Retention, ShardId, TxnId, Verdict};
-use halfpipe::shard::{Backlog, Fetch, Lookup, Query, Request, Search, Seek};
+use halfpipe::shard::{Backlog, Fetch, Lookup, Query, Reader, Request, Search, Seek};
 use halfpipe::state::record::{Hold, Record};
 
 use crate::model::{Model, SendId, key_name};
@@ -69,9 +69,15 @@ impl Command {
         match self {
             Self::CreateTopic(name) => {
                 let TopicPlan { partitions, retention } = model.plan.topics[name];
-                write(CATALOG, Record::CreateTopic { name: TOPIC_NAMES[name], partitions, shards, retention }, true)
+                write(
+                    CATALOG,
+                    Record::CreateTopic { name: TOPIC_NAMES[name], partitions, shards, retention, settings: "" },
+                    true,
+                )
             }
-            Self::ConfigureTopic(id, retention) => write(CATALOG, Record::ConfigureTopic { id, retention }, true),
+            Self::ConfigureTopic(id, retention) => {
+                write(CATALOG, Record::ConfigureTopic { id, retention, settings: None }, true)
+            }
             Self::DeleteTopic(id) => write(CATALOG, Record::DeleteTopic { id, shards }, true),
             Self::ListTopics => query(CATALOG, Query::Topics { after: "".into() }),
             Self::Send(id) => {
@@ -88,14 +94,22 @@ impl Command {
             }
             Self::Fetch { partition: Placement { id: partition, shard }, offset, max_messages, wait } => {
                 let (max_bytes, filter, backlog) = (64 << 10, None, Backlog::default());
-                let fetch = Fetch { partition, offset, max_messages, max_bytes, wait, filter, backlog };
+                let fetch = Fetch {
+                    partition,
+                    offset,
+                    max_messages,
+                    max_bytes,
+                    wait,
+                    reader: Reader::Messages,
+                    filter,
+                    backlog,
+                };
                 (shard, Request::Fetch(fetch), Vec::new())
             }
             Self::Seek { partition, seek } => query(partition.shard, Query::Offset { partition: partition.id, seek }),
             Self::Find { partition, key } => {
-                let topic = model.topic_of(partition);
-                let partitions = topic.id()..PartitionId(topic.id().0 + topic.partitions.len() as u32);
-                query(partition.shard, Query::Find(Lookup { partitions, label: key_name(key).into() }))
+                let topic = Box::new(model.topic_of(partition).clone());
+                query(partition.shard, Query::Find(Lookup::Label { topic, label: key_name(key).into() }))
             }
             Self::CommitOffset { shard, partition, offset, urgent } => {
                 write(shard, Record::CommitOffset { group: CONSUMER_GROUP, partition, offset }, urgent)

@@ -156,6 +156,7 @@ impl World {
         self.is_serving = true;
         let logs = self.nodes.iter().filter_map(Node::shard).map(|shard| shard.time() + 1);
         self.set_clock(logs.fold(self.now, Millis::max));
+        self.nodes.iter_mut().for_each(|node| node.wake().load_coordinator(self.now));
         self.fuse = self.random.one_in(self.plan.crash_soon_again).then(|| self.random.u32(1..40));
         self.note(format_args!("serving"));
         self.damage.iter_mut().for_each(|damage| damage.undamaged = None);

@@ -50,7 +50,8 @@ impl Node {
     /// No fault strikes here: a directory counts as made only when all its shards are.
     pub fn create(id: ShardId, settings: Settings, now: Millis) -> Self {
         let disk = FakeDisk::default();
-        let shard = finish(Shard::create(id, folder(id, &disk), settings, now)).expect("the disk is sound");
+        let mut shard = finish(Shard::create(id, folder(id, &disk), settings, now)).expect("the disk is sound");
+        shard.load_coordinator(now);
         Self::new(disk, Stage::Open(Box::new(shard)), settings)
     }
 

@@ -2,7 +2,7 @@
 //! one even mixture would.
 
 use halfpipe::model::{Millis, Retention};
-use halfpipe::shard::Settings;
+use halfpipe::shard::{Settings, TxnSettings};
 use halfpipe::storage::Sizes;
 
 use crate::random::Random;
@@ -70,6 +70,7 @@ impl Plan {
             check_max: random.pick(&[1, 3, 15]),
             late_commit_window: random.pick(&[500, HOUR]),
             retention: random.pick(&[10 * SECOND, HOUR, 3 * DAY, 1000 * DAY]),
+            transactions: TxnSettings { longest_timeout: HOUR, id_expiry: 7 * DAY, producer_expiry: DAY },
             sizes,
             shards,
         };

@@ -31,7 +31,7 @@ impl Native {
 
     pub(super) fn set_retention(&mut self, request: Header, set: wire::SetRetention<'_>) -> Result<(), Halt> {
         let id = topic_id(set.topic_id())?;
-        self.ask(request, Then::Answer, |client, token| client.configure_topic(token, id, set.retention().into()))
+        self.ask(request, Then::Answer, |client, token| client.configure_topic(token, id, set.retention().into(), None))
     }
 
     pub(super) fn find_messages(&mut self, request: Header, find: wire::FindMessages<'_>) -> Result<(), Halt> {
@@ -61,7 +61,7 @@ impl Native {
     }
 
     pub(super) fn list_transactions(&mut self, request: Header, list: wire::ListTransactions<'_>) -> Result<(), Halt> {
-        list.group().map_or(Ok(()), names::check_group)?;
+        list.group().map_or(Ok(()), |group| names::check_free("group", group))?;
         list.topic().map_or(Ok(()), names::check_topic)?;
         list.label().map_or(Ok(()), names::check_label)?;
         let search = Search {
@@ -87,7 +87,7 @@ fn topic_id(id: Option<u32>) -> Result<PartitionId, Refusal> {
 
 pub(super) fn found(builder: &mut Builder, found: &[Delivery], has_more: bool) -> WIPOffset<wire::Found<'static>> {
     let mut messages = Vec::new();
-    for Delivery { offset, time, envelope } in found {
+    for Delivery { offset, time, bytes: envelope } in found {
         // Small bodies may inflate to more than a frame takes.
         if builder.unfinished_data().len() < wire::REQUEST_BYTES {
             messages.push(message::build(

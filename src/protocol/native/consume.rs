@@ -176,7 +176,7 @@ impl Subscription {
                     break;
                 }
                 let view = View::Delivered { offset: delivery.offset, time: delivery.time };
-                messages.push(message::build(builder, &Envelope::stored(&delivery.envelope), view));
+                messages.push(message::build(builder, &Envelope::stored(&delivery.bytes), view));
             }
             let messages = Some(builder.create_vector(&messages));
             wire::Delivery::create(

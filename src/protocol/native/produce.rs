@@ -42,12 +42,12 @@ impl Native {
         for message in given() {
             match calls.topic(message.topic().unwrap_or(""), true) {
                 Ok(topic) => topics.push(topic),
-                Err(Halt::WaitsForTopic) => {}
+                Err(Halt::Waits) => {}
                 Err(refused) => return Err(refused),
             }
         }
         if topics.len() < messages.len() {
-            return Err(Halt::WaitsForTopic);
+            return Err(Halt::Waits);
         }
         Ok(calls.call(|client, token| {
             if client.is_checker(shipment.group) {

@@ -102,7 +102,7 @@ impl Native {
     }
 
     fn take_frame(&mut self, input: &[u8], out: &mut Vec<u8>) -> Result<Progress, Fault> {
-        if self.calls.waits_for_topic() {
+        if self.calls.is_waiting() {
             return Ok(Progress::Waits);
         }
         let limit = if self.producer.is_some() { wire::REQUEST_BYTES } else { HELLO_BYTES };

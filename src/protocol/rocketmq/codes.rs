@@ -58,15 +58,19 @@ pub mod system_flag {
 
 pub fn of_refusal(refusal: &Refusal) -> i32 {
     match refusal {
-        Refusal::IllegalName { .. } | Refusal::BadRequest(_) => response::BAD_PARAMETER,
+        Refusal::IllegalName { .. }
+        | Refusal::BadRequest(_)
+        | Refusal::OffsetOutOfRange
+        | Refusal::Group(_)
+        | Refusal::Producer(_) => response::BAD_PARAMETER,
         Refusal::NotMember => response::NO_SUBSCRIPTION,
-        Refusal::IllegalMessage(_) => response::ILLEGAL_MESSAGE,
+        Refusal::IllegalMessage(_) | Refusal::CorruptMessage(_) | Refusal::TooLarge { .. } => response::ILLEGAL_MESSAGE,
         Refusal::IllegalFilter(_) => response::BAD_FILTER,
         Refusal::Unsupported(_) => response::UNSUPPORTED,
         Refusal::UnknownTopic(_) | Refusal::TopicDeleted => response::NO_SUCH_TOPIC,
         Refusal::UnknownMessage | Refusal::UnknownTransaction | Refusal::TooOldToKnow => response::FAILURE,
         Refusal::Conflict(_) => response::ILLEGAL_OPERATION,
         Refusal::DiskFull => response::SERVICE_NOT_AVAILABLE,
-        Refusal::Full { .. } => response::BUSY,
+        Refusal::Full { .. } | Refusal::UnstableOffset | Refusal::NotCoordinator => response::BUSY,
     }
 }

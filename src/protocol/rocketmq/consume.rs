@@ -100,7 +100,7 @@ impl RocketMq {
 
     fn queue(&mut self, request: &Request<'_>) -> Result<Queue, Halt> {
         let number = request.fields.required(Field::QueueId)?;
-        let topic = self.calls.topic(request.fields.text(Field::Topic)?, false)?;
+        let topic = self.topic(request.fields.text(Field::Topic)?, false)?;
         Ok(Queue { placement: topic.partition(number)?, number, topic })
     }
 }
@@ -117,7 +117,7 @@ impl PendingPull {
         let write_records = |body: &mut Vec<u8>| {
             for delivery in &fetched.messages {
                 let record = Record {
-                    message: Envelope::stored(&delivery.envelope).message,
+                    message: Envelope::stored(&delivery.bytes).message,
                     topic: &self.queue.topic.name,
                     queue: self.queue.number,
                     queue_offset: delivery.offset,

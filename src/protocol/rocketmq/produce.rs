@@ -12,7 +12,9 @@ use super::record::{Id, Record, offset_id};
 use super::route::{BROKER_NAME, TEMPLATE_TOPIC};
 use super::session::{Origin, Pending, Request, RocketMq};
 use crate::broker::{Check, Sent, Shipment};
-use crate::model::{Decider, Envelope, Handle, Message, PartitionId, Refusal, TagHash, TxnId, Verdict, properties};
+use crate::model::{
+    Decider, Envelope, Handle, Message, PartitionId, Refusal, TagHash, TxnId, Verdict, limits, properties,
+};
 use crate::protocol::calls::Halt;
 
 pub(super) struct PendingSend {
@@ -55,7 +57,7 @@ impl RocketMq {
         if topic_name == TEMPLATE_TOPIC {
             return Err(Refusal::IllegalMessage(format!("topic {TEMPLATE_TOPIC} is reserved for routes")).into());
         }
-        let topic = self.calls.topic(topic_name, true)?;
+        let topic = self.topic(topic_name, true)?;
         Ok(self.call(request.origin, |client, token| {
             // Stock clients answer checks on any connection, long before their first heartbeat.
             client.offer_checks(sender_group, Some(&topic.name))?;
@@ -101,7 +103,8 @@ impl RocketMq {
         let additions = [("PGROUP", &*check.group), ("TRANSACTION_CHECK_TIMES", &attempt)];
         let record = Record {
             message: Message { properties: &properties::with(message.properties, &additions), ..message },
-            topic,
+            // A native producer's may be too long for this protocol.
+            topic: &topic[..topic.len().min(limits::ROCKETMQ_TOPIC_NAME_BYTES)],
             queue: partition,
             queue_offset: nonce,
             physical_offset: number,

@@ -7,12 +7,9 @@ use smallstr::SmallString;
 
 use super::codes::system_flag;
 use super::writer::put_sized;
-use crate::model::{Compression, Message, Millis, limits};
+use crate::model::{Compression, Message, Millis};
 
 const MAGIC: u32 = 0xDAA3_20A7;
-
-// With this magic, clients read the length of the topic as a signed byte.
-const _: () = assert!(limits::TOPIC_NAME_BYTES <= i8::MAX as usize);
 
 /// Long enough for an offset id, or the id that a stock client makes, on IPv6.
 pub type Id = SmallString<[u8; 64]>;

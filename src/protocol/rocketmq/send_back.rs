@@ -2,6 +2,7 @@
 //! the retries are used up, to its dead-letter topic.
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::fields::Field;
 use super::outgoing::delay_of_level;
@@ -18,6 +19,8 @@ const FIRST_DELAY_LEVEL: usize = 3;
 pub(super) struct SendBack {
     handle: Handle,
     group: String,
+    /// That of the message, once it is known.
+    topic: Arc<str>,
     /// Zero leaves it to the broker, and less asks for the dead-letter topic.
     delay_level: i32,
     max_redeliveries: u32,
@@ -45,6 +48,7 @@ impl RocketMq {
         let send_back = SendBack {
             handle: Handle(fields.required::<i64>(Field::Offset)?.cast_unsigned()),
             group: fields.text(Field::Group)?.to_owned(),
+            topic: Arc::default(),
             delay_level: fields.optional(Field::DelayLevel)?.unwrap_or(0),
             max_redeliveries: max_redeliveries.unwrap_or(MAX_REDELIVERIES),
             step: Step::SourceTopic,
@@ -73,6 +77,7 @@ impl RocketMq {
                     let number = source.number_of(send_back.handle.partition()).ok_or(Refusal::UnknownMessage)?;
                     let placement = source.partition(number)?;
                     client.seek(token, placement, Seek::Handle(send_back.handle));
+                    send_back.topic = source.name;
                     Step::Offset(placement)
                 }
                 (Step::Offset(placement), Reply::Offset(Some(offset))) => {
@@ -82,14 +87,14 @@ impl RocketMq {
                 (Step::Message(offset), Reply::Fetched(fetched)) => {
                     let delivery =
                         fetched.messages.first().filter(|it| it.offset == offset).ok_or(Refusal::UnknownMessage)?;
-                    let is_dead = send_back.is_dead(&Envelope::stored(&delivery.envelope).message);
+                    let is_dead = send_back.is_dead(&Envelope::stored(&delivery.bytes).message);
                     let prefix = if is_dead { DEAD_LETTER_PREFIX } else { RETRY_PREFIX };
                     client.create_topic(token, &format!("{prefix}{}", send_back.group), 1, Retention::default())?;
                     Step::TargetTopic(fetched)
                 }
                 (Step::TargetTopic(fetched), Reply::Topic(target)) => {
-                    let source = Envelope::stored(&fetched.messages[0].envelope);
-                    send_back.send_copy(client, token, &source, target, &original_id)?;
+                    let source = Envelope::stored(&fetched.messages[0].bytes).message;
+                    send_back.send_copy(client, token, source, target, &original_id)?;
                     Step::Copy { _kept: fetched }
                 }
                 (_, reply) => unreachable!("a send-back cannot get the reply {reply:?}"),
@@ -108,14 +113,13 @@ impl SendBack {
         &self,
         client: &Client,
         token: u32,
-        source: &Envelope<'_>,
+        original: Message<'_>,
         target: Topic,
         original_id: &str,
     ) -> Result<(), Refusal> {
-        let original = source.message;
         // A copy of a copy goes on naming the first.
         let kept_or = |name, value| (name, properties::get(original.properties, name).unwrap_or(value));
-        let additions = [kept_or("RETRY_TOPIC", source.topic), kept_or("ORIGIN_MESSAGE_ID", original_id)];
+        let additions = [kept_or("RETRY_TOPIC", &self.topic), kept_or("ORIGIN_MESSAGE_ID", original_id)];
         let properties = properties::with(original.properties, &additions);
         let level = match self.delay_level {
             _ if self.is_dead(&original) => 0,

@@ -91,7 +91,7 @@ impl Session for RocketMq {
     }
 
     fn receive(&mut self, input: &[u8], out: &mut Vec<u8>) -> Result<Progress, FrameError> {
-        if self.calls.waits_for_topic() {
+        if self.calls.is_waiting() {
             return Ok(Progress::Waits);
         }
         let mut fields = self.fields.take().unwrap_or_default();

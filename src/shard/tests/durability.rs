@@ -9,7 +9,10 @@ fn no_reply_leaves_before_its_write_has_completed() {
     let requests = [
         write(Record::Hold { hold: HOLD, envelopes: &[] }, &envelopes),
         write(APPEND, &envelopes),
-        write(Record::CreateTopic { name: "t", partitions: 1, shards: 1, retention: Retention::default() }, &[]),
+        write(
+            Record::CreateTopic { name: "t", partitions: 1, shards: 1, retention: Retention::default(), settings: "" },
+            &[],
+        ),
         write(Record::CommitOffset { group: "g", partition: PARTITION, offset: 1 }, &[]),
         (Request::Decide { txn, verdict: Verdict::Commit, by: Decider::Sender }, HOLD.group.into()),
     ];

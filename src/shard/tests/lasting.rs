@@ -17,7 +17,8 @@ impl Rig {
     }
 
     fn create_topic(&mut self, retention: Retention) {
-        let record = encode(Record::CreateTopic { name: TOPIC, partitions: 1, shards: 1, retention }, &[]);
+        let record =
+            encode(Record::CreateTopic { name: TOPIC, partitions: 1, shards: 1, retention, settings: "" }, &[]);
         self.ask(client(0), Request::Write { urgent: true }, &record).unwrap().unwrap();
     }
 
@@ -26,7 +27,9 @@ impl Rig {
     }
 
     fn stories(&mut self, query: Query) -> Vec<Story> {
-        let Some(Ok(Reply::Stories { stories, .. })) = self.ask(client(0), Request::Query(query), &[]) else { panic!() };
+        let Some(Ok(Reply::Stories { stories, .. })) = self.ask(client(0), Request::Query(query), &[]) else {
+            panic!()
+        };
         stories
     }
 

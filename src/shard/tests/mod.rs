@@ -26,6 +26,7 @@ const SETTINGS: Settings = Settings {
     check_max: 3,
     late_commit_window: 3_600_000,
     retention: Retention::FOREVER,
+    transactions: TxnSettings { longest_timeout: 3_600_000, id_expiry: 7 * 86_400_000, producer_expiry: 86_400_000 },
     sizes: Sizes { log_file: Sizes::LOG_FILE, segment: 16 << 20, block: Sizes::BLOCK, cache: 1 << 20 },
     shards: 1,
 };
@@ -64,7 +65,8 @@ impl Rig {
 
     fn numbered(id: ShardId, settings: Settings) -> Self {
         let disk = FakeDisk::default();
-        let shard = finish(Shard::create(id, Folder::new(Rc::new(disk.clone()), 1), settings, START)).unwrap();
+        let mut shard = finish(Shard::create(id, Folder::new(Rc::new(disk.clone()), 1), settings, START)).unwrap();
+        shard.load_coordinator(START);
         let (replies, checks, rebalances, mail) = Default::default();
         Self { shard, disk, now: START, replies, checks, rebalances, mail }
     }
@@ -75,6 +77,7 @@ impl Rig {
         let files = Folder::new(Rc::new(self.disk.clone()), 1);
         self.shard = finish(Shard::recover(self.shard.state.shard, files, settings)).unwrap();
         self.now = self.now.max(self.shard.time());
+        self.shard.load_coordinator(self.now);
         self.mail.clear();
         self.poll();
     }
@@ -97,7 +100,7 @@ impl Rig {
                     Output::Check(client, check) => self.checks.push((self.now, client, check.txn)),
                     Output::Rebalance(client, _) => self.rebalances.push(client),
                     Output::Peer(to, message) => self.mail.push((to, message)),
-                    Output::TopicDeleted(_) => {}
+                    Output::TopicChanged(_) => {}
                 }
             }
             let is_due = self.shard.deadline().is_some_and(|deadline| deadline <= self.now);
@@ -216,7 +219,16 @@ fn encode(record: Record<'_>, envelopes: &[Envelope<'_>]) -> Vec<u8> {
 
 fn fetch_from(offset: u64) -> Fetch {
     let backlog = Backlog::default();
-    Fetch { partition: PARTITION, offset, max_messages: 32, max_bytes: u32::MAX, wait: 0, filter: None, backlog }
+    Fetch {
+        partition: PARTITION,
+        offset,
+        max_messages: 32,
+        max_bytes: u32::MAX,
+        wait: 0,
+        reader: Reader::Messages,
+        filter: None,
+        backlog,
+    }
 }
 
 fn fetched(reply: Result<Reply, Refusal>) -> Fetched {
@@ -230,6 +242,6 @@ fn bodies(fetched: &Fetched) -> Vec<String> {
     fetched
         .messages
         .iter()
-        .map(|each| String::from_utf8_lossy(Envelope::stored(&each.envelope).message.body).into())
+        .map(|each| String::from_utf8_lossy(Envelope::stored(&each.bytes).message.body).into())
         .collect()
 }

@@ -124,10 +124,13 @@ impl Cleaner {
         } else if let Some(chosen) = self.choose(segments, store.sizes().segment, is_short, now) {
             chosen.iter().for_each(|segment| _ = self.surveys.remove(&segment.number));
             self.rewrite(store, state, chosen.to_vec());
-        } else if self.family == Family::Compacted && view.needs_compaction() {
-            let (starts, clock) = (state.partitions.starts(), self.now.clone());
+        } else if self.family == Family::Compacted && view.needs_compaction(state.partitions.open_since(self.family)) {
+            let (starts, voids, clock) = (state.partitions.starts(), state.partitions.voids(), self.now.clone());
+            let unsettled = state.partitions.open_since(self.family);
             self.surveys.clear();
-            self.lane.start(async move { store.compact(&starts, || clock.get(), &pace).await.map(|()| Vec::new()) });
+            self.lane.start(async move {
+                store.compact((&starts, &voids, unsettled), || clock.get(), &pace).await.map(|()| Vec::new())
+            });
         } else if self.surveys.values().any(|survey| now < survey.since + SETTLE || self.may_be_stale(survey)) {
             self.next_look = Some(now + LOOK_EVERY);
         }
@@ -166,7 +169,7 @@ impl Cleaner {
         self.lane.start(async move {
             match held {
                 Some(held) => store.rewrite_held(&segments, &held, &pace).await?,
-                None => store.rewrite(&segments, &starts, |_, _| true, &pace).await?,
+                None => store.rewrite(&segments, &starts, |_, item| Some(item), &pace).await?,
             }
             Ok(Vec::new())
         });

@@ -92,12 +92,18 @@ impl Expiry {
         });
     }
 
-    /// The messages that reach it stay.
+    /// The messages that reach it stay. So does an open transaction, and all behind it.
     fn target(&self, partition: &Partition, now: Millis) -> Mark {
-        Mark {
+        let open = partition.isolation.first_open().map(|open| open.first);
+        let expired = Mark {
             offset: 0,
             time: now.saturating_sub(partition.retention.time_or(self.default_time)),
             bytes: partition.retention.bytes.map_or(0, |most| partition.end.bytes.saturating_sub(most)),
-        }
+        };
+        open.map_or(expired, |open| Mark {
+            time: expired.time.min(open.time),
+            bytes: expired.bytes.min(open.bytes),
+            ..expired
+        })
     }
 }

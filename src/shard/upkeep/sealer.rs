@@ -14,6 +14,8 @@ use crate::storage::{Frame, Point, Room, Seal, Sizes, StorageError, Store};
 
 /// A message counts for at least this towards a seal, which bounds the index in memory.
 const ENTRY_BYTES: u64 = 256;
+/// The same for each record of a batch, which bounds the keys that a seal or a compaction holds.
+const OFFSET_BYTES: u64 = 64;
 const LOG_PER_CHECKPOINT: u64 = 16;
 /// So much is replayed well within a second. Only a state of over half that size takes more log than this.
 const REPLAY_LOG_FILES: u64 = 32;
@@ -112,7 +114,9 @@ impl Sealer {
         let mut has_sealed = false;
         loop {
             let must_save = self.save_at(room.is_short()).is_some_and(|time| time <= now);
-            if self.lane.is_ready(now) && (must_save || self.attempt.is_some() || self.load(state) >= self.sizes.segment) {
+            if self.lane.is_ready(now)
+                && (must_save || self.attempt.is_some() || self.load(state) >= self.sizes.segment)
+            {
                 self.begin(store, state, must_save || self.unsaved >= self.checkpoint_interval());
             }
             let traffic = if self.load(state) >= self.headroom * 2 / 3 { traffic.pressing() } else { traffic };
@@ -138,8 +142,8 @@ impl Sealer {
     }
 
     fn load(&self, state: &State) -> u64 {
-        let (messages, bytes) = state.partitions.load();
-        self.unsealed.max(bytes).max(messages * ENTRY_BYTES)
+        let load = state.partitions.load();
+        self.unsealed.max(load.bytes).max(load.entries * ENTRY_BYTES).max(load.offsets * OFFSET_BYTES)
     }
 
     fn checkpoint_interval(&self) -> u64 {

@@ -50,6 +50,14 @@ impl LogFiles {
         self.folder.open_sized(Self::id(number), access, self.file_bytes.into()).await
     }
 
+    /// Opens the file that ends at this position, if one does.
+    pub async fn check_if_used_up(&self, end: Position) -> Result<(), StorageError> {
+        if self.bytes_left(end) == 0 {
+            self.open(end.file, Access::Read).await?;
+        }
+        Ok(())
+    }
+
     pub fn damaged(&self, at: Position, cause: impl Into<String>) -> StorageError {
         self.folder.damaged(Self::id(at.file), at.offset.into(), cause)
     }

@@ -6,7 +6,7 @@ use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use super::{Item, Items, Mark, Segment};
-use crate::model::PartitionId;
+use crate::model::{Millis, PartitionId};
 use crate::storage::block::{self, Extent};
 use crate::storage::{Pace, StorageError, Store};
 
@@ -22,13 +22,19 @@ pub struct IndexEntry {
     end: [U64; 3],
     /// One bit for each tag hash in the block.
     tags: U64,
+    /// The latest in the block. Producers give them, so they are in no order.
+    timestamp: U64,
 }
 
 impl IndexEntry {
-    pub(super) fn new(partition: PartitionId, extent: Extent, end: Mark, tags: u64) -> Self {
+    pub(super) fn new(partition: PartitionId, extent: Extent, end: Mark) -> Self {
         let (len, position) = (extent.len.into(), extent.position.into());
         let end = [end.offset, end.time, end.bytes].map(U64::new);
-        Self { partition: partition.0.into(), len, position, end, tags: tags.into() }
+        Self { partition: partition.0.into(), len, position, end, tags: U64::ZERO, timestamp: U64::ZERO }
+    }
+
+    pub(super) fn holding(self, tags: u64, timestamp: Millis) -> Self {
+        Self { tags: tags.into(), timestamp: timestamp.into(), ..self }
     }
 
     pub(super) fn all_in(page: &[u8]) -> Option<&[Self]> {
@@ -54,6 +60,10 @@ impl IndexEntry {
 
     pub(in crate::storage) fn tags(&self) -> u64 {
         self.tags.get()
+    }
+
+    pub(in crate::storage) fn timestamp(&self) -> Millis {
+        self.timestamp.get()
     }
 }
 

@@ -8,12 +8,16 @@ use super::Mark;
 
 pub(super) const HEADER_BYTES: usize = size_of::<Header>();
 
-/// A message in its envelope, or a held body.
+const IS_VOID: u32 = 1 << 31;
+
+/// A message in its envelope, a batch, or a held body.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Item {
     pub at: Mark,
     /// How many offsets it takes.
     pub offsets: u32,
+    /// See [`crate::storage::Entry::is_void`].
+    pub is_void: bool,
     pub bytes: Bytes,
 }
 
@@ -30,20 +34,21 @@ pub(super) struct Header {
     time_after_base: U32,
     /// With those of the messages that compaction has removed.
     bytes_after_base: U32,
+    /// With [`IS_VOID`].
     offsets: U32,
     len: U32,
 }
 
 impl Header {
     /// None if the item is too far from the block's first.
-    pub fn new(base: Mark, at: Mark, offsets: u32, len: usize) -> Option<Self> {
+    pub fn new(base: Mark, at: Mark, offsets: u32, is_void: bool, len: usize) -> Option<Self> {
         let [offset_after_base, time_after_base, bytes_after_base] =
             [at.offset - base.offset, at.time - base.time, at.bytes - base.bytes].map(u32::try_from);
         Some(Self {
             offset_after_base: offset_after_base.ok()?.into(),
             time_after_base: time_after_base.ok()?.into(),
             bytes_after_base: bytes_after_base.ok()?.into(),
-            offsets: offsets.into(),
+            offsets: (offsets | if is_void { IS_VOID } else { 0 }).into(),
             len: (len as u32).into(),
         })
     }
@@ -75,7 +80,8 @@ impl Items {
             bytes: self.base.bytes.checked_add(header.bytes_after_base.get().into())?,
         };
         self.rest.advance(HEADER_BYTES);
-        Some(Item { at, offsets: header.offsets.get(), bytes: self.rest.split_to(len) })
+        let (offsets, is_void) = (header.offsets.get() & !IS_VOID, header.offsets & IS_VOID != 0);
+        Some(Item { at, offsets, is_void, bytes: self.rest.split_to(len) })
     }
 }
 

@@ -97,9 +97,11 @@ pub struct Segment {
     pub number: u64,
     pub span: Span,
     pub size: u64,
-    /// How many items it has, and the bytes of their blocks.
+    /// How many messages, records or bodies it has at most, and the bytes of their blocks.
     pub items: u64,
     pub item_bytes: u64,
+    /// The latest of any partition.
+    pub(super) timestamp: Millis,
     pub(super) root: Extent,
 }
 

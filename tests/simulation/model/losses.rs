@@ -34,13 +34,12 @@ impl Losses {
 impl Model {
     pub fn lose(&mut self, loss: &Loss) {
         match *loss {
-            Loss::Messages { partition, ref offsets } => self.losses.offsets.push((partition, offsets.clone())),
-            Loss::Body(Owner::Offset { partition, offset }) => {
-                self.losses.offsets.push((partition, offset..offset + 1));
+            Loss::Messages { partition, ref offsets } | Loss::Body(Owner::Offsets { partition, ref offsets }) => {
+                self.losses.offsets.push((partition, offsets.clone()));
             }
             Loss::Outcomes(shard) => self.losses.outcomes.push(shard),
             Loss::Log { shard, .. } => self.lose_log(shard),
-            Loss::Body(_) | Loss::Logged { .. } | Loss::State(_) => {}
+            Loss::Body(_) | Loss::Aborted(_) | Loss::Logged { .. } | Loss::State(_) => {}
         }
     }
 

@@ -107,7 +107,7 @@ impl Model {
         }
     }
 
-    pub(super) fn read(&mut self, at: PartitionId, &Delivery { offset, time, ref envelope }: &Delivery) {
+    pub(super) fn read(&mut self, at: PartitionId, &Delivery { offset, time, bytes: ref envelope }: &Delivery) {
         let id = self.recognise(envelope);
         let letter = &self.letters[id];
         let is_its_own = letter.partition.id == at && letter.envelope.len() == envelope.len();

@@ -25,7 +25,7 @@ impl Model {
     pub(super) fn found(&mut self, near: Placement, key: u8, messages: &[Delivery], has_more: bool, arrived: Tick) {
         let (searched, mut found) = (self.topic_of(near).partitions.clone(), Vec::new());
         for delivery in messages {
-            let id = self.recognise(&delivery.envelope);
+            let id = self.recognise(&delivery.bytes);
             let (at, has_key) = (self.letters[id].partition, self.letters[id].key == Some(key));
             let is_new = has_key && searched.contains(&at) && !found.contains(&id);
             ensure!(is_new, CommittedExactlyOnce, "a search for key {key} finds message {id}");

@@ -1,0 +1,162 @@
+//! Telling operators where transactions stand, of both kinds.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::reads::Purpose;
+use super::{Caller, Output, Reply, Search, Shard, Story};
+use crate::model::{Envelope, TxnId, TxnState, Waiting, limits, properties};
+use crate::state::{HeldKey, Session, Sleeper, Status};
+use crate::storage::Location;
+
+// One page of transactions ends at the first of these.
+const STORIES: usize = 256;
+const STORY_BYTES: usize = 1 << 20;
+const SEARCHED: usize = 16_384;
+/// A search counts through the keys of the held messages, and from here through the sequences on the shelves, or
+/// else those of the open transactions of Kafka's kind.
+const SEQUENCES: u64 = 1 << 32;
+
+/// Stories that still need their messages.
+pub(super) struct Listing {
+    caller: Caller,
+    stories: Vec<(Story, Location)>,
+    /// Those that need none.
+    whole: Vec<Story>,
+    next: Option<u64>,
+    search: Search,
+}
+
+impl Listing {
+    pub fn locations(&self) -> impl Iterator<Item = Location> {
+        self.stories.iter().map(|&(_, location)| location)
+    }
+
+    pub fn finish(self, loaded: Vec<Bytes>) -> Output {
+        let Search { topic, label, .. } = &self.search;
+        let matches = |envelope: Envelope<'_>| {
+            topic.as_deref().is_none_or(|topic| topic == envelope.topic)
+                && label.as_deref().is_none_or(|label| properties::has_label(envelope.message.properties, label))
+        };
+        let stories = self.stories.into_iter().zip(loaded).map(|((story, _), envelopes)| Story { envelopes, ..story });
+        let stories = stories.filter(|story| Envelope::all_stored(&story.envelopes).any(matches));
+        let stories = stories.chain(self.whole).collect();
+        Output::Reply(self.caller, Ok(Reply::Stories { stories, next: self.next }))
+    }
+}
+
+impl Shard {
+    pub(super) fn search(&self, caller: Caller, search: Search) -> Box<Listing> {
+        let (held, shelves) = (self.state.transactions.held(), self.state.transactions.shelves());
+        // Delayed messages are no open transactions, and are listed only on request.
+        let is_wanted = |state, group| {
+            search.state.map_or(state != TxnState::Delayed, |wanted| wanted == state)
+                && search.group.as_ref().is_none_or(|wanted| *wanted == group)
+        };
+        let in_table = held.keys_from(search.from as usize).map(|key| {
+            (
+                key.index() as u64,
+                is_wanted(held[key].status.into(), held.group(key).clone()).then(|| self.story_of(key)),
+            )
+        });
+        let on_shelves =
+            (search.state == Some(TxnState::Delayed)).then(|| shelves.from(search.from.saturating_sub(SEQUENCES)));
+        let on_shelves = on_shelves.into_iter().flatten().map(|it| {
+            (SEQUENCES + it.sequence, is_wanted(TxnState::Delayed, it.group.clone()).then(|| self.story_of_sleeper(it)))
+        });
+        let (mut stories, mut bytes, mut next) = (Vec::new(), 0, None);
+        for (searched, (place, story)) in in_table.chain(on_shelves).enumerate() {
+            if stories.len() == STORIES || bytes >= STORY_BYTES || searched == SEARCHED {
+                next = Some(place);
+                break;
+            }
+            bytes += story.as_ref().map_or(0, |(_, location)| location.size());
+            stories.extend(story);
+        }
+        let mut whole = Vec::new();
+        if next.is_none() && search.state.is_none_or(|state| state == TxnState::Pending) && search.label.is_none() {
+            let mut open = self.state.coordinator.open_from(search.from.saturating_sub(SEQUENCES));
+            let page = open.by_ref().take(STORIES).filter_map(|(id, session)| self.story_of_session(id, session));
+            let has_topic =
+                |story: &Story, topic: &str| story.partitions.iter().any(|partition| *partition.topic == *topic);
+            whole.extend(page.filter(|story| {
+                (search.group.is_none() || search.group == story.group)
+                    && search.topic.as_ref().is_none_or(|topic| has_topic(story, topic))
+            }));
+            next = open.next().and_then(|(_, session)| session.txn()).map(|txn| SEQUENCES + txn.sequence);
+        }
+        Box::new(Listing { caller, stories, whole, next, search })
+    }
+
+    pub(super) fn tell_story(&mut self, caller: Caller, txn: TxnId) {
+        let open =
+            self.state.coordinator.open(txn.sequence).and_then(|(id, session)| self.story_of_session(id, session));
+        if let Some(story) = open.filter(|story| story.txn == txn) {
+            return self.reply(caller, Ok(Reply::Stories { stories: vec![story], next: None }));
+        }
+        let transactions = &self.state.transactions;
+        let answers = transactions.history().answers(txn.sequence).collect();
+        let found = transactions.find(txn.sequence, txn.nonce);
+        let in_table = transactions.held().find(txn.sequence).filter(|_| found.is_ok()).map(|key| self.story_of(key));
+        let on_shelf = || transactions.shelves().from(txn.sequence).next().map(|it| self.story_of_sleeper(it));
+        if let Some((story, location)) = in_table.or_else(on_shelf).filter(|(story, _)| story.txn == txn) {
+            let stories = vec![(Story { answers, ..story }, location)];
+            return self.read(Purpose::Listing(Box::new(Listing {
+                caller,
+                stories,
+                whole: Vec::new(),
+                next: None,
+                search: Search::default(),
+            })));
+        }
+        let reply = found.map(|found| {
+            let state = found.expect_err("it is not held").into();
+            Reply::Stories { stories: vec![Story { answers, ..Story::bare(txn, state, self.now) }], next: None }
+        });
+        self.outputs.push(Output::Reply(caller, reply));
+    }
+
+    fn story_of_session(&self, id: &Arc<str>, session: &Session) -> Option<Story> {
+        let open = session.open.as_ref()?;
+        Some(Story {
+            group: Some(id.clone()),
+            sent_at: open.started_at,
+            waiting: Some(Waiting::Producer),
+            deadline: session.deadline(),
+            partitions: open.partitions.values().take(limits::LISTED_PARTITIONS).cloned().collect(),
+            ..Story::bare(session.txn()?, TxnState::Pending, self.now)
+        })
+    }
+
+    fn story_of_sleeper(&self, sleeper: Sleeper) -> (Story, Location) {
+        let txn = TxnId { shard: self.state.shard, sequence: sleeper.sequence, nonce: 0 };
+        let story = Story {
+            group: Some(sleeper.group),
+            sent_at: sleeper.sent_at,
+            waiting: Some(Waiting::Deadline),
+            deadline: Some(sleeper.release_at),
+            ..Story::bare(txn, TxnState::Delayed, self.now)
+        };
+        (story, sleeper.stored.location)
+    }
+
+    fn story_of(&self, key: HeldKey) -> (Story, Location) {
+        let transactions = &self.state.transactions;
+        let held = &transactions.held()[key];
+        let waiting = match held.status {
+            Status::Parked if transactions.is_stranded(key, &self.state.partitions) => Waiting::TopicDeleted,
+            Status::Parked => Waiting::Operator,
+            _ => self.check_back.waiting(key, transactions.held()),
+        };
+        let story = Story {
+            group: Some(transactions.held().group(key).clone()),
+            sent_at: held.sent_at,
+            checks: held.checks,
+            waiting: Some(waiting),
+            deadline: self.check_back.deadline(held).filter(|_| waiting == Waiting::Deadline),
+            ..Story::bare(transactions.id(key), held.status.into(), self.now)
+        };
+        (story, held.envelopes.location)
+    }
+}

@@ -1,0 +1,103 @@
+//! The last step of a fetch: leaving out what was aborted, and turning Kafka's batches into messages for other readers.
+
+use std::borrow::Cow;
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+
+use super::fetches::Raw;
+use super::{Delivery, Fetch, Fetched, Reader};
+use crate::model::batch::Codec;
+use crate::model::{Batch, Envelope, PartitionId};
+
+const INFLATED_BYTES: usize = 8 << 20;
+const INFLATED_BATCHES: usize = 256;
+
+/// Keeps the compressed batches that readers have stopped in, so that one who takes a few messages at a time does not
+/// inflate a batch again and again.
+#[derive(Default)]
+pub(super) struct Unpacker {
+    /// By partition and next offset: the records from there on.
+    stopped: VecDeque<((PartitionId, u64), Bytes)>,
+    bytes: usize,
+}
+
+impl Unpacker {
+    pub fn finish(&mut self, Raw { ref fetch, aborted, mut fetched }: Raw) -> Fetched {
+        if fetch.reader != Reader::Uncommitted && !aborted.is_empty() {
+            fetched.messages.retain(|it| !aborted.contains(it.offset, &it.bytes));
+        }
+        if fetch.reader == Reader::Messages && fetched.messages.iter().any(|it| Batch::stored(&it.bytes).is_some()) {
+            let (mut taken, from) = (Taken::default(), fetch.offset.max(fetched.start_offset));
+            let mut stored = std::mem::take(&mut fetched.messages).into_iter();
+            let stop = stored.find_map(|delivery| self.unpack(fetch, from, delivery, &mut taken));
+            (fetched.messages, fetched.next_offset) = (taken.messages, stop.unwrap_or(fetched.next_offset));
+        }
+        if let Some(filter) = &fetch.filter {
+            fetched.messages.retain(|delivery| filter.passes(&Envelope::stored(&delivery.bytes).message));
+        }
+        fetched
+    }
+
+    /// Returns the offset at which the fetch's limits were reached, if they were.
+    fn unpack(&mut self, fetch: &Fetch, from: u64, stored: Delivery, taken: &mut Taken) -> Option<u64> {
+        let Some(batch) = Batch::stored(&stored.bytes) else {
+            let offset = stored.offset;
+            return (!taken.add(fetch, stored)).then_some(offset);
+        };
+        if batch.is_marker() {
+            return None;
+        }
+        let known = self.stopped.iter().position(|(key, _)| *key == (fetch.partition, from) && from > stored.offset);
+        let inflated = match known.and_then(|index| self.stopped.remove(index)) {
+            Some((_, rest)) => {
+                self.bytes -= rest.len();
+                rest
+            }
+            None => match batch.inflate() {
+                Cow::Borrowed(records) => stored.bytes.slice_ref(records),
+                Cow::Owned(records) => records.into(),
+            },
+        };
+        let (mut records, mut text) = (batch.records(&inflated), String::new());
+        loop {
+            let (rest, record) = (records.rest(), records.next()?);
+            let (offset, mut bytes) = (stored.offset + u64::from(record.offset_delta), Vec::new());
+            if offset >= from {
+                batch.write_envelope(&record, &mut text, &mut bytes);
+                if !taken.add(fetch, Delivery { offset, time: stored.time, bytes: bytes.into() }) {
+                    if offset > stored.offset && batch.codec() != Some(Codec::None) {
+                        self.keep((fetch.partition, offset), inflated.slice_ref(rest));
+                    }
+                    return Some(offset);
+                }
+            }
+        }
+    }
+
+    fn keep(&mut self, key: (PartitionId, u64), rest: Bytes) {
+        self.bytes += rest.len();
+        self.stopped.push_back((key, rest));
+        while self.bytes > INFLATED_BYTES || self.stopped.len() > INFLATED_BATCHES {
+            self.bytes -= self.stopped.pop_front().map_or(0, |(_, oldest)| oldest.len());
+        }
+    }
+}
+
+#[derive(Default)]
+struct Taken {
+    messages: Vec<Delivery>,
+    bytes: usize,
+}
+
+impl Taken {
+    /// False if there is no room for it.
+    fn add(&mut self, fetch: &Fetch, delivery: Delivery) -> bool {
+        let has_room = !fetch.wanted(u64::MAX).ends_before(delivery.bytes.len(), self.messages.len(), self.bytes);
+        if has_room {
+            self.bytes += delivery.bytes.len();
+            self.messages.push(delivery);
+        }
+        has_room
+    }
+}

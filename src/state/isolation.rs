@@ -1,0 +1,92 @@
+//! Which of a partition's batches are of open transactions, and which of aborted ones.
+//!
+//! An abort makes its batches void in the index, and sealing keeps that. Only a transaction that was open during a seal is
+//! remembered here, so memory does not grow with the number of aborts.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Batch, Outcome};
+use crate::storage::{Mark, Run};
+
+#[derive(Serialize, Deserialize)]
+pub struct OpenWrites {
+    pub producer: i64,
+    pub first: Mark,
+    /// The offset behind its last batch.
+    end: u64,
+    /// The places of its batches in the run that is still growing.
+    #[serde(skip)]
+    in_tail: Vec<u32>,
+}
+
+/// By producer and the offset behind the last batch, with the first offset. It is copied on write.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Aborted(Option<Rc<BTreeMap<(i64, u64), u64>>>);
+
+impl Aborted {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_none()
+    }
+
+    /// Whether what is stored at this offset is of one of them.
+    pub fn contains(&self, offset: u64, stored: &[u8]) -> bool {
+        let found = || {
+            let (all, producer) =
+                (self.0.as_ref()?, Batch::stored(stored).filter(|it| it.is_transactional())?.producer()?);
+            all.range((producer.id, offset + 1)..=(producer.id, u64::MAX)).next()
+        };
+        found().is_some_and(|(_, &first)| first <= offset)
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Isolation {
+    /// By their first offsets.
+    open: BTreeMap<u64, OpenWrites>,
+    pub aborted: Aborted,
+}
+
+impl Isolation {
+    /// Readers of committed messages stop before it.
+    pub fn first_open(&self) -> Option<&OpenWrites> {
+        self.open.values().next()
+    }
+
+    pub(super) fn all_open(&self) -> impl Iterator<Item = &OpenWrites> {
+        self.open.values()
+    }
+
+    /// The tail's last entry, which starts at that mark, is of the transaction that began at the offset `first`.
+    pub(super) fn add(&mut self, (producer, first): (i64, u64), at: Mark, tail: &Run) {
+        let open = self.open.entry(first).or_insert(OpenWrites { producer, first: at, end: 0, in_tail: Vec::new() });
+        open.in_tail.push(tail.entries.len() as u32 - 1);
+        open.end = tail.entries[tail.entries.len() - 1].end();
+    }
+
+    /// Returns the offset behind what has become readable.
+    pub(super) fn close(&mut self, first: u64, outcome: Outcome, tail: &mut Run) -> Option<u64> {
+        let OpenWrites { producer, end, in_tail, .. } = self.open.remove(&first)?;
+        if outcome == Outcome::Committed {
+            return Some(end);
+        }
+        if tail.entries.is_empty() || first < tail.first.offset {
+            Rc::make_mut(self.aborted.0.get_or_insert_default()).insert((producer, end), first);
+        }
+        in_tail.into_iter().for_each(|index| tail.entries[index as usize].make_void());
+        None
+    }
+
+    pub(super) fn freeze(&mut self) {
+        self.open.values_mut().for_each(|open| open.in_tail = Vec::new());
+    }
+
+    pub(super) fn trim(&mut self, start: u64) {
+        if let Some(all) = &mut self.aborted.0 {
+            Rc::make_mut(all).retain(|&(_, end), _| end > start);
+        }
+        self.aborted.0.take_if(|all| all.is_empty());
+    }
+}
