@@ -15,7 +15,7 @@ mod send;
 pub use self::core::{Core, CoreError, Settings, TICK};
 pub use crate::shard::{
     Bounds, Check, Committer, Delivery, Fetched, GroupCall, GroupOffset, GroupPhase, GroupReply, GroupView, Identity,
-    Join, MemberView, Peek, Profile, Reader, Reply, Search, Seek, Story,
+    Join, MemberView, Peek, Profile, Reader, Reply, Search, Seek, Story, WriterView,
 };
 pub use crate::state::change::{Enlist, Named, Speaker};
 pub use crate::state::record::Once;

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use slab::Slab;
 
-use crate::broker::{Client, Enlist, Reply, Within};
+use crate::broker::{Client, Enlist, Reply, Speaker, Within};
 use crate::model::{PartitionId, ProducerEpoch, Refusal, ShardId, Ticket, Topic, TxnVersion};
 
 /// Refusals of one connection that are logged between two ticks.
@@ -88,8 +88,12 @@ impl<P> Calls<P> {
 
     /// For writes to all that `enlist` names.
     pub fn within<'a>(&mut self, enlist: Enlist<'a>) -> Result<Within<'a>, Halt> {
+        self.within_as(enlist.by, enlist)
+    }
+
+    pub fn within_as<'a>(&mut self, by: Speaker<'a>, enlist: Enlist<'_>) -> Result<Within<'a>, Halt> {
         if self.client.is_local(&enlist) {
-            return Ok(Within::Local(enlist.by));
+            return Ok(Within::Local(by));
         }
         let partitions = enlist.partitions.iter().map(|it| Place::Partition(it.placement.id));
         let places: Vec<_> = partitions.chain(enlist.group.map(Place::Group)).collect();
@@ -161,9 +165,15 @@ impl<P> Calls<P> {
 
     /// A shard logs its own conflicts.
     pub fn log_refusal(&mut self, request: impl std::fmt::Debug, refusal: &Refusal) {
-        if !matches!(refusal, Refusal::Conflict(_)) && self.refusals < LOGGED_REFUSALS {
+        if !matches!(refusal, Refusal::Conflict(_)) {
+            self.log_failure(request, refusal);
+        }
+    }
+
+    pub fn log_failure(&mut self, request: impl std::fmt::Debug, cause: &impl std::fmt::Display) {
+        if self.refusals < LOGGED_REFUSALS {
             self.refusals += 1;
-            tracing::warn!(peer = %self.peer, ?request, "refused a request: {refusal}");
+            tracing::warn!(peer = %self.peer, ?request, "refused a request: {cause}");
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::future::poll_fn;
+use std::ops::DerefMut;
 use std::task::{Context, Poll};
 
 use super::input::Input;
@@ -21,7 +22,12 @@ pub trait Session {
     /// Why the connection cannot go on.
     type Fault: Display;
 
-    fn client(&mut self) -> &mut Client;
+    fn client(&mut self) -> impl DerefMut<Target = Client>;
+
+    /// How long the client may be silent, if there is a limit now.
+    fn idle_limit(&self) -> Option<Millis> {
+        Some(IDLE_LIMIT)
+    }
 
     /// Handles the request at the start of `input`.
     fn receive(&mut self, input: &[u8], out: &mut Vec<u8>) -> Result<Progress, Self::Fault>;
@@ -64,11 +70,11 @@ impl<S: Session> Connection<S> {
         self.take_input(cx);
         let was_choked = self.unsent() >= UNSENT_BYTES;
         self.write(cx);
-        if self.idle > IDLE_LIMIT {
-            tracing::info!(peer = %self.socket.peer, "closed a connection that had been idle for {} s", IDLE_LIMIT / 1000);
+        if let Some(limit) = self.session.idle_limit().filter(|&limit| self.idle > limit) {
+            tracing::info!(peer = %self.socket.peer, "closed a connection that had been idle for {} s", limit / 1000);
             return Poll::Ready(());
         }
-        let (unsent, client) = (self.unsent(), self.session.client());
+        let (unsent, mut client) = (self.unsent(), self.session.client());
         if self.is_closing && unsent == 0 && client.is_answered() {
             return Poll::Ready(());
         }
@@ -82,7 +88,8 @@ impl<S: Session> Connection<S> {
     }
 
     fn take_events(&mut self) {
-        while let Some(event) = self.session.client().next_event() {
+        loop {
+            let Some(event) = self.session.client().next_event() else { return };
             if matches!(event, Event::Tick) {
                 self.tick();
             }
@@ -142,7 +149,7 @@ impl<S: Session> Connection<S> {
     }
 
     fn tick(&mut self) {
-        self.idle += TICK;
+        self.idle += self.session.idle_limit().map_or(0, |_| TICK);
         self.input.shrink();
         self.out.shrink_to_fit();
     }

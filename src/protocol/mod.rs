@@ -3,6 +3,7 @@
 mod calls;
 mod connection;
 mod input;
+pub mod kafka;
 pub mod native;
 pub mod rocketmq;
 

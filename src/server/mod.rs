@@ -76,8 +76,11 @@ impl Server {
         }
         abort_on_panic();
         let mut listeners = Vec::new();
-        for (protocol, port) in [(Protocol::RocketMq, settings.rocketmq_port), (Protocol::Native, settings.native_port)]
-        {
+        for (protocol, port) in [
+            (Protocol::RocketMq, settings.rocketmq_port),
+            (Protocol::Kafka, settings.kafka_port),
+            (Protocol::Native, settings.native_port),
+        ] {
             listeners.extend(Listener::bind(protocol, settings.host, port)?);
         }
         let cores =

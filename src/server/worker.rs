@@ -11,7 +11,7 @@ use super::listener::{Accepted, Door, Protocol};
 use super::{News, ServerError, Settings};
 use crate::broker::{self, Client, Core, Router};
 use crate::model::ShardId;
-use crate::protocol::{self, Session, native::Native, rocketmq::RocketMq};
+use crate::protocol::{self, Session, kafka::Kafka, native::Native, rocketmq::RocketMq};
 use crate::runtime::{self, Clock, Executor, Socket};
 use crate::shard::Shard;
 use crate::storage::{Directory, StorageError};
@@ -76,6 +76,7 @@ async fn admit(mut connections: UnboundedReceiver<Accepted>, core: Rc<Core>, set
             Protocol::RocketMq => {
                 seat_for(socket, RocketMq::new(client, local, peer, settings.advertise.as_deref()), seat)
             }
+            Protocol::Kafka => seat_for(socket, Kafka::new(client, local, peer, settings.advertise.as_deref()), seat),
             Protocol::Native => seat_for(socket, Native::new(client, peer), seat),
         }
     }

@@ -139,6 +139,12 @@ impl<'a> Batch<'a> {
         }
     }
 
+    /// The producer, if a batch that has not been checked says that it is in a transaction.
+    pub fn claimed_transaction(bytes: &'a [u8]) -> Option<ProducerEpoch> {
+        let (header, _) = Header::ref_from_prefix(bytes).ok()?;
+        Some(Self { header, bytes }).filter(|batch| header.magic == MAGIC && batch.is_transactional())?.producer()
+    }
+
     /// None for an envelope. The bytes came from storage, which has checked them against their checksum.
     pub fn stored(bytes: &'a [u8]) -> Option<Self> {
         let (header, _) = Header::ref_from_prefix(bytes).ok().filter(|_| bytes.starts_with(&STORED))?;
@@ -229,10 +235,6 @@ impl<'a> Batch<'a> {
 }
 
 impl Checked<'_> {
-    pub fn size(&self) -> usize {
-        self.batch.bytes.len()
-    }
-
     /// Appends it as it is stored. An `append_time` replaces the times of its records.
     pub fn store(&self, partition: u32, append_time: Option<Millis>, out: &mut Vec<u8>) {
         let start = out.len();

@@ -1,6 +1,7 @@
 //! One connection: the hello, which request goes to which handler, and which reply belongs to which request.
 
 use std::net::SocketAddr;
+use std::ops::DerefMut;
 
 use flatbuffers::WIPOffset;
 use foldhash::HashMap;
@@ -61,7 +62,7 @@ pub struct Native {
 impl Session for Native {
     type Fault = Fault;
 
-    fn client(&mut self) -> &mut Client {
+    fn client(&mut self) -> impl DerefMut<Target = Client> {
         &mut self.calls.client
     }
 

@@ -1,6 +1,7 @@
 //! One connection: which request goes to which handler, and which reply belongs to which request.
 
 use std::net::SocketAddr;
+use std::ops::DerefMut;
 
 use super::codes::{self, request, response};
 use super::consume::PendingPull;
@@ -86,7 +87,7 @@ pub struct RocketMq {
 impl Session for RocketMq {
     type Fault = FrameError;
 
-    fn client(&mut self) -> &mut Client {
+    fn client(&mut self) -> impl DerefMut<Target = Client> {
         &mut self.calls.client
     }
 

@@ -18,7 +18,7 @@ pub fn scratch() -> TempDir {
 pub fn serve(data: &Path) -> Command {
     let mut command = Command::new(BINARY);
     command.arg("serve").arg("--data-dir").arg(data);
-    command.env("HALFPIPE_ROCKETMQ_PORT", "0").env("HALFPIPE_NATIVE_PORT", "0");
+    command.env("HALFPIPE_ROCKETMQ_PORT", "0").env("HALFPIPE_KAFKA_PORT", "0").env("HALFPIPE_NATIVE_PORT", "0");
     command.env("HALFPIPE_CORES", "2").env("HALFPIPE_SHARDS", "3");
     command
 }
@@ -26,6 +26,7 @@ pub fn serve(data: &Path) -> Command {
 /// Three shards on two cores, unless the flags say otherwise, so that requests take every kind of route.
 pub struct Broker {
     pub address: SocketAddr,
+    pub kafka: SocketAddr,
     pub native: SocketAddr,
     child: Child,
     folder: TempDir,
@@ -38,22 +39,23 @@ impl Broker {
 
     pub fn start_with(adjust: impl FnOnce(&mut Command)) -> Self {
         let folder = scratch();
-        let (child, [address, native]) = launch(folder.path(), adjust);
-        Self { address, native, child, folder }
+        let (child, [address, kafka, native]) = launch(folder.path(), adjust);
+        Self { address, kafka, native, child, folder }
     }
 
     /// On a directory that is there already.
     pub fn start_on(data: &Path, flags: &str) -> Self {
         let folder = scratch();
         std::os::unix::fs::symlink(data, folder.path().join("data")).unwrap();
-        let (child, [address, native]) = launch(folder.path(), |command| _ = command.args(flags.split_whitespace()));
-        Self { address, native, child, folder }
+        let (child, [address, kafka, native]) =
+            launch(folder.path(), |command| _ = command.args(flags.split_whitespace()));
+        Self { address, kafka, native, child, folder }
     }
 
     /// After a `kill -9`, unless it has stopped already.
     pub fn restart(&mut self, flags: &str) {
         self.stop(Signal::KILL);
-        (self.child, [self.address, self.native]) =
+        (self.child, [self.address, self.kafka, self.native]) =
             launch(self.folder.path(), |command| _ = command.args(flags.split_whitespace()));
     }
 
@@ -158,7 +160,7 @@ impl Drop for Broker {
     }
 }
 
-fn launch(folder: &Path, adjust: impl FnOnce(&mut Command)) -> (Child, [SocketAddr; 2]) {
+fn launch(folder: &Path, adjust: impl FnOnce(&mut Command)) -> (Child, [SocketAddr; 3]) {
     let (mut command, output, log) = (serve(&folder.join("data")), folder.join("stdout"), folder.join("stderr"));
     adjust(&mut command);
     command
@@ -171,5 +173,5 @@ fn launch(folder: &Path, adjust: impl FnOnce(&mut Command)) -> (Child, [SocketAd
     });
     let address =
         |name| announced.lines().find_map(|line| line.strip_prefix(&format!("listening {name} "))?.parse().ok());
-    (child, ["rocketmq", "native"].map(|name| address(name).unwrap()))
+    (child, ["rocketmq", "kafka", "native"].map(|name| address(name).unwrap()))
 }

@@ -1,0 +1,183 @@
+//! What the handler of a request is given: its header, and a way to call the broker and await the replies.
+
+use std::cell::{Cell, RefCell};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use bytes::BufMut;
+use foldhash::HashMap;
+use futures_channel::oneshot;
+use kafka_protocol::ResponseError as Error;
+use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::StrBytes;
+use uuid::Uuid;
+
+use super::codec::Writer;
+use super::errors::{Failure, fail};
+use super::session::Fault;
+use crate::broker::{Client, Named, Reply};
+use crate::model::{GroupFault, PartitionId, Placement, Refusal, Topic};
+use crate::protocol::calls::Calls;
+
+/// Takes the reply that a call must get, and passes on its failure.
+macro_rules! replied {
+    ($reply:expr, $pattern:pat => $value:expr) => {
+        $reply.map(|reply| match reply {
+            $pattern => $value,
+            other => unreachable!("this call cannot get the reply {other:?}"),
+        })
+    };
+}
+pub(super) use replied;
+
+/// Who waits for a reply.
+pub enum Waiter {
+    /// By the number of the request on its connection, and the place of the partition in that.
+    Produce(u64, usize),
+    Handler(oneshot::Sender<Result<Reply, Refusal>>),
+}
+
+/// What lasts as long as the connection.
+pub struct Shared {
+    pub calls: RefCell<Calls<Waiter>>,
+    /// The address that clients are given.
+    pub host: StrBytes,
+    pub port: i32,
+    /// Ends the connection behind the current response.
+    pub fault: Cell<Option<Fault>>,
+    /// Of the topics that were last named by their ids.
+    pub names: RefCell<HashMap<PartitionId, Arc<str>>>,
+    /// Moves the first partition of a fetch on, so that none starves.
+    pub fetches: Cell<usize>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Head {
+    pub api: ApiKey,
+    pub version: i16,
+    pub correlation: i32,
+}
+
+impl Head {
+    pub fn is_flexible(self) -> bool {
+        self.api.request_header_version(self.version) >= 2
+    }
+
+    pub fn respond(self, out: &mut Vec<u8>, body: impl FnOnce(&mut Writer<'_>)) {
+        Writer { out, is_flexible: false }.bytes_with(|out| {
+            out.put_i32(self.correlation);
+            out.extend((self.api.response_header_version(self.version) >= 1).then_some(0));
+            body(&mut Writer { out, is_flexible: self.is_flexible() });
+        });
+    }
+}
+
+#[derive(Clone)]
+pub struct Line {
+    pub shared: Rc<Shared>,
+    pub head: Head,
+}
+
+impl Line {
+    pub fn version(&self) -> i16 {
+        self.head.version
+    }
+
+    pub fn client<T>(&self, look: impl FnOnce(&Client) -> T) -> T {
+        look(&self.shared.calls.borrow().client)
+    }
+
+    /// The call is made at once, so many can be under way before the first is awaited.
+    pub fn ask(&self, call: impl FnOnce(&Client, u32) -> Result<(), Refusal>) -> Asked {
+        let (sender, reply) = oneshot::channel();
+        let made =
+            self.shared.calls.borrow_mut().call(|client, token| call(client, token).map(|()| Waiter::Handler(sender)));
+        Asked(made.map(|()| reply).map_err(Some))
+    }
+
+    /// For a result's `error_code`.
+    pub fn code<T>(&self, result: &Result<T, Failure>) -> i16 {
+        let Err(failure) = result else { return 0 };
+        let is_routine = matches!(
+            failure,
+            Failure::Refused(
+                Refusal::UnknownTopic(_)
+                    | Refusal::UnstableOffset
+                    | Refusal::Group(GroupFault::Rebalancing | GroupFault::NotFound)
+            )
+        );
+        if !is_routine {
+            self.shared.calls.borrow_mut().log_failure(self.head.api, failure);
+        }
+        failure.error(self.head.api, self.head.version).code()
+    }
+
+    /// As this core knows it.
+    pub async fn topic(&self, name: &str) -> Result<Rc<Topic>, Failure> {
+        match self.client(|client| client.known_topic(name)) {
+            Some(topic) => Ok(topic),
+            None => self.current_topic(name, false).await,
+        }
+    }
+
+    /// As the catalog has it now.
+    pub async fn current_topic(&self, name: &str, is_use: bool) -> Result<Rc<Topic>, Failure> {
+        replied!(self.ask(|client, token| client.look_up_topic(token, name, is_use)).await, Reply::Topic(it) => Rc::new(it))
+    }
+
+    pub async fn topic_by_id(&self, uuid: Uuid) -> Result<Rc<Topic>, Failure> {
+        let id = PartitionId((uuid.as_u64_pair().1 as u32).wrapping_sub(1));
+        let known = self.shared.names.borrow().get(&id).and_then(|name| self.client(|client| client.known_topic(name)));
+        let topic = match known {
+            Some(topic) if topic.id() == id => Some(topic),
+            _ => replied!(self.tell(|client, token| client.look_up_topic_of(token, id)).await, Reply::Topic(it) => Rc::new(it))
+                .inspect(|topic| drop(self.shared.names.borrow_mut().insert(id, topic.name.clone())))
+                .ok(),
+        };
+        topic
+            .filter(|topic| self.uuid(topic) == uuid)
+            .map_or_else(|| fail(Error::UnknownTopicId, "no topic has this id"), Ok)
+    }
+
+    /// As [`Self::ask`], for a call that cannot be refused at once.
+    pub fn tell(&self, call: impl FnOnce(&Client, u32)) -> Asked {
+        self.ask(|client, token| {
+            call(client, token);
+            Ok(())
+        })
+    }
+
+    pub fn uuid(&self, topic: &Topic) -> Uuid {
+        Uuid::from_u64_pair(self.client(Client::identity), u64::from(topic.id().0) + 1)
+    }
+}
+
+/// A reply that is on its way, or the refusal of its call.
+pub struct Asked(Result<oneshot::Receiver<Result<Reply, Refusal>>, Option<Refusal>>);
+
+impl Future for Asked {
+    type Output = Result<Reply, Failure>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        match &mut self.0 {
+            Ok(reply) => Pin::new(reply).poll(cx).map(|reply| Ok(reply.expect("each call gets a reply")?)),
+            Err(refusal) => Err(refusal.take().expect("it is awaited once").into()).into(),
+        }
+    }
+}
+
+pub fn placement(topic: &Result<Rc<Topic>, Failure>, number: i32) -> Result<Placement, Failure> {
+    named(topic, number).map(|named| named.placement)
+}
+
+pub fn named(topic: &Result<Rc<Topic>, Failure>, number: i32) -> Result<Named<&str>, Failure> {
+    let (topic, number) = (topic.as_ref().map_err(Clone::clone)?, number.cast_unsigned());
+    let placement = topic.partition(number).or_else(|cause| fail(Error::UnknownTopicOrPartition, cause.to_string()))?;
+    Ok(Named { topic: &topic.name, number, placement })
+}
+
+pub fn text(text: &str) -> StrBytes {
+    text.to_owned().into()
+}
