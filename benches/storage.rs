@@ -225,21 +225,23 @@ fn written() {
     );
 }
 
-/// The first 300,000 bring the buffers to their size.
+/// It compares two restarts, as the allocator gives back what a load has used only when it likes.
 fn delayed() {
-    let broker = one_core_broker("--shards 1 --cache-size 4MiB");
-    let (mut client, mut random) = (broker.client(), fastrand::Rng::with_seed(1));
-    let mut memory_after = |count: usize| {
-        for _ in 0..count / 1000 {
+    let mut broker = one_core_broker("--shards 1");
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut memory_after = |thousands: usize| {
+        let mut client = broker.client();
+        for _ in 0..thousands {
             for _ in 0..1000 {
                 let delay = random.u64(86_400_000..7 * 86_400_000).to_string();
                 client.post(310, &send_fields("t", random.i32(0..4), &[("HALFPIPE_DELAY_MS", &delay)]), &[7; 1024]);
             }
             (0..1000).for_each(|_| assert_eq!(client.read().expect("a reply").code, 0));
         }
-        sleep(Duration::from_secs(25));
+        sleep(Duration::from_secs(12));
+        broker.restart("--cores 1");
         broker.memory_bytes("VmRSS") as f64
     };
-    let (before, after) = (memory_after(300_000), memory_after(1_000_000));
+    let (before, after) = (memory_after(200), memory_after(1000));
     println!("  {:.0} bytes for each of a million, and {:.0} MiB in all", (after - before) / 1e6, after / MIB);
 }

@@ -18,6 +18,8 @@ const MAKE_ROOM_EVERY: Millis = 20;
 #[derive(Default)]
 pub(super) struct Coordination {
     is_loaded: bool,
+    /// Its own, which counts once it has been applied.
+    epoch: u32,
     /// By the number of the transaction.
     timeouts: HashMap<u64, TimerKey>,
     /// Records that came too early. Each waits for the markers up to that number.
@@ -43,10 +45,12 @@ fn cutoff_for_room(count: usize, limit: usize, times: impl Iterator<Item = Milli
 
 impl Shard {
     /// Starts a new epoch, arms the timeouts of the open transactions, and takes up the consumer groups. The markers of
-    /// the decided transactions are sent again by the next poll.
+    /// the decided transactions are then sent again.
     pub fn load_coordinator(&mut self, now: Millis) {
         (self.now, self.coordination.is_loaded) = (self.now.max(now), true);
-        if !self.state.coordinator.sessions().is_empty() {
+        let has_sessions = !self.state.coordinator.sessions().is_empty();
+        self.coordination.epoch = self.state.coordinator.epoch() + u32::from(has_sessions);
+        if has_sessions {
             self.stage_change(&Change::Elect, None);
         }
         let open = self.state.coordinator.open_from(0).filter_map(|(_, session)| session.txn());
@@ -61,6 +65,10 @@ impl Shard {
         timeouts.into_values().chain(next_sweep.map(|(_, timer)| timer)).for_each(|timer| self.wheel.cancel(timer));
         let waiting = repeats.into_iter().map(|(_, caller, _)| caller).chain(self.groups.unload(&mut self.wheel));
         Vec::from_iter(waiting).into_iter().for_each(|caller| self.reply(caller, Err(Refusal::NotCoordinator)));
+    }
+
+    pub(super) fn may_send_markers(&self) -> bool {
+        self.coordination.is_loaded && self.coordination.epoch <= self.state.coordinator.epoch()
     }
 
     pub(super) fn ensure_loaded(&self) -> Result<(), Refusal> {

@@ -134,7 +134,7 @@ impl Shard {
 
     /// When to poll again, unless a request or the disk comes first. It has passed already while there is work left.
     pub fn deadline(&self) -> Option<Millis> {
-        let checks = self.check_back.has_work().then_some(self.now);
+        let checks = (self.check_back.has_work() || self.reads.has_far_to_start()).then_some(self.now);
         let background = (!self.is_stopping).then(|| [self.timers_deadline(), self.upkeep.deadline(self.now)]);
         let always = [self.log.deadline(), checks, self.lookups.deadline(self.now)];
         always.into_iter().chain(background.into_iter().flatten()).flatten().min()

@@ -1,5 +1,6 @@
 //! Reads that were planned, from when they start until their bytes are there.
 
+use std::collections::VecDeque;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -16,6 +17,10 @@ use super::{Caller, Output};
 use crate::model::{PartitionId, ShardId, TxnId};
 use crate::state::{Marker, Partition};
 use crate::storage::{Archive, Loaded, Location, Mark, StorageError, Store};
+
+/// In bytes a millisecond.
+const TRAFFIC_PER_FAR_READ: usize = 32 << 10;
+const GENTLE_READ_AHEAD: usize = 192 << 10;
 
 pub(super) enum Purpose {
     Fetch(Caller, Plan),
@@ -41,14 +46,46 @@ pub(super) enum Read {
     Answered(Output),
 }
 
+type Reading = LocalBoxFuture<'static, Result<Read, StorageError>>;
+
 pub(super) struct Reads {
     store: Rc<Store>,
-    from_disk: FuturesUnordered<LocalBoxFuture<'static, Result<Read, StorageError>>>,
+    from_disk: FuturesUnordered<Reading>,
+    /// Those of readers who are far behind: the ones that wait for their turn, how many are under way, and how many may be.
+    far: VecDeque<Reading>,
+    far_under_way: usize,
+    far_limit: usize,
 }
 
 impl Reads {
     pub fn new(store: Rc<Store>) -> Self {
-        Self { store, from_disk: FuturesUnordered::new() }
+        Self {
+            store,
+            from_disk: FuturesUnordered::new(),
+            far: VecDeque::new(),
+            far_under_way: 0,
+            far_limit: usize::MAX,
+        }
+    }
+
+    /// It must end as [`Read::Fetched`].
+    pub fn add_far(&mut self, read: impl Future<Output = Result<Read, StorageError>> + 'static) {
+        self.far.push_back(Box::pin(read));
+    }
+
+    /// Once a turn. Beside light traffic, whose latency they would multiply, they are small and few at a time. There are
+    /// more as it grows, so that readers can always catch up with it.
+    pub fn start_far(&mut self, traffic: Option<usize>) {
+        self.far_limit = traffic.map_or(usize::MAX, |bytes| 1 + bytes / TRAFFIC_PER_FAR_READ);
+        self.store.limit_read_ahead(self.far_limit.saturating_mul(GENTLE_READ_AHEAD));
+        while self.has_far_to_start() {
+            self.from_disk.extend(self.far.pop_front());
+            self.far_under_way += 1;
+        }
+    }
+
+    pub fn has_far_to_start(&self) -> bool {
+        !self.far.is_empty() && self.far_under_way < self.far_limit
     }
 
     pub fn under_way(&self) -> usize {
@@ -83,7 +120,10 @@ impl Reads {
             return Ok(None);
         }
         match self.from_disk.poll_next_unpin(cx) {
-            Poll::Ready(read) => read.transpose(),
+            Poll::Ready(read) => {
+                self.far_under_way -= usize::from(matches!(read, Some(Ok(Read::Fetched(..)))));
+                read.transpose()
+            }
             Poll::Pending => Ok(None),
         }
     }

@@ -289,7 +289,7 @@ impl Shard {
         }
         if fetch.offset.max(partition.start.offset) < partition.sealed_end().min(end) {
             let reading = fetch.read_sealed(&self.store, partition);
-            return self.reads.add(async move { Ok(Read::Fetched(caller, reading.await?)) });
+            return self.reads.add_far(async move { Ok(Read::Fetched(caller, reading.await?)) });
         }
         let plan = Plan::new(fetch, partition);
         if plan.found_nothing_yet() && deadline > self.now {

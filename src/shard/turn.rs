@@ -49,8 +49,11 @@ impl Shard {
             let planned = check_back.plan(CHECK_STEPS, &mut scope);
             self.read(Purpose::Checks(planned));
         }
+        self.reads.start_far(self.upkeep.traffic().per_millisecond(self.now));
         loop {
-            if let Some((to, markers)) = self.courier.plan(&self.state.markers) {
+            if self.may_send_markers()
+                && let Some((to, markers)) = self.courier.plan(&self.state.markers)
+            {
                 self.read(Purpose::Markers(to, markers));
             } else if let Some(sequence) = self.parked.pop_front_if(|_| self.reads.under_way() < READS_TO_NAME) {
                 self.name_parked(sequence);

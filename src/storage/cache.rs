@@ -65,18 +65,26 @@ pub(super) struct BlockCache {
     used: usize,
     capacity: usize,
     read_ahead: usize,
+    pub read_ahead_limit: usize,
 }
 
 impl BlockCache {
     pub fn new(capacity: usize) -> Self {
-        let mut cache = Self { blocks: HashMap::default(), order: VecDeque::new(), used: 0, capacity, read_ahead: 0 };
+        let mut cache = Self {
+            blocks: HashMap::default(),
+            order: VecDeque::new(),
+            used: 0,
+            capacity,
+            read_ahead: 0,
+            read_ahead_limit: usize::MAX,
+        };
         cache.read_ahead = cache.most_read_ahead();
         cache
     }
 
     /// How much to read behind a block that is missing. It shrinks while there are more readers than room for that.
     pub fn read_ahead(&self) -> usize {
-        self.read_ahead
+        self.read_ahead.min(self.read_ahead_limit)
     }
 
     pub fn get(&mut self, key: BlockKey) -> Option<Bytes> {

@@ -103,6 +103,10 @@ impl Store {
         self.manifest.borrow().clone()
     }
 
+    pub fn limit_read_ahead(&self, bytes: usize) {
+        self.blocks.borrow_mut().read_ahead_limit = bytes;
+    }
+
     /// Must be given every frame from some point on, in order.
     pub fn remember(&self, frame: Frame) {
         self.tail.borrow_mut().push(frame);

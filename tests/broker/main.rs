@@ -9,6 +9,7 @@ mod consumers;
 mod crashes;
 mod damage;
 mod full_disk;
+mod kafka;
 mod layers;
 mod native_bad_input;
 mod native_consumers;

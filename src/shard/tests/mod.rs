@@ -1,6 +1,7 @@
 //! A whole shard on a fake disk, with the time in the test's hands.
 
 mod check_back;
+mod coordinator;
 mod durability;
 mod lasting;
 mod markers;

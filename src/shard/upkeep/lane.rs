@@ -25,16 +25,25 @@ pub(in crate::shard) struct Traffic {
     last_record: Millis,
     /// The work that the frames of this turn bring.
     intake: usize,
+    /// The work of the last [`QUIET_AFTER`], roughly.
+    recent: usize,
 }
 
 impl Traffic {
     pub(super) fn new(block: usize) -> Self {
-        Self { block, last_record: 0, intake: 0 }
+        Self { block, last_record: 0, intake: 0, recent: 0 }
     }
 
     pub(super) fn note(&mut self, frame: &Frame, records: usize) {
-        self.last_record = frame.point.time;
-        self.intake += frame.payload_len() + records * RECORD_COST;
+        let passed = frame.point.time.saturating_sub(std::mem::replace(&mut self.last_record, frame.point.time));
+        let work = frame.payload_len() + records * RECORD_COST;
+        self.recent = self.recent * QUIET_AFTER.saturating_sub(passed) as usize / QUIET_AFTER as usize + work;
+        self.intake += work;
+    }
+
+    /// None if it is quiet.
+    pub fn per_millisecond(self, now: Millis) -> Option<usize> {
+        (now < self.last_record + QUIET_AFTER).then_some(self.recent / QUIET_AFTER as usize)
     }
 
     pub(super) fn next_turn(&mut self) {

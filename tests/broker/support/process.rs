@@ -6,6 +6,7 @@ use std::process::{Child, Command, ExitStatus};
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
+use super::kafka::Kafka;
 use super::{Client, wait_for};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_halfpipe");
@@ -84,6 +85,10 @@ impl Broker {
 
     pub fn client(&self) -> Client {
         Client::connect(self.address)
+    }
+
+    pub fn kafka(&self) -> Kafka {
+        Kafka::connect(self.kafka)
     }
 
     pub async fn connect(&self) -> halfpipe::client::Client {

@@ -1,0 +1,169 @@
+//! Kafka's transactions, where time or great numbers matter.
+
+use super::*;
+use crate::model::batch::BatchWriter;
+use crate::model::{Phase, Placement, ProducerEpoch, ProducerFault, TxnVersion, limits};
+use crate::state::Committed;
+use crate::state::change::{Change, End, Enlist, Named, Speaker};
+
+const TIMEOUT: Millis = 10_000;
+
+fn speaker(id: &str, producer: ProducerEpoch) -> Speaker<'_> {
+    Speaker { id, producer, version: TxnVersion::Two, connection: 0 }
+}
+
+fn encoded(changes: &[Change<'_>]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    changes.iter().for_each(|change| change.encode(&mut bytes));
+    bytes
+}
+
+fn init(id: &str) -> Vec<u8> {
+    encoded(&[Change::Init { id, timeout: TIMEOUT, current: None }])
+}
+
+fn enlist<'a>(by: Speaker<'a>, shard: u16) -> Change<'a> {
+    let partition = Named { topic: TOPIC, number: 0, placement: Placement { id: PARTITION, shard: ShardId(shard) } };
+    Change::Enlist(Enlist { by, adds: true, partitions: [partition].into(), group: Some(ShardId(shard)) })
+}
+
+fn produce(by: Speaker<'_>) -> Vec<u8> {
+    let mut bytes = encoded(&[enlist(by, 0), Change::Produce(PARTITION)]);
+    let mut batch = BatchWriter::new(&mut bytes, 0).in_transaction(by.producer).from_sequence(0);
+    batch.push_message(0, 0, &Message::plain(b"record"), false);
+    batch.store(0);
+    bytes
+}
+
+fn commit(by: Speaker<'_>) -> Vec<u8> {
+    encoded(&[Change::End(End { by, outcome: Outcome::Committed })])
+}
+
+fn producer_of(reply: Result<Reply, Refusal>) -> ProducerEpoch {
+    let Ok(Reply::Producer(producer)) = reply else { panic!("{reply:?}") };
+    producer
+}
+
+impl Rig {
+    /// All in one frame.
+    fn log_all(&mut self, records: impl IntoIterator<Item = Vec<u8>>) -> Vec<Result<Reply, Refusal>> {
+        records.into_iter().for_each(|record| self.submit(client(1), Request::Write { urgent: true }, &record));
+        self.poll();
+        self.replies.drain(..).collect()
+    }
+
+    fn log(&mut self, record: Vec<u8>) -> Result<Reply, Refusal> {
+        self.log_all([record]).remove(0)
+    }
+
+    fn phase(&self, id: &str) -> Option<Phase> {
+        Some(self.shard.state.coordinator.sessions().get(id)?.phase())
+    }
+
+    fn hand_mail_to(&mut self, other: &mut Self) {
+        self.mail.drain(..).for_each(|(_, message)| other.shard.receive(message));
+        other.poll();
+    }
+}
+
+#[test]
+fn a_dead_clients_offsets_are_released_at_its_timeout_also_after_a_restart() {
+    let mut rig = Rig::new();
+    let (producer, began) = (producer_of(rig.log(init("dead"))), rig.now);
+    let offsets = Change::CommitOffsets { group: "g", offsets: vec![(PARTITION, Some(Committed::at(5)))] };
+    rig.log(encoded(&[enlist(speaker("dead", producer), 0), offsets])).unwrap();
+    rig.wait(TIMEOUT / 2);
+    rig.restart(SETTINGS);
+    rig.wait(began + TIMEOUT - rig.now);
+    assert!(rig.shard.state.offsets.is_unstable("g", PARTITION));
+    rig.wait(1);
+    assert!(!rig.shard.state.offsets.has_group("g"));
+    assert_eq!(rig.log(commit(speaker("dead", producer))).unwrap_err(), ProducerFault::Fenced.into());
+}
+
+#[test]
+fn one_producer_runs_100_000_transactions_through_the_rollover_of_its_id() {
+    let mut rig = Rig::new();
+    let (mut producer, mut ids) = (producer_of(rig.log(init("busy"))), 1);
+    for _ in 0..100_000 {
+        let by = speaker("busy", producer);
+        let [sent, ended, repeated] = rig.log_all([produce(by), commit(by), commit(by)]).try_into().unwrap();
+        let next = producer_of(ended);
+        assert!(sent.is_ok() && producer_of(repeated) == next);
+        ids += usize::from(next.id != producer.id);
+        (producer, rig.now) = (next, rig.now + 1);
+    }
+    assert_eq!((ids, rig.shard.state.partitions.get(PARTITION).unwrap().stable_end()), (4, 200_000));
+}
+
+#[test]
+fn short_lived_ids_are_forgotten_for_room_and_an_open_transaction_never_is() {
+    let mut rig = Rig::new();
+    let open = speaker("open", producer_of(rig.log(init("open"))));
+    rig.log(produce(open)).unwrap();
+    for round in 0..100 {
+        let ids = Vec::from_iter((0..1000).map(|number| format!("{round}-{number}")));
+        let producers = rig.log_all(ids.iter().map(|id| init(id))).into_iter().map(producer_of);
+        let both = ids.iter().zip(producers).map(|(id, it)| speaker(id, it)).flat_map(|by| [produce(by), commit(by)]);
+        assert!(rig.log_all(Vec::from_iter(both)).iter().all(Result::is_ok));
+        rig.wait(25);
+        assert!(rig.shard.state.coordinator.sessions().len() <= limits::TRANSACTIONAL_IDS_PER_SHARD);
+        assert!(rig.shard.state.writers.count() <= limits::PRODUCER_STATES_PER_SHARD);
+    }
+    assert_eq!([rig.phase("0-0"), rig.phase("99-0")], [None, Some(Phase::CompleteCommit)]);
+    rig.log(commit(open)).unwrap();
+}
+
+#[test]
+fn idle_ids_and_producers_expire_each_at_its_own_time() {
+    let (mut rig, settings) = (Rig::new(), SETTINGS.transactions);
+    let by = speaker("idle", producer_of(rig.log(init("idle"))));
+    rig.log_all([produce(by), commit(by)]);
+    let mut kept_after = |span| {
+        rig.wait(span);
+        (rig.shard.state.writers.count() > 0, rig.phase("idle").is_some())
+    };
+    let kept = [settings.producer_expiry, 61_000, settings.id_expiry - settings.producer_expiry - 61_000, 61_000]
+        .map(&mut kept_after);
+    assert_eq!(kept, [(true, true), (false, true), (false, true), (false, false)]);
+    assert_eq!(rig.log(produce(by)).unwrap_err(), ProducerFault::UnknownId.into());
+}
+
+#[test]
+fn a_coordinator_that_has_resigned_does_nothing_and_the_next_takes_up_its_transactions() {
+    let mut rig = Rig::new();
+    let by = speaker("open", producer_of(rig.log(init("open"))));
+    rig.log(produce(by)).unwrap();
+    rig.shard.unload_coordinator();
+    rig.wait(2 * TIMEOUT);
+    assert_eq!((rig.log(commit(by)).unwrap_err(), rig.phase("open")), (Refusal::NotCoordinator, Some(Phase::Ongoing)));
+    rig.shard.load_coordinator(rig.now);
+    rig.wait(1);
+    assert_eq!((rig.phase("open"), rig.shard.state.coordinator.epoch()), (Some(Phase::CompleteAbort), 1));
+}
+
+#[test]
+fn markers_are_finished_after_a_crash_an_init_waits_for_them_and_a_stale_one_is_refused() {
+    let (mut owner, mut other) = (Rig::new(), Rig::numbered(ShardId(1), SETTINGS));
+    let by = speaker("far", producer_of(owner.log(init("far"))));
+    owner.log(encoded(&[enlist(by, 1)])).unwrap();
+    assert!(owner.log_all([commit(by)]).is_empty());
+    owner.restart(SETTINGS);
+    assert_eq!((owner.log_all([init("far")]).len(), owner.phase("far")), (0, Some(Phase::PrepareCommit)));
+    owner.hand_mail_to(&mut other);
+    other.hand_mail_to(&mut owner);
+    assert_eq!(producer_of(owner.replies.pop_front().unwrap()).epoch, 2);
+    assert_eq!(
+        (
+            other.shard.state.partitions.get(PARTITION).unwrap().end.offset,
+            other.shard.state.markers.epoch_of(ShardId(0))
+        ),
+        (1, 1)
+    );
+
+    let inner = &encode(APPEND, &[Envelope::plain(b"stale")]);
+    let stale = encode(Record::Marker { from: ShardId(0), epoch: 0, number: 9, sent_at: 0, inner }, &[]);
+    other.shard.receive(PeerMessage::Markers(vec![stale]));
+    other.poll();
+    assert!(other.mail.is_empty() && other.delivered().is_empty());
+}
