@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from harness.brokers import Broker, RocketMQ
+from harness.brokers import Broker, Kafka, RocketMQ
 
 SMALLEST_BODY = 12  # A body starts with its number and the time at which it was due.
 
@@ -59,8 +59,8 @@ class Suite:
         return replace(cell, senders=values["senders"], bytes=values["bytes"], rate=values["rate"], targets=figures)
 
 
-def target(figure: str, stock: float, flush: float) -> Target:
-    return Target(figure, {"stock": stock, "stock-flush": flush})
+def target(figure: str, stock: float, flush: float | None = None) -> Target:
+    return Target(figure, {"stock": stock} if flush is None else {"stock": stock, "stock-flush": flush})
 
 
 ROCKETMQ = Suite(
@@ -76,4 +76,16 @@ ROCKETMQ = Suite(
     },
     warm_up_cell="many",
 )
-SUITES = {suite.protocol: suite for suite in (ROCKETMQ,)}
+KAFKA = Suite(
+    protocol="kafka",
+    jar_set="kafka-load",
+    stock_broker=Kafka,
+    cells={
+        "many": Cell("KafkaLoad", 32, (target("txn_per_s", 2, 8), target("cpu_us", 3))),
+        "one": Cell("KafkaLoad", 1, (target("txn_per_s", 1, 30), target("p99_us", 10))),
+        "paced": Cell("KafkaLoad", 16, (target("p99_us", 2, 3),), rate=200),
+        "bulk": Cell("KafkaLoad", 4, (target("cpu_us", 2), target("txn_per_s", 1, 4)), messages_per_transaction=500),
+    },
+    warm_up_cell="many",
+)
+SUITES = {suite.protocol: suite for suite in (ROCKETMQ, KAFKA)}

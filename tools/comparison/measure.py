@@ -21,7 +21,8 @@ Figures = dict[str, float]
 
 
 def measure(broker: Broker, suite: Suite, cell: Cell, warm: int, seconds: int) -> Figures:
-    jvm = ["java", "-Xms1g", "-Xmx1g", "-XX:+UseParallelGC", "-cp", java.compiled(suite.jar_set, LOADS)]
+    class_path = java.compiled(suite.jar_set, LOADS / "Load.java", LOADS / suite.protocol)
+    jvm = ["java", "-Xms1g", "-Xmx1g", "-XX:+UseParallelGC", "-cp", class_path]
     quiet = [f"-Duser.home={broker.folder}", "-Drocketmq.log.level=ERROR", "-Drocketmq.client.logLevel=ERROR"]
     shape = (cell.senders, cell.bytes, cell.messages_per_transaction, cell.rate, warm, seconds)
     command = ["taskset", "-c", CLIENT_CORE, *jvm, *quiet, cell.program, broker.address[suite.protocol]]

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -19,6 +19,11 @@ def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
+
+
+def is_listening(port: int) -> bool:
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 class Broker(ABC):
@@ -52,14 +57,14 @@ class Broker(ABC):
             log.seek(start)
             return log.read().decode(errors="replace")
 
-    def _spawn(self, command: Sequence[str | Path], ready: str) -> None:
-        """Starts one process and waits until it prints `ready`."""
+    def _spawn(self, command: Sequence[str | Path], is_ready: Callable[[str], bool]) -> None:
+        """Starts one process and waits for `is_ready`, which is given what the process has printed."""
         start = self._log.stat().st_size
         with self._log.open("ab") as log:
             process = subprocess.Popen([*self._pinning, *command], stdout=log, stderr=log, cwd=self.folder)
         self.processes.append(process)
         deadline = time.monotonic() + START_DEADLINE_SECONDS
-        while ready not in self.log(start):
+        while not is_ready(self.log(start)):
             if process.poll() is not None or time.monotonic() > deadline:
                 raise RuntimeError(f"{type(self).__name__} did not start: {self.log(start)[-1500:]}")
             time.sleep(0.005)
@@ -91,7 +96,7 @@ class Halfpipe(Broker):
                 self.address[listener] = f"127.0.0.1:{port}"
 
     def start(self) -> None:
-        self._spawn(self._command, "\nready\n")
+        self._spawn(self._command, lambda output: "\nready\n" in output)
 
 
 class RocketMQ(Broker):
@@ -125,8 +130,42 @@ class RocketMQ(Broker):
         jvm = ["java", *opens, *homes, "-XX:+UseG1GC", "-cp", self._jars]
         name_server = ["-Xmx256m", "org.apache.rocketmq.namesrv.NamesrvStartup", "-c", "names.conf"]
         broker = ["-Xms2g", "-Xmx2g", "org.apache.rocketmq.broker.BrokerStartup", "-c", "broker.conf"]
-        self._spawn([*jvm, *name_server], "boot success")
-        self._spawn([*jvm, *broker], "boot success")
+        for program in (name_server, broker):
+            self._spawn([*jvm, *program], lambda output: "boot success" in output)
+
+
+class Kafka(Broker):
+    """One node that is its own controller. `flush` syncs every write, the transaction log's included."""
+
+    CLUSTER_ID = "aGFsZnBpcGUtc3RvY2stMQ"
+
+    def __init__(self, flush: bool, cores: str | None = None) -> None:
+        self._jvm = ["java", "-XX:+UseG1GC", "-Xms1g", "-Xmx1g", "-cp", java.jars("kafka-server")]
+        super().__init__(cores)
+        self._port = free_port()
+        self.address["kafka"] = f"127.0.0.1:{self._port}"
+        controller = f"127.0.0.1:{free_port()}"
+        settings = {
+            "process.roles": "broker,controller",
+            "node.id": 1,
+            "log.dirs": self.folder / "store",
+            "num.partitions": 4,
+            "listeners": f"PLAINTEXT://{self.address['kafka']},CONTROLLER://{controller}",
+            "controller.listener.names": "CONTROLLER",
+            "controller.quorum.voters": f"1@{controller}",
+            "offsets.topic.replication.factor": 1,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            "group.initial.rebalance.delay.ms": 0,
+            **({"log.flush.interval.messages": 1} if flush else {}),
+        }
+        write_properties(self.folder / "server.properties", **settings)
+
+    def start(self) -> None:
+        if not (self.folder / "store").exists():
+            tool = ["kafka.tools.StorageTool", "format", "-t", self.CLUSTER_ID, "-c", "server.properties"]
+            subprocess.run([*self._jvm, *tool], cwd=self.folder, check=True, stdout=subprocess.DEVNULL)
+        self._spawn([*self._jvm, "kafka.Kafka", "server.properties"], lambda _: is_listening(self._port))
 
 
 def write_properties(path: Path, **values: object) -> None:

@@ -9,15 +9,25 @@ from pathlib import Path
 
 from harness.paths import CACHE
 
+HISTOGRAM = "org.hdrhistogram:HdrHistogram:2.2.2"
+KAFKA = "org.apache.kafka:{}:4.4.0"
+# Kafka's clients log through whichever of these they find.
+NO_LOG, PLAIN_LOG = "org.slf4j:slf4j-nop:1.7.36", "org.slf4j:slf4j-simple:1.7.36"
 JAR_SETS = {
     "rocketmq-server": [
         "org.apache.rocketmq:rocketmq-broker:5.5.1",
         "org.apache.rocketmq:rocketmq-namesrv:5.5.1",
     ],
-    "rocketmq-load": ["org.apache.rocketmq:rocketmq-client:5.5.1", "org.hdrhistogram:HdrHistogram:2.2.2"],
+    "rocketmq-load": ["org.apache.rocketmq:rocketmq-client:5.5.1", HISTOGRAM],
     "rocketmq-5": ["org.apache.rocketmq:rocketmq-client:5.5.1"],
     "rocketmq-4": ["org.apache.rocketmq:rocketmq-client:4.9.8"],
     "rocketmq-spring": ["org.apache.rocketmq:rocketmq-spring-boot-starter:2.3.6"],
+    "kafka-server": [KAFKA.format("kafka_2.13"), NO_LOG],
+    "kafka-load": [KAFKA.format("kafka-clients"), NO_LOG, HISTOGRAM],
+    "kafka-4": [KAFKA.format("kafka-clients"), PLAIN_LOG],
+    "kafka-3": ["org.apache.kafka:kafka-clients:3.9.2", PLAIN_LOG],
+    "kafka-streams": [KAFKA.format("kafka-streams"), PLAIN_LOG],
+    "kafka-tools": [KAFKA.format("kafka-tools"), PLAIN_LOG],
 }
 DEPENDENCY = "<dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version></dependency>"
 POM = (
@@ -42,10 +52,10 @@ def jars(jar_set: str) -> str:
     return f"{folder}/lib/*"
 
 
-def compiled(jar_set: str, *folders: Path) -> str:
-    """The class path of the folders' Java sources and their jars. Compiles only sources it has not seen."""
+def compiled(jar_set: str, *paths: Path) -> str:
+    """The class path of Java files, or folders of them, and their jars. Compiles only sources it has not seen."""
     libraries = jars(jar_set)
-    sources = sorted(source for folder in folders for source in folder.rglob("*.java"))
+    sources = sorted(source for path in paths for source in (path.rglob("*.java") if path.is_dir() else [path]))
     content = [" ".join(JAR_SETS[jar_set]).encode(), *(source.read_bytes() for source in sources)]
     classes = CACHE / "classes" / hashlib.sha256(b"\0".join(content)).hexdigest()[:16]
     if not classes.exists():

@@ -1,0 +1,70 @@
+import java.nio.ByteBuffer;
+import java.time.Duration;
+import java.util.List;
+import java.util.Map;
+import java.util.stream.IntStream;
+import org.apache.kafka.clients.admin.Admin;
+import org.apache.kafka.clients.admin.NewTopic;
+import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.producer.KafkaProducer;
+import org.apache.kafka.clients.producer.ProducerRecord;
+import org.apache.kafka.common.KafkaException;
+import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.serialization.ByteArrayDeserializer;
+import org.apache.kafka.common.serialization.ByteArraySerializer;
+
+/** Each sender has a stock transactional producer of its own; a stock read_committed consumer reads. */
+public final class KafkaLoad implements Load.Sender {
+    private static final int PARTITIONS = 4;
+    private static final int BATCH_BYTES = 65536;
+
+    private final Load load;
+    private final int index;
+    private KafkaProducer<byte[], byte[]> producer;
+
+    private KafkaLoad(Load load, int index) {
+        this.load = load;
+        this.index = index;
+        open();
+    }
+
+    public static void main(String[] args) throws Exception {
+        Load load = new Load(args);
+        try (Admin admin = Admin.create(Map.of("bootstrap.servers", load.address))) {
+            admin.createTopics(List.of(new NewTopic(load.topic, PARTITIONS, (short) 1))).all().get();
+        }
+        Thread reader = new Thread(() -> read(load));
+        reader.setDaemon(true);
+        reader.start();
+        load.run(index -> new KafkaLoad(load, index));
+    }
+
+    @Override
+    public void commit(byte[][] bodies) {
+        try {
+            producer.beginTransaction();
+            for (int i = 0; i < bodies.length; i++) producer.send(new ProducerRecord<>(load.topic, (index + i) % PARTITIONS, null, bodies[i]));
+            producer.commitTransaction();
+        } catch (KafkaException failure) {
+            // A new producer with the same id ends whatever this one left open.
+            producer.close(Duration.ZERO);
+            open();
+            throw failure;
+        }
+    }
+
+    private void open() {
+        producer = new KafkaProducer<>(
+            Map.of("bootstrap.servers", load.address, "transactional.id", load.topic + "-" + index, "batch.size", BATCH_BYTES),
+            new ByteArraySerializer(), new ByteArraySerializer());
+        producer.initTransactions();
+    }
+
+    private static void read(Load load) {
+        KafkaConsumer<byte[], byte[]> consumer = new KafkaConsumer<>(
+            Map.of("bootstrap.servers", load.address, "isolation.level", "read_committed", "auto.offset.reset", "earliest"),
+            new ByteArrayDeserializer(), new ByteArrayDeserializer());
+        consumer.assign(IntStream.range(0, PARTITIONS).mapToObj(partition -> new TopicPartition(load.topic, partition)).toList());
+        while (true) consumer.poll(Duration.ofSeconds(1)).forEach(record -> load.received(ByteBuffer.wrap(record.value())));
+    }
+}
