@@ -13,6 +13,7 @@ from pathlib import Path
 from harness.brokers import free_port
 from harness.paths import PROJECT
 from support.cases import Outcome
+from support.programs import installed
 from support.waiting import wait_until
 
 CARGO_TEST = ["cargo", "test", "--quiet", "--features", "postgres,mysql", "--test", "broker"]
@@ -30,19 +31,10 @@ class Server:
     url: str
 
 
-def program(name: str, package: str) -> str:
-    """Debian keeps these off a user's PATH."""
-    folders = [os.environ["PATH"], "/usr/sbin", *map(str, Path("/usr/lib/postgresql").glob("*/bin"))]
-    found = shutil.which(name, path=os.pathsep.join(folders))
-    if found is None:
-        raise FileNotFoundError(f"{name} is missing: install the package {package}")
-    return found
-
-
 def postgres(data: Path, port: int) -> Server:
     return Server(
-        [program("initdb", "postgresql"), "--auth=trust", "--username=test", "--no-sync", "--no-locale", data],
-        [program("postgres", "postgresql"), "-D", data, "-h", "127.0.0.1", "-p", str(port), "-k", data],
+        [installed("initdb", "postgresql"), "--auth=trust", "--username=test", "--no-sync", "--no-locale", data],
+        [installed("postgres", "postgresql"), "-D", data, "-h", "127.0.0.1", "-p", str(port), "-k", data],
         "ready to accept connections",
         f"postgres://test@127.0.0.1:{port}/postgres",
     )
@@ -52,8 +44,8 @@ def mariadb(data: Path, port: int) -> Server:
     common = ["--no-defaults", f"--datadir={data}"]
     listen = ["--bind-address=127.0.0.1", f"--port={port}", f"--socket={data}/socket"]
     return Server(
-        [program("mariadb-install-db", "mariadb-server"), *common, "--auth-root-authentication-method=normal"],
-        [program("mariadbd", "mariadb-server"), *common, *listen],
+        [installed("mariadb-install-db", "mariadb-server"), *common, "--auth-root-authentication-method=normal"],
+        [installed("mariadbd", "mariadb-server"), *common, *listen],
         "ready for connections",
         f"mysql://root@127.0.0.1:{port}/test",
     )
@@ -63,6 +55,7 @@ def mariadb(data: Path, port: int) -> Server:
 class DatabaseCase:
     server: Callable[[Path, int], Server]
     quick = True
+    on_stock = False
 
     @property
     def name(self) -> str:
@@ -71,7 +64,7 @@ class DatabaseCase:
     def build(self) -> None:
         subprocess.run([*CARGO_TEST, "--no-run"], cwd=PROJECT, check=True)
 
-    def run(self, binary: Path, logs: Path, seed: int) -> Outcome:
+    def run(self, binary: Path | None, logs: Path, seed: int) -> Outcome:
         """The test starts the broker that cargo built for it, and not `binary`."""
         began = time.monotonic()
         logs.mkdir(parents=True, exist_ok=True)

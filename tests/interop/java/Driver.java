@@ -48,10 +48,7 @@ abstract class Driver {
             try {
                 run(command).emit();
             } catch (Exception failure) {
-                failure.printStackTrace();
-                StringBuilder causes = new StringBuilder();
-                for (Throwable cause = failure; cause != null; cause = cause.getCause()) causes.append(cause).append('\n');
-                new Line("failed").with("error", causes).emit();
+                new Line("failed").withError(failure).emit();
             }
         }
     }

@@ -49,12 +49,33 @@ record Line(String name, Map<String, String> fields) {
         return this;
     }
 
+    /** Also leaves the stack trace in the log. */
+    Line withError(Throwable failure) {
+        failure.printStackTrace();
+        StringBuilder causes = new StringBuilder();
+        for (Throwable cause = failure; cause != null; cause = cause.getCause()) causes.append(cause).append('\n');
+        return with("error", causes);
+    }
+
     String get(String key) {
         return fields.get(key);
     }
 
     int number(String key) {
         return Integer.parseInt(get(key));
+    }
+
+    long longNumber(String key) {
+        return Long.parseLong(get(key));
+    }
+
+    /** Those of the fields that `names` has other names for, under those names. */
+    Map<String, String> renamed(Map<String, String> names) {
+        Map<String, String> renamed = new HashMap<>();
+        names.forEach((key, name) -> {
+            if (fields.containsKey(key)) renamed.put(name, get(key));
+        });
+        return renamed;
     }
 
     Map<String, String> properties() {

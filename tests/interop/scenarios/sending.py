@@ -1,16 +1,16 @@
 """Every way to send a message, and what must come out unchanged."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from support.cases import scenario
-from support.client import ClientError
+from support.driver import refused
 from support.expect import expect_equal
 from support.libraries import EVERY
 from support.messages import Message, numbered
 from support.stage import QUEUES, Stage
 
 MAX_BODY_BYTES = 4 << 20
+ILLEGAL_MESSAGE = "CODE: 13"
 
 
 @scenario(quick=EVERY)
@@ -75,20 +75,12 @@ def body_over_4_mib_is_refused(stage: Stage) -> None:
     client = stage.client()
     client.start_producer(limits="raised")
     too_large = Message("too-large", body="x" * (MAX_BODY_BYTES + 1))
-    expect_illegal_message(lambda: client.send(too_large))
-    expect_illegal_message(lambda: client.begin(too_large))
+    for send in (client.send, client.begin):
+        with refused(ILLEGAL_MESSAGE):
+            send(too_large)
 
     largest, largest_half = (Message(key, body="x" * MAX_BODY_BYTES) for key in ("largest", "largest-half"))
     client.send(largest)
     client.transact(largest_half, "commit")
     client.start_consumer()
     client.expect_deliveries([largest, largest_half])
-
-
-def expect_illegal_message(send: Callable[[], object]) -> None:
-    try:
-        send()
-    except ClientError as error:
-        assert "CODE: 13" in str(error), f"expected result 13, illegal message; saw {error}"
-    else:
-        raise AssertionError("the send was accepted")

@@ -7,13 +7,16 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from harness.brokers import Halfpipe
-from support.libraries import DISTINCT, EVERY, Library
-from support.stage import Stage
+from harness.brokers import Broker, Halfpipe, Kafka
+from support.kafka_stage import KafkaStage
+from support.libraries import DISTINCT, EVERY, KAFKA_EVERY, Library
+from support.stage import BareStage, Stage
 from support.waiting import CHECK_AFTER_MS, CHECK_INTERVAL_MS, CHECK_MAX
 
 Scenario = Callable[[Stage], None]
+KafkaScenario = Callable[[KafkaStage], None]
 
 
 @dataclass(frozen=True)
@@ -24,35 +27,44 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Case:
-    scenario: Scenario
+    scenario: Callable[[Any], None]
+    stage: type[BareStage]
     library: Library
     quick: bool
-    check_max: int
+    check_max: int = CHECK_MAX
+    also_needs: tuple[Library, ...] = ()
+    on_stock: bool = False
 
     @property
     def name(self) -> str:
         return f"{self.library.name}/{self.scenario.__name__}"
 
     def build(self) -> None:
-        self.library.build()
+        for library in (self.library, *self.also_needs):
+            library.build()
 
-    def run(self, binary: Path, logs: Path, seed: int) -> Outcome:
-        """Leaves `logs` behind only if it fails."""
+    def run(self, binary: Path | None, logs: Path, seed: int) -> Outcome:
+        """On stock Kafka if there is no `binary`. Leaves `logs` behind only if it fails."""
         began = time.monotonic()
         shutil.rmtree(logs, ignore_errors=True)
         logs.mkdir(parents=True)
-        # Two shards even on one core, so that requests cross shards on any machine.
-        flags = ["--shards", "2", "--check-after", f"{CHECK_AFTER_MS}ms", "--check-interval", f"{CHECK_INTERVAL_MS}ms"]
         try:
             with ExitStack() as cleanup:
-                broker = cleanup.enter_context(Halfpipe(binary, *flags, "--check-max", str(self.check_max)))
+                broker = cleanup.enter_context(self._broker(binary))
                 cleanup.callback(lambda: (logs / "broker.log").write_text(broker.log()))
-                self.scenario(Stage(broker, self.library, "orders", logs, cleanup, seed))
+                self.scenario(self.stage(broker, self.library, "orders", logs, cleanup, seed))
                 assert broker.is_running(), "the broker ended by itself"
         except Exception as error:
             return Outcome(time.monotonic() - began, self._explain(error))
         shutil.rmtree(logs)
         return Outcome(time.monotonic() - began, None)
+
+    def _broker(self, binary: Path | None) -> Broker:
+        if binary is None:
+            return Kafka(flush=False)
+        # Two shards even on one core, so that requests cross shards on any machine.
+        flags = ["--shards", "2", "--check-after", f"{CHECK_AFTER_MS}ms", "--check-interval", f"{CHECK_INTERVAL_MS}ms"]
+        return Halfpipe(binary, *flags, "--check-max", str(self.check_max))
 
     def _explain(self, error: Exception) -> str:
         source = self.scenario.__code__.co_filename
@@ -70,7 +82,25 @@ def scenario(
     """Registers a scenario for each of `libraries`. Those also in `quick` are part of a quick run."""
 
     def register(function: Scenario) -> Scenario:
-        CASES.extend(Case(function, library, library in quick, check_max) for library in libraries)
+        CASES.extend(Case(function, Stage, library, library in quick, check_max) for library in libraries)
+        return function
+
+    return register
+
+
+def kafka_scenario(
+    libraries: Sequence[Library] = KAFKA_EVERY,
+    *,
+    quick: Sequence[Library] | None = None,
+    also_needs: tuple[Library, ...] = (),
+    on_stock: bool = True,
+) -> Callable[[KafkaScenario], KafkaScenario]:
+    """As `scenario`, but quick for all of `libraries` by default. `on_stock` says that stock Kafka passes it too."""
+
+    def register(function: KafkaScenario) -> KafkaScenario:
+        for library in libraries:
+            is_quick = quick is None or library in quick
+            CASES.append(Case(function, KafkaStage, library, is_quick, also_needs=also_needs, on_stock=on_stock))
         return function
 
     return register

@@ -9,6 +9,10 @@ PROPERTY = "property."
 Fields = dict[str, str]
 
 
+def as_properties(values: dict[str, str]) -> Fields:
+    return {PROPERTY + name: value for name, value in values.items()}
+
+
 @dataclass(frozen=True)
 class Message:
     """Scenarios tell messages apart by their keys."""
@@ -20,13 +24,30 @@ class Message:
     properties: dict[str, str] = field(default_factory=dict)
 
     def fields(self) -> Fields:
-        properties = {PROPERTY + name: value for name, value in self.properties.items()}
+        properties = as_properties(self.properties)
         return {"key": self.key, "body": self.body, "tag": self.tag, "flag": str(self.flag), **properties}
 
 
 @dataclass(frozen=True)
+class Record:
+    """Kafka's kind of message. Drivers report its headers as properties."""
+
+    key: str
+    body: str = "a body"
+    headers: dict[str, str] = field(default_factory=dict)
+    timestamp: int | None = None
+
+    def fields(self) -> Fields:
+        timestamp = {} if self.timestamp is None else {"timestamp": str(self.timestamp)}
+        return {"key": self.key, "body": self.body, **timestamp, **as_properties(self.headers)}
+
+
+Sent = Message | Record
+
+
+@dataclass(frozen=True)
 class Arrival:
-    """A delivery or a check, with the monotonic time at which the client reported it."""
+    """A delivery, a check or another event, with the monotonic time at which the client reported it."""
 
     fields: Fields
     time: float
@@ -43,7 +64,7 @@ class Arrival:
     def offset(self) -> int:
         return int(self.fields["offset"])
 
-    def expect_to_be(self, message: Message, topic: str) -> None:
+    def expect_to_be(self, message: Sent, topic: str) -> None:
         """Clients and brokers add properties of their own, which are ignored."""
         for name, value in {"topic": topic, **message.fields()}.items():
             expect_equal(self.fields.get(name), value, f"{name} of {message.key}")
@@ -51,3 +72,8 @@ class Arrival:
 
 def numbered(prefix: str, count: int) -> list[Message]:
     return [Message(f"{prefix}-{number}", body=f"{prefix} body {number}") for number in range(count)]
+
+
+def records(prefix: str, count: int = 12) -> list[Record]:
+    """By default enough to spread over a topic's partitions."""
+    return [Record(message.key, message.body) for message in numbered(prefix, count)]

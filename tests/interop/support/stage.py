@@ -1,26 +1,31 @@
 """What one run of a scenario has to itself: a broker, a topic that does not exist yet, and its clients."""
 
+import json
 import re
 from collections.abc import Collection
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any, ClassVar
 
-from harness.brokers import Halfpipe
+from harness.brokers import Broker, Halfpipe
 from support.client import Client
 from support.expect import expect_same_items
 from support.libraries import Library
 from support.messages import Message
+from support.programs import finished
 from support.waiting import settle, wait_until
 
 QUEUES = 4
 
 
-class Stage:
-    def __init__(
-        self, broker: Halfpipe, library: Library, topic: str, logs: Path, cleanup: ExitStack, seed: int
-    ) -> None:
+class BareStage:
+    """The part that is the same for every protocol."""
+
+    PROTOCOL: ClassVar[str]
+
+    def __init__(self, broker: Broker, library: Library, topic: str, logs: Path, cleanup: ExitStack, seed: int) -> None:
         self.broker = broker
-        self.address = broker.address["rocketmq"]
+        self.address = broker.address[self.PROTOCOL]
         self.library = library
         self.topic = topic
         self.logs = logs
@@ -28,10 +33,33 @@ class Stage:
         self.seed = seed
         self._clients = 0
 
-    def client(self, *jvm_options: str) -> Client:
+    def new_home(self) -> Path:
+        """A folder for the logs of one more client."""
         self._clients += 1
-        home = self.logs / f"client-{self._clients}"
+        home = self.logs / f"{self.PROTOCOL}-client-{self._clients}"
         home.mkdir()
+        return home
+
+    def crash_broker(self) -> None:
+        """`kill -9`, and a new start on the same directory and port."""
+        assert self.broker.is_running(), "the broker ended by itself"
+        self.broker.kill()
+        self.broker.start()
+
+    def halfpipe(self, *arguments: str, text: str = "") -> list[Any]:
+        """Runs Halfpipe's command line, which speaks the native protocol, and returns the objects that it prints."""
+        assert isinstance(self.broker, Halfpipe)
+        command = [str(self.broker.binary), *arguments, "--json", "--server", self.broker.address["native"]]
+        return [json.loads(line) for line in finished(command, text).stdout.splitlines()]
+
+
+class Stage(BareStage):
+    """For RocketMQ's clients."""
+
+    PROTOCOL = "rocketmq"
+
+    def client(self, *jvm_options: str) -> Client:
+        home = self.new_home()
         client = Client([*self.library.command(home, *jvm_options), self.address], self.topic, home / "output.log")
         self.cleanup.callback(client.kill)
         return client
@@ -50,12 +78,6 @@ class Stage:
         client.await_deliveries([opening])
         client.deliveries.clear()
         return client
-
-    def crash_broker(self) -> None:
-        """`kill -9`, and a new start on the same directory and port."""
-        assert self.broker.is_running(), "the broker ended by itself"
-        self.broker.kill()
-        self.broker.start()
 
     def parked_ids(self) -> list[str]:
         lines = (line for line in self.broker.log().splitlines() if "parked a half message" in line)

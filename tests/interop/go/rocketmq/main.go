@@ -1,4 +1,4 @@
-// Drives rocketmq-client-go with a scenario's commands, which ../README.md lists. Argument: ADDRESS.
+// Drives rocketmq-client-go with a scenario's commands, which ../../README.md lists. Argument: ADDRESS.
 package main
 
 import (
@@ -7,6 +7,8 @@ import (
 	"os"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
+
+	"halfpipe/interop/lines"
 )
 
 type driver struct {
@@ -26,15 +28,11 @@ func main() {
 // serve runs commands until one ends the innermost local transaction, and returns its answer.
 func (d *driver) serve() string {
 	for {
-		name, fields := readCommand()
+		name, fields := lines.ReadCommand()
 		if name == "end" {
 			return fields.Get("answer")
 		}
-		if reply, err := d.run(name, fields); err != nil {
-			emit("failed", url.Values{"error": {err.Error()}})
-		} else {
-			emit("done", reply)
-		}
+		lines.Answer(d.run(name, fields))
 	}
 }
 

@@ -7,6 +7,8 @@ import (
 	"github.com/apache/rocketmq-client-go/v2"
 	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
+
+	"halfpipe/interop/lines"
 )
 
 // listener is a push consumer.
@@ -28,7 +30,7 @@ func (l *listener) start(topic, group, tags string) (err error) {
 }
 
 func (l *listener) consume(_ context.Context, messages ...*primitive.MessageExt) (consumer.ConsumeResult, error) {
-	emit("delivery", describe(messages[0]))
+	lines.Emit("delivery", describe(messages[0]))
 	if _, fail := l.keysToFail.LoadAndDelete(messages[0].GetKeys()); fail {
 		return consumer.ConsumeRetryLater, nil
 	}

@@ -1,56 +1,21 @@
 package main
 
 import (
-	"bufio"
 	"fmt"
-	"log"
 	"net/url"
 	"os"
-	"strconv"
-	"strings"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
+
+	"halfpipe/interop/lines"
 )
-
-const propertyPrefix = "property."
-
-var input = bufio.NewReader(os.Stdin)
-
-// readCommand ends the process with its input, so that it cannot outlive the scenario.
-func readCommand() (string, url.Values) {
-	line, err := input.ReadString('\n')
-	if err != nil {
-		os.Exit(0)
-	}
-	name, query, _ := strings.Cut(strings.TrimSpace(line), " ")
-	fields, err := url.ParseQuery(query)
-	if err != nil {
-		log.Fatal(err)
-	}
-	return name, fields
-}
-
-// emit marks its line, to tell it from whatever the library prints.
-func emit(event string, fields url.Values) {
-	fmt.Printf("@%s %s\n", event, fields.Encode())
-}
-
-func number(fields url.Values, key string) int64 {
-	value, err := strconv.ParseInt(fields.Get(key), 10, 64)
-	if err != nil {
-		log.Fatal(err)
-	}
-	return value
-}
 
 func toMessage(fields url.Values) *primitive.Message {
 	message := primitive.NewMessage(fields.Get("topic"), []byte(fields.Get("body")))
 	message.WithTag(fields.Get("tag")).WithKeys([]string{fields.Get("key")})
-	message.Flag = int32(number(fields, "flag"))
-	for key := range fields {
-		if name, isProperty := strings.CutPrefix(key, propertyPrefix); isProperty {
-			message.WithProperty(name, fields.Get(key))
-		}
+	message.Flag = int32(lines.Number(fields, "flag"))
+	for name, value := range lines.Properties(fields) {
+		message.WithProperty(name, value)
 	}
 	return message
 }
@@ -69,7 +34,7 @@ func describe(message *primitive.MessageExt) url.Values {
 		"retries": {fmt.Sprint(message.ReconsumeTimes)},
 	}
 	for name, value := range message.GetProperties() {
-		fields.Set(propertyPrefix+name, value)
+		fields.Set(lines.PropertyPrefix+name, value)
 	}
 	return fields
 }

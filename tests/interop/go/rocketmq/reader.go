@@ -8,6 +8,8 @@ import (
 	"github.com/apache/rocketmq-client-go/v2"
 	"github.com/apache/rocketmq-client-go/v2/consumer"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
+
+	"halfpipe/interop/lines"
 )
 
 // reader is a pull consumer that is assigned all of a topic's queues.
@@ -37,7 +39,7 @@ func (r *reader) open(fields url.Values) (err error) {
 	// A seek takes effect at the next pull, so it comes before the first.
 	if fields.Has("seek") {
 		for _, queue := range queues {
-			r.consumer.SeekOffset(queue, number(fields, "seek"))
+			r.consumer.SeekOffset(queue, lines.Number(fields, "seek"))
 		}
 	}
 	return r.consumer.Assign(r.topic, queues)
@@ -51,7 +53,7 @@ func (r *reader) poll() error {
 		return err
 	}
 	for _, message := range request.GetMsgList() {
-		emit("delivery", describe(message))
+		lines.Emit("delivery", describe(message))
 	}
 	r.polled = append(r.polled, request)
 	return nil

@@ -11,6 +11,8 @@ import (
 	"github.com/apache/rocketmq-client-go/v2"
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 	"github.com/apache/rocketmq-client-go/v2/producer"
+
+	"halfpipe/interop/lines"
 )
 
 const (
@@ -89,12 +91,12 @@ func (s *sender) sendInTransaction(message *primitive.Message) (url.Values, erro
 
 // ExecuteLocalTransaction lasts until the scenario ends it, and other commands run inside it meanwhile.
 func (s *sender) ExecuteLocalTransaction(message *primitive.Message) primitive.LocalTransactionState {
-	emit("done", url.Values{"id": {message.TransactionId}})
+	lines.Emit("done", url.Values{"id": {message.TransactionId}})
 	return toState(s.serve())
 }
 
 func (s *sender) CheckLocalTransaction(message *primitive.MessageExt) primitive.LocalTransactionState {
-	emit("check", describe(message))
+	lines.Emit("check", describe(message))
 	answer, _ := s.checkAnswers.LoadOrStore(message.GetKeys(), "unknown")
 	return toState(answer.(string))
 }

@@ -1,0 +1,5 @@
+"""The scenarios for Kafka's clients."""
+
+from scenarios.kafka import across, administering, groups, kcat, producing, recovering, streams, tools, transactions
+
+__all__ = ["across", "administering", "groups", "kcat", "producing", "recovering", "streams", "tools", "transactions"]
