@@ -196,6 +196,8 @@ pub struct Bounds {
     pub end: u64,
     /// Behind the last committed message. A reader that has come this far has no lag.
     pub messages_end: u64,
+    /// Those that are committed, if that is known.
+    pub messages: Option<u64>,
     /// On average.
     pub bytes_per_offset: u64,
     pub blocked_by: Option<TxnId>,

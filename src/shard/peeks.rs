@@ -33,6 +33,7 @@ impl Bounds {
             stable_end: partition.stable_end(),
             end: end.offset,
             messages_end,
+            messages: partition.message_count(),
             bytes_per_offset: end.bytes.saturating_sub(start.bytes).div_ceil((end.offset - start.offset).max(1)),
             blocked_by: partition.isolation.first_open().and_then(|open| state.writers.open_txn(open.producer)),
         }

@@ -17,6 +17,7 @@ pub struct OpenWrites {
     pub first: Mark,
     /// The offset behind its last batch.
     end: u64,
+    offsets: u64,
     /// The places of its batches in the run that is still growing.
     #[serde(skip)]
     in_tail: Vec<u32>,
@@ -61,16 +62,18 @@ impl Isolation {
 
     /// The tail's last entry, which starts at that mark, is of the transaction that began at the offset `first`.
     pub(super) fn add(&mut self, (producer, first): (i64, u64), at: Mark, tail: &Run) {
-        let open = self.open.entry(first).or_insert(OpenWrites { producer, first: at, end: 0, in_tail: Vec::new() });
+        let new = OpenWrites { producer, first: at, end: 0, offsets: 0, in_tail: Vec::new() };
+        let open = self.open.entry(first).or_insert(new);
         open.in_tail.push(tail.entries.len() as u32 - 1);
         open.end = tail.entries[tail.entries.len() - 1].end();
+        open.offsets += open.end - at.offset;
     }
 
-    /// Returns the offset behind what has become readable.
-    pub(super) fn close(&mut self, first: u64, outcome: Outcome, tail: &mut Run) -> Option<u64> {
-        let OpenWrites { producer, end, in_tail, .. } = self.open.remove(&first)?;
+    /// Returns the offset behind what has become readable, and how many messages that is.
+    pub(super) fn close(&mut self, first: u64, outcome: Outcome, tail: &mut Run) -> Option<(u64, u64)> {
+        let OpenWrites { producer, end, offsets, in_tail, .. } = self.open.remove(&first)?;
         if outcome == Outcome::Committed {
-            return Some(end);
+            return Some((end, offsets));
         }
         if tail.entries.is_empty() || first < tail.first.offset {
             Rc::make_mut(self.aborted.0.get_or_insert_default()).insert((producer, end), first);

@@ -28,6 +28,8 @@ pub struct Partition {
     pub end: Mark,
     /// The offset behind the last message that is committed. Only markers and what is open or aborted lie beyond.
     pub messages_end: u64,
+    /// How many offsets, from 0 on, have gone to markers and to what is open or aborted.
+    other_offsets: u64,
     pub isolation: Isolation,
     /// What the sealer is working on, or has failed on.
     #[serde(skip)]
@@ -51,6 +53,17 @@ impl Partition {
     /// Below this offset no transaction is open.
     pub fn stable_end(&self) -> u64 {
         self.isolation.first_open().map_or(self.end.offset, |open| open.first.offset.max(self.start.offset))
+    }
+
+    /// How many committed messages it has. None if its offsets do not tell: after compaction, or when an unknown share
+    /// of its markers has expired.
+    pub fn message_count(&self) -> Option<u64> {
+        let offsets = self.messages_end.saturating_sub(self.start.offset);
+        match self.other_offsets {
+            _ if self.retention.compact => None,
+            others if self.start.offset == 0 => Some(self.end.offset.saturating_sub(others)),
+            others => (others == 0 || offsets == 0).then_some(offsets),
+        }
     }
 
     /// The offsets below this are in segments.
@@ -217,7 +230,10 @@ impl Partitions {
     ) {
         let (partition, at) = self.push(id, batch, None, time);
         match txn {
-            Some(txn) => partition.isolation.add(txn, at, &partition.tail),
+            Some(txn) => {
+                partition.isolation.add(txn, at, &partition.tail);
+                partition.other_offsets += u64::from(batch.1);
+            }
             None => partition.messages_end = partition.end.offset,
         }
     }
@@ -232,10 +248,11 @@ impl Partitions {
         time: Millis,
     ) {
         if let Some((partition, first)) = self.all.get_mut(&id).zip(first) {
-            let end = partition.isolation.close(first, outcome, &mut partition.tail);
-            partition.messages_end = partition.messages_end.max(end.unwrap_or(0));
+            let (end, messages) = partition.isolation.close(first, outcome, &mut partition.tail).unwrap_or_default();
+            partition.messages_end = partition.messages_end.max(end);
+            partition.other_offsets -= messages;
         }
-        marker.into_iter().for_each(|marker| _ = self.push(id, (marker, 1), None, time));
+        marker.into_iter().for_each(|marker| self.push(id, (marker, 1), None, time).0.other_offsets += 1);
     }
 
     /// Returns where it starts.
