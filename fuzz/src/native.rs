@@ -1,7 +1,7 @@
 //! A native client's side: requests that are mostly valid, and a strict reading of what comes back.
 
 use flatbuffers::WIPOffset;
-use halfpipe::model::TxnId;
+use halfpipe::model::{ProducerEpoch, TxnId};
 use halfpipe::wire::{self, Builder, Header, Kind};
 
 use crate::draw::Draw;
@@ -27,11 +27,11 @@ pub fn hello(producer: u64) -> Vec<u8> {
     frame_of!(builder, 0, Hello, HelloArgs { version: wire::VERSION, producer: producer })
 }
 
-/// `txn` is the transaction to decide or ask about, if it comes to that.
+/// `txn` is the transaction to decide or ask about, or the producer to speak as, if it comes to that.
 #[rustfmt::skip]
 pub fn request(draw: &mut Draw<'_>, id: u64, txn: TxnId) -> Vec<u8> {
-    let (b, txn) = (&mut Builder::new(), &txn.into());
-    let choice = draw.below(24);
+    let (b, producer, txn) = (&mut Builder::new(), producer_of(txn), &txn.into());
+    let choice = draw.below(30);
     let [group, topic, label] = [draw.group(), draw.topic(), draw.label()].map(|text| Some(b.create_string(&text)));
     let (id, small) = (if draw.rarely() { draw.number() } else { id }, |draw: &mut Draw<'_>| draw.number() as u32);
     let mut frame = match choice {
@@ -84,10 +84,46 @@ pub fn request(draw: &mut Draw<'_>, id: u64, txn: TxnId) -> Vec<u8> {
             topic_id: Some(small(draw)), retention: Some(retention(draw, b)),
         }),
         22 => frame_of!(b, id, FindMessages, FindMessagesArgs { shard: small(draw) as u16, topic: topic, label: label }),
+        23 => frame_of!(b, id, InitProducer, InitProducerArgs {
+            transactional_id: group, timeout_ms: draw.maybe(Draw::number).unwrap_or(60_000),
+        }),
+        24..26 => {
+            let messages = draw.few(|draw| message(draw, b));
+            frame_of!(b, id, Send, SendArgs {
+                floor: draw.number(), half: draw.rarely(), within: Some(speaker(draw, b, producer)),
+                messages: Some(b.create_vector(&messages)),
+            })
+        }
+        26 => {
+            let offsets = draw.few(|draw| {
+                let (topic_id, partition, offset) = (draw.maybe(small), small(draw), draw.number());
+                wire::PartitionOffset::create(b, &wire::PartitionOffsetArgs { topic, topic_id, partition, offset })
+            });
+            frame_of!(b, id, SendOffsets, SendOffsetsArgs {
+                within: Some(speaker(draw, b, producer)), group: group, offsets: Some(b.create_vector(&offsets)),
+                needs_claim: draw.flag(),
+            })
+        }
+        27 => frame_of!(b, id, EndTransaction, EndTransactionArgs { by: Some(speaker(draw, b, producer)), commit: draw.flag() }),
+        28 => frame_of!(b, id, GetBounds, GetBoundsArgs { topic: topic, partition: small(draw) }),
         _ => frame_of!(b, id, Ping, PingArgs {}),
     };
     draw.mangle(&mut frame[wire::HEADER_BYTES..]);
     frame
+}
+
+/// A producer cannot be guessed either, so it is remembered among the transactions, with its epoch as the sequence.
+fn txn_of(producer: ProducerEpoch) -> TxnId {
+    TxnId::of_producer(producer, producer.epoch as u64)
+}
+
+fn producer_of(txn: TxnId) -> ProducerEpoch {
+    ProducerEpoch { id: txn.nonce.cast_signed(), epoch: txn.sequence as i16 }
+}
+
+fn speaker(draw: &mut Draw<'_>, builder: &mut Builder, producer: ProducerEpoch) -> WIPOffset<wire::Speaker<'static>> {
+    let transactional_id = Some(builder.create_string(&draw.group()));
+    wire::Speaker::create(builder, &wire::SpeakerArgs { transactional_id, producer: Some(&producer.into()) })
 }
 
 fn retention(draw: &mut Draw<'_>, builder: &mut Builder) -> WIPOffset<wire::Retention<'static>> {
@@ -124,7 +160,7 @@ pub(crate) fn tables(mut bytes: &[u8]) -> impl Iterator<Item = (Kind, &[u8])> {
     })
 }
 
-/// Panics unless the broker wrote whole frames that pass the client's checks. Returns the transactions that they begin.
+/// Panics unless the broker wrote whole frames that pass the client's checks. Returns the transactions that they name.
 pub fn read_replies(bytes: &[u8]) -> Vec<TxnId> {
     let mut txns = Vec::new();
     for (kind, table) in tables(bytes) {
@@ -132,6 +168,8 @@ pub fn read_replies(bytes: &[u8]) -> Vec<TxnId> {
             ($($table:ident)*) => {
                 match kind {
                     Kind::Prepared => txns.push(wire::read::<wire::Prepared<'_>>(kind, table).unwrap().txn().try_into().unwrap()),
+                    Kind::NextEpoch => txns.push(txn_of(wire::read::<wire::NextEpoch<'_>>(kind, table).unwrap().producer().into())),
+                    Kind::Bounds => txns.extend(wire::read::<wire::Bounds<'_>>(kind, table).unwrap().blocked_by().map(|txn| TxnId::try_from(txn).unwrap())),
                     $(Kind::$table => _ = wire::read::<wire::$table<'_>>(kind, table).unwrap(),)*
                     _ => panic!("{kind:?} is no reply"),
                 }

@@ -5,9 +5,10 @@ use std::rc::Rc;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128, xxh3_128_with_seed};
 use zerocopy::IntoBytes;
 
-use super::Client;
+use super::{Client, Named, Within};
+use crate::model::batch::BatchWriter;
 use crate::model::{
-    Decider, Envelope, Message, Millis, Refusal, ShardId, Topic, TxnId, Verdict, limits, names, properties,
+    Batch, Decider, Envelope, Message, Millis, Refusal, ShardId, Topic, TxnId, Verdict, limits, names, properties,
 };
 use crate::shard::Request;
 use crate::state::record::{Hold, Once, Record};
@@ -51,7 +52,36 @@ impl<'a> Shipment<'a> {
 
     /// What can be refused before the topics are known, so that a bad send creates none.
     pub fn check(&self) -> Result<(), Refusal> {
-        names::check_group(self.group)?;
+        names::check_group(self.group).and_then(|()| self.check_content())
+    }
+
+    /// The same for a send in a transaction of Kafka's kind, which has no group and gets its offset at once.
+    pub fn check_within(&self) -> Result<(), Refusal> {
+        if self.is_half {
+            return Err(Refusal::Unsupported("a half message in a producer's transaction".to_owned()));
+        }
+        if self.messages.iter().any(|outgoing| outgoing.delay > 0) {
+            return Err(Refusal::Unsupported("a delay in a producer's transaction".to_owned()));
+        }
+        if self.messages.iter().any(|outgoing| outgoing.message.properties.len() > Batch::PROPERTY_BYTES) {
+            let what = "the properties of a message in a producer's transaction";
+            return Err(Refusal::TooLarge { what, limit: Batch::PROPERTY_BYTES });
+        }
+        self.check_content()
+    }
+
+    /// Where all its messages go, for one that is not half and may be repeated.
+    pub fn destination<'t>(&self, topic: &'t Topic) -> Result<Named<&'t str>, Refusal> {
+        let number = self.partition(self.messages, topic, self.spread().unwrap_or(0))?;
+        Ok(Named { topic: &topic.name, number, placement: topic.partition(number)? })
+    }
+
+    /// A repeat has to reach the shard that remembers the first.
+    fn spread(&self) -> Option<u64> {
+        self.once.map(|once| xxh3_64([once.producer, once.sequence].as_bytes()))
+    }
+
+    fn check_content(&self) -> Result<(), Refusal> {
         let illegal = |cause: String| Err(Refusal::IllegalMessage(cause));
         if !(1..=limits::BATCH_MESSAGES).contains(&self.messages.len()) {
             return illegal(format!("a batch or a transaction has 1 to {} messages", limits::BATCH_MESSAGES));
@@ -125,8 +155,7 @@ impl Client {
     pub fn send(&self, token: u32, shipment: &Shipment<'_>, topics: &[Rc<Topic>]) -> Result<u32, Refusal> {
         let Shipment { group, messages, is_half, check_after, once } = *shipment;
         let nonce = self.core.nonce();
-        // A repeat has to reach the shard that remembers the first.
-        let spread = once.map_or(nonce, |once| xxh3_64([once.producer, once.sequence].as_bytes()));
+        let spread = shipment.spread().unwrap_or(nonce);
         let mut record = self.core.record.borrow_mut();
         record.clear();
         once.into_iter().for_each(|once| Record::Once { once, inner: &[] }.encode(&mut record));
@@ -150,6 +179,28 @@ impl Client {
         let (partition, owner) = first.expect("a shipment has a message");
         self.submit(owner, token, Request::Write { urgent: true }, &record);
         Ok(partition)
+    }
+
+    /// Sends what has passed [`Shipment::check_within`] as one batch. That has no sequence, as `once` finds its repeats.
+    pub fn send_within(
+        &self,
+        token: u32,
+        shipment: &Shipment<'_>,
+        (topic, to): (&Topic, Named<&str>),
+        within: Within<'_>,
+    ) {
+        let producer = match within {
+            Within::Local(by) => by.producer,
+            Within::Remote(ticket) => ticket.producer,
+        };
+        let now = self.now().cast_signed();
+        self.produce(token, to, Some(within), shipment.once, |record| {
+            let mut batch = BatchWriter::new(record, now).in_transaction(producer);
+            for (delta, outgoing) in (0..).zip(shipment.messages) {
+                batch.push_message(delta, now, &outgoing.message, topic.retention.compact);
+            }
+            batch.store(to.number);
+        });
     }
 
     /// An operator needs no `group`.

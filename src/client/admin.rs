@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 use super::connection::Frame;
 use super::message::{millis, time};
 use super::topics::topics;
-use super::{Client, Error, Message};
+use super::{Bounds, Client, Error, Message};
 use crate::model::{Answer, Conflict, Decider, Outcome, TxnId, TxnState, Verdict, Waiting};
 use crate::wire;
 
@@ -16,7 +16,7 @@ use crate::wire;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Position {
     Beginning,
-    /// The next message to come.
+    /// The next message to come, or the first of an open transaction of Kafka's kind.
     End,
     /// The first message of this time or later.
     Time(SystemTime),
@@ -32,16 +32,33 @@ pub struct GroupOffset {
     /// What lay below it has expired.
     pub start_offset: u64,
     pub end_offset: u64,
+    pub bounds: Bounds,
+}
+
+impl GroupOffset {
+    /// The offsets that are left up to the last committed message, with any markers and aborted messages among them.
+    pub fn lag(&self) -> u64 {
+        self.bounds.messages_end.saturating_sub(self.offset.unwrap_or(0).max(self.bounds.start))
+    }
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct TxnFilter {
     /// None for all that are open: pending, parked or withdrawn.
     pub state: Option<TxnState>,
+    /// A producer group, or a transactional id.
     pub group: Option<String>,
     pub topic: Option<String>,
     /// A key or a message id.
     pub label: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TxnKind {
+    /// Its messages are held outside their partitions until it commits.
+    Half,
+    /// Its messages are in their partitions, whose readers wait for its end.
+    Kafka,
 }
 
 /// Of a decided transaction, only the id, the state and the answers are known.
@@ -50,6 +67,8 @@ pub struct TxnFilter {
 pub struct TxnInfo {
     pub id: TxnId,
     pub state: TxnState,
+    pub kind: Option<TxnKind>,
+    /// The producer group, or for Kafka's kind the transactional id.
     pub group: Option<String>,
     /// The address of the connection that sent it.
     pub sender: Option<String>,
@@ -66,6 +85,8 @@ pub struct TxnInfo {
     pub messages: Vec<Message>,
     /// The latest of checkers and operators. A list has none.
     pub answers: Vec<Answer>,
+    /// For Kafka's kind, in place of `messages`: the first 256 that it has written to, by topic and number.
+    pub partitions: Vec<(String, u32)>,
 }
 
 impl Client {
@@ -77,26 +98,27 @@ impl Client {
                 (wire::Position::Time, millis(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()))
             }
         };
-        only(self.get_offset(topic, partition, position, time, None).await?)
+        only(self.get_offset(topic, partition, position, time, None).await?.0)
     }
 
     pub async fn committed_offset(&self, group: &str, topic: &str, partition: u32) -> Result<Option<u64>, Error> {
-        self.get_offset(topic, partition, wire::Position::Committed, 0, Some(group)).await
+        Ok(self.get_offset(topic, partition, wire::Position::Committed, 0, Some(group)).await?.0)
     }
 
-    async fn get_offset(
+    /// Says too whether an open transaction may change it.
+    pub(super) async fn get_offset(
         &self,
         topic: &str,
         partition: u32,
         position: wire::Position,
         time: u64,
         group: Option<&str>,
-    ) -> Result<Option<u64>, Error> {
+    ) -> Result<(Option<u64>, bool), Error> {
         let reply = self.connection.call(|builder| {
             let (topic, group) = (Some(builder.create_string(topic)), group.map(|group| builder.create_string(group)));
             wire::GetOffset::create(builder, &wire::GetOffsetArgs { topic, partition, position, time, group })
         });
-        Ok(reply.await?.read::<wire::Offset<'_>>()?.offset())
+        reply.await?.read().map(|found: wire::Offset<'_>| (found.offset(), found.is_unstable()))
     }
 
     /// Sets the next offset that the group will read. A member that holds the partition will overwrite it.
@@ -155,13 +177,8 @@ impl Client {
             topics.iter().flat_map(|topic| (0..topic.partitions).map(|partition| (topic.name.clone(), partition)));
         let offsets = partitions.map(async |(topic, partition)| {
             let offset = self.committed_offset(group, &topic, partition).await?;
-            Ok(GroupOffset {
-                start_offset: self.offset(&topic, partition, Position::Beginning).await?,
-                end_offset: self.offset(&topic, partition, Position::End).await?,
-                topic,
-                partition,
-                offset,
-            })
+            let bounds = self.bounds(&topic, partition).await?;
+            Ok(GroupOffset { topic, partition, offset, start_offset: bounds.start, end_offset: bounds.end, bounds })
         });
         try_join_all(offsets.collect::<Vec<_>>()).await
     }
@@ -206,7 +223,8 @@ impl Client {
         Ok(all)
     }
 
-    /// Decides as an operator, which is recorded as such. An operator's rollback is final.
+    /// Decides as an operator, which is recorded as such. An operator's rollback is final. One of Kafka's kind can
+    /// only be rolled back.
     pub async fn settle(&self, id: TxnId, outcome: Outcome) -> Result<(), Error> {
         let verdict = if outcome == Outcome::Committed { Verdict::Commit } else { Verdict::Rollback };
         self.decide(id, verdict, Decider::Operator, None).await.map(drop)
@@ -251,7 +269,11 @@ fn transactions(reply: &Frame) -> Result<(Vec<TxnInfo>, Option<u64>), Error> {
     let page: wire::Transactions<'_> = reply.read()?;
     let read = |txn: wire::Transaction<'_>| {
         let sent_at = txn.group().map(|_| txn.sent_at());
+        let kind = if txn.waiting() == Some(wire::Waiting::Producer) { TxnKind::Kafka } else { TxnKind::Half };
+        let partitions = txn.partitions().into_iter().flatten();
         Ok(TxnInfo {
+            kind: txn.group().map(|_| kind),
+            partitions: partitions.map(|it| (it.topic().to_owned(), it.partition())).collect(),
             id: txn.txn().try_into()?,
             state: txn.state().try_into()?,
             group: txn.group().map(str::to_owned),

@@ -3,15 +3,21 @@
 //! Each member works out its share from the sorted list of members, and claims it. The broker grants a partition only
 //! when its last holder has let go, and that one commits first. So a rebalance repeats and skips nothing.
 //!
+//! A transactional consumer cannot commit by itself. If it lets go of a partition from which it has returned messages,
+//! the next holder will read them again, so the transaction that has their results must not commit.
+//!
 //! Any step here may be cut short by an error, and is then done again from the start.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 use futures_util::future::try_join_all;
+use tokio::time::Instant;
 
 use super::connection::FIRST_SUBSCRIPTION;
+use super::manager::Speaker;
 use super::{Client, Error, ErrorCode, Position};
 use crate::model::{Refusal, names};
 use crate::wire;
@@ -19,12 +25,15 @@ use crate::wire;
 /// The bytes that may be on their way to a consumer, shared among its partitions within these bounds.
 const CREDIT: usize = 16 << 20;
 const CREDIT_PER_PARTITION: std::ops::RangeInclusive<usize> = 4 << 10..=1 << 20;
+/// How soon to look again at an offset that an open transaction may change.
+const UNSTABLE_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Settings {
     pub topics: Vec<Arc<str>>,
     pub group: Option<String>,
     pub tags: Option<String>,
     pub start: Position,
+    pub is_transactional: bool,
 }
 
 type Partition = (Arc<str>, u32);
@@ -32,10 +41,18 @@ type Partition = (Arc<str>, u32);
 struct Progress {
     /// Behind the last message that the application was given.
     offset: u64,
+    /// Or sent to a transaction.
     committed: Option<u64>,
-    /// Where the partition ended when it was taken.
+    /// Where it started, and where the partition ended, when it was taken.
+    first: u64,
     first_end: u64,
     subscription: Option<u64>,
+}
+
+impl Progress {
+    fn is_ahead(&self) -> bool {
+        self.offset != self.committed.unwrap_or(self.first)
+    }
 }
 
 struct Subscription {
@@ -59,6 +76,10 @@ pub(super) struct Assignment {
     is_settled: bool,
     /// Whether it holds all of its share.
     is_whole: bool,
+    /// Set while a partition of its share has an offset in an open transaction.
+    retry_at: Option<Instant>,
+    /// Whether it has let go of a partition in which it was ahead of its commits, since the last rewind.
+    has_lost_progress: bool,
 }
 
 impl Assignment {
@@ -74,6 +95,8 @@ impl Assignment {
             has_joined: false,
             is_settled: false,
             is_whole: false,
+            retry_at: None,
+            has_lost_progress: false,
         }
     }
 
@@ -109,27 +132,87 @@ impl Assignment {
         self.is_settled = false;
     }
 
+    /// When to settle again although nothing has been heard.
+    pub fn retry_at(&self) -> Option<Instant> {
+        self.retry_at
+    }
+
+    pub fn is_transactional(&self) -> bool {
+        self.settings.is_transactional
+    }
+
     /// The broker has ended a subscription.
     pub fn lose(&mut self, subscription: u64) {
+        self.catch_up();
         if let Some(lost) = self.subscriptions.remove(&subscription) {
-            self.held.remove(&lost.partition);
+            self.has_lost_progress |= self.held.remove(&lost.partition).is_some_and(|progress| progress.is_ahead());
             self.unsettle();
         }
     }
 
     pub fn reconnected(&mut self) {
-        self.catch_up();
-        for id in std::mem::take(&mut self.subscriptions).into_keys() {
-            // One whose request was repeated on the new connection exists there.
-            self.cancel(id);
+        // One whose request was repeated on the new connection exists there.
+        self.unsubscribe();
+        self.has_joined = false;
+        if self.settings.is_transactional {
+            let has_lost_progress = self.has_lost_progress || self.held.values().any(Progress::is_ahead);
+            self.rewind();
+            self.has_lost_progress = has_lost_progress;
         }
-        self.held.values_mut().for_each(|progress| progress.subscription = None);
-        (self.has_joined, self.is_settled) = (false, false);
     }
 
+    /// The next rebalance goes on from the group's offsets, or else from where each partition was taken.
+    pub fn rewind(&mut self) {
+        self.unsubscribe();
+        self.held.values_mut().for_each(|it| (it.offset, it.committed) = (it.first, Some(it.first)));
+        self.has_lost_progress = false;
+    }
+
+    fn unsubscribe(&mut self) {
+        self.catch_up();
+        std::mem::take(&mut self.subscriptions).into_keys().for_each(|id| self.cancel(id));
+        self.held.values_mut().for_each(|progress| progress.subscription = None);
+        self.unsettle();
+    }
+
+    /// Over this connection, so that the broker can check its claims.
+    pub async fn send_offsets(&mut self, within: &Speaker) -> Result<(), Error> {
+        self.catch_up();
+        let Some(group) = self.settings.group.as_ref().filter(|_| self.settings.is_transactional) else {
+            let cause = "only a transactional consumer with a group can send its offsets".to_owned();
+            return Err(Error::refused(&Refusal::BadRequest(cause)));
+        };
+        if self.has_lost_progress {
+            let message = "the consumer has lost a partition that it had read from, and has to be rewound".to_owned();
+            return Err(Error::Refused { code: ErrorCode::NotMember, message });
+        }
+        let moved: Vec<_> = self.held.iter().filter(|(_, it)| it.committed != Some(it.offset)).collect();
+        if moved.is_empty() {
+            return Ok(());
+        }
+        let reply = self.client.connection.call(|builder| {
+            let offset = |((topic, partition), progress): (&Partition, &Progress)| {
+                let (topic_id, topic) = (self.topic_ids.get(topic).copied(), Some(builder.create_shared_string(topic)));
+                let args =
+                    wire::PartitionOffsetArgs { topic, topic_id, partition: *partition, offset: progress.offset };
+                wire::PartitionOffset::create(builder, &args)
+            };
+            let offsets: Vec<_> = moved.into_iter().map(offset).collect();
+            let (offsets, group) = (Some(builder.create_vector(&offsets)), Some(builder.create_string(group)));
+            let within = Some(within.build(builder));
+            wire::SendOffsets::create(builder, &wire::SendOffsetsArgs { within, group, offsets, needs_claim: true })
+        });
+        reply.await?.done()?;
+        self.held.values_mut().for_each(|progress| progress.committed = Some(progress.offset));
+        Ok(())
+    }
+
+    /// Does nothing for a transactional consumer.
     pub async fn commit(&mut self) -> Result<(), Error> {
         self.catch_up();
-        let Some(group) = &self.settings.group else { return Ok(()) };
+        let Some(group) = self.settings.group.as_ref().filter(|_| !self.settings.is_transactional) else {
+            return Ok(());
+        };
         let (client, mut commits) = (&self.client, Vec::new());
         for ((topic, partition), progress) in self.held.iter_mut().filter(|(_, it)| it.committed != Some(it.offset)) {
             let (partition, offset, topic_id) = (*partition, progress.offset, self.topic_ids.get(topic).copied());
@@ -168,7 +251,7 @@ impl Assignment {
         } else {
             self.join(false).await?;
         }
-        self.is_whole = true;
+        (self.is_whole, self.retry_at) = (true, None);
         for topic in self.settings.topics.clone() {
             let found = self.client.get_topic(&topic, !self.topic_ids.contains_key(&topic), None).await?;
             if *self.topic_ids.entry(topic.clone()).or_insert(found.id) != found.id {
@@ -221,13 +304,16 @@ impl Assignment {
     fn keep_only(&mut self, topic: &Arc<str>, partitions: &BTreeSet<u32>) {
         let of_topic = (topic.clone(), 0)..=(topic.clone(), u32::MAX);
         let dropped = self.held.extract_if(of_topic, |(_, partition), _| !partitions.contains(partition));
-        for id in dropped.filter_map(|(_, progress)| progress.subscription).collect::<Vec<_>>() {
-            self.subscriptions.remove(&id);
-            self.cancel(id);
+        for (_, progress) in dropped.collect::<Vec<_>>() {
+            self.has_lost_progress |= progress.is_ahead();
+            if let Some(id) = progress.subscription {
+                self.subscriptions.remove(&id);
+                self.cancel(id);
+            }
         }
     }
 
-    /// Finds where to start in the partitions that have no subscription.
+    /// Finds where to start in the partitions that have no subscription. One whose offset is unstable is left for later.
     async fn take(&mut self, topic: &Arc<str>, partitions: BTreeSet<u32>) -> Result<(), Error> {
         let (client, settings, mut looks) = (&self.client, &self.settings, Vec::new());
         for partition in partitions {
@@ -236,24 +322,30 @@ impl Assignment {
                 continue;
             }
             looks.push(async move {
-                let committed = match &settings.group {
-                    Some(group) => client.committed_offset(group, topic, partition).await?,
-                    None => None,
+                let (committed, is_unstable) = match settings.group.as_deref() {
+                    None => (None, false),
+                    group => client.get_offset(topic, partition, wire::Position::Committed, 0, group).await?,
                 };
+                if is_unstable {
+                    return Ok((partition, None));
+                }
                 let offset = match committed.max(known.map(|progress| progress.offset)) {
                     Some(offset) => offset,
                     None => client.offset(topic, partition, settings.start).await?,
                 };
                 let end = client.offset(topic, partition, Position::End).await?;
-                let first_end = known.map_or(end, |progress| progress.first_end);
-                Ok::<_, Error>((
-                    (topic.clone(), partition),
-                    Progress { offset, committed, first_end, subscription: None },
-                ))
+                let (first, first_end) = known.map_or((offset, end), |progress| (progress.first, progress.first_end));
+                Ok::<_, Error>((partition, Some(Progress { offset, committed, first, first_end, subscription: None })))
             });
         }
-        let taken = try_join_all(looks).await?;
-        self.held.extend(taken);
+        for (partition, progress) in try_join_all(looks).await? {
+            if let Some(progress) = progress {
+                self.held.insert((topic.clone(), partition), progress);
+            } else {
+                self.held.remove(&(topic.clone(), partition));
+                (self.is_whole, self.retry_at) = (false, Some(Instant::now() + UNSTABLE_PAUSE));
+            }
+        }
         Ok(())
     }
 

@@ -10,7 +10,9 @@ use tokio::time::{Instant, timeout_at};
 
 use super::assignment::{Assignment, Settings};
 use super::connection::{Frame, Push};
+use super::manager::Speaker;
 use super::{Client, Error, ErrorCode, Options, Position, Received};
+use crate::model::Refusal;
 use crate::wire::{self, Kind};
 
 const COMMIT_EVERY: Duration = Duration::from_secs(1);
@@ -23,7 +25,9 @@ pub struct ConsumerBuilder {
 
 impl ConsumerBuilder {
     pub(super) fn new(client: Client, topics: Vec<Arc<str>>) -> Self {
-        Self { client, settings: Settings { topics, group: None, tags: None, start: Position::Beginning } }
+        let settings =
+            Settings { topics, group: None, tags: None, start: Position::Beginning, is_transactional: false };
+        Self { client, settings }
     }
 
     /// The members of a group share the partitions, and the broker keeps the group's offsets.
@@ -41,6 +45,13 @@ impl ConsumerBuilder {
     /// Where to start in a partition for which the group has no offset. By default, at the beginning.
     pub fn start_at(mut self, position: Position) -> Self {
         self.settings.start = position;
+        self
+    }
+
+    /// Turns the consumer's own commits off. Its group's offsets then move only by
+    /// [`send_offsets`](super::TransactionalProducer::send_offsets).
+    pub fn transactional(mut self) -> Self {
+        self.settings.is_transactional = true;
         self
     }
 
@@ -91,8 +102,34 @@ impl Consumer {
         self.ready.len()
     }
 
-    /// Makes the group's offsets durable, up to the last message that was returned.
+    /// Makes the group's offsets durable, up to the last message that was returned. A transactional consumer refuses.
     pub async fn commit(&mut self) -> Result<(), Error> {
+        self.commit_own().await?;
+        if self.assignment().is_transactional() {
+            let cause = "a transactional consumer commits its offsets only in a transaction".to_owned();
+            return Err(Error::refused(&Refusal::BadRequest(cause)));
+        }
+        Ok(())
+    }
+
+    /// Goes back to the group's committed offsets. A transactional consumer needs this after each abort, or it would
+    /// pass over the messages of that transaction.
+    pub fn rewind(&mut self) {
+        self.ready.clear();
+        let Some(rebalancing) = self.rebalancing.take() else { return self.assignment().rewind() };
+        self.rebalancing = Some(Box::pin(async move {
+            let (mut assignment, _) = rebalancing.await;
+            assignment.rewind();
+            rebalanced(assignment).await
+        }));
+    }
+
+    pub(super) async fn send_offsets(&mut self, within: &Speaker) -> Result<(), Error> {
+        self.rebalance().await?;
+        self.assignment().send_offsets(within).await
+    }
+
+    async fn commit_own(&mut self) -> Result<(), Error> {
         self.rebalance().await?;
         match self.assignment().commit().await {
             // The connection was lost. Whatever it gets back, it commits then.
@@ -105,10 +142,10 @@ impl Consumer {
         }
     }
 
-    /// Commits, and leaves the group. A consumer that is only dropped leaves too, and what it read in its last second
-    /// comes again.
+    /// Commits, unless it is transactional, and leaves the group. A consumer that is only dropped leaves too, and what it
+    /// read in its last second comes again.
     pub async fn close(mut self) -> Result<(), Error> {
-        self.commit().await?;
+        self.commit_own().await?;
         self.assignment().leave().await
     }
 
@@ -124,9 +161,15 @@ impl Consumer {
             }
             if self.commit_at <= Instant::now() {
                 self.commit_at = Instant::now() + COMMIT_EVERY;
-                self.commit().await?;
+                self.commit_own().await?;
             }
-            match timeout_at(self.commit_at, self.pushes.recv()).await.ok().flatten() {
+            let retry_at = self.assignment().retry_at();
+            if retry_at.is_some_and(|retry_at| retry_at <= Instant::now()) {
+                self.assignment().unsettle();
+                continue;
+            }
+            let wake_at = retry_at.map_or(self.commit_at, |retry_at| retry_at.min(self.commit_at));
+            match timeout_at(wake_at, self.pushes.recv()).await.ok().flatten() {
                 Some(Push::Reconnected) => self.assignment().reconnected(),
                 Some(Push::Frame(frame)) if frame.kind == Kind::Rebalance => self.assignment().unsettle(),
                 Some(Push::Frame(frame)) => self.take_delivery(&frame).inspect_err(|_| {
@@ -140,11 +183,8 @@ impl Consumer {
 
     /// Does nothing unless something has changed.
     async fn rebalance(&mut self) -> Result<(), Error> {
-        if let Some(mut assignment) = self.assignment.take_if(|assignment| !assignment.is_settled()) {
-            self.rebalancing = Some(Box::pin(async move {
-                let result = assignment.rebalance().await;
-                (assignment, result)
-            }));
+        if let Some(assignment) = self.assignment.take_if(|assignment| !assignment.is_settled()) {
+            self.rebalancing = Some(Box::pin(rebalanced(assignment)));
         }
         let Some(rebalancing) = &mut self.rebalancing else { return Ok(()) };
         let (assignment, result) = rebalancing.await;
@@ -171,4 +211,9 @@ impl Consumer {
         self.assignment().return_credit(frame.id, frame.bytes.len());
         Ok(())
     }
+}
+
+async fn rebalanced(mut assignment: Assignment) -> (Assignment, Result<(), Error>) {
+    let result = assignment.rebalance().await;
+    (assignment, result)
 }

@@ -1,6 +1,8 @@
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::ProducerState;
 use crate::model::{Outcome, Refusal};
 pub use crate::wire::ErrorCode;
 use crate::wire::{self, WireError};
@@ -21,11 +23,29 @@ pub enum Error {
     Unknown { address: String, timeout: Duration, cause: String },
     #[error("the broker's answer makes no sense: {0}")]
     Protocol(String),
+    /// A transactional producer's transaction cannot commit. Abort it, and go on with the next.
+    #[error("the transaction has to be aborted: {0}")]
+    Abortable(Arc<Error>),
+    /// A transactional producer can do nothing more. From a commit, this does not say that the transaction was aborted:
+    /// a first attempt whose answer was lost may have gone through.
+    #[error("the transactional producer cannot go on: {0}")]
+    Fatal(Arc<Error>),
+    /// The call changed nothing.
+    #[error("`{call}` cannot be called while the producer's state is {state:?}")]
+    IllegalCall { call: &'static str, state: ProducerState },
+    /// Only as the cause in [`Self::Abortable`].
+    #[error("a send was dropped, or had not finished when the commit stopped waiting for it")]
+    UnfinishedSend,
 }
 
 impl Error {
+    /// Of a refusal, also where that is the cause of an abortable or fatal error.
     pub fn code(&self) -> Option<ErrorCode> {
-        if let Self::Refused { code, .. } = self { Some(*code) } else { None }
+        match self {
+            Self::Refused { code, .. } => Some(*code),
+            Self::Abortable(cause) | Self::Fatal(cause) => cause.code(),
+            _ => None,
+        }
     }
 
     pub(super) fn refused(refusal: &Refusal) -> Self {

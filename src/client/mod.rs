@@ -27,20 +27,24 @@ mod connection;
 mod consumer;
 mod error;
 mod link;
+mod manager;
 mod message;
 mod producer;
 mod topics;
+mod transactional;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use admin::{GroupOffset, Position, TxnFilter, TxnInfo};
+pub use admin::{GroupOffset, Position, TxnFilter, TxnInfo, TxnKind};
 pub use checker::{Check, Checker};
 pub use consumer::{Consumer, ConsumerBuilder};
 pub use error::{Error, ErrorCode};
+pub use manager::ProducerState;
 pub use message::{Message, Received};
 pub use producer::{Producer, Sent, Transaction};
-pub use topics::{Found, Retention, TopicInfo};
+pub use topics::{Bounds, Found, Retention, TopicInfo};
+pub use transactional::TransactionalProducer;
 
 pub use crate::model::{Answer, Compression, Conflict, Decider, Outcome, TxnId, TxnState, Verdict, Waiting};
 use connection::Connection;
@@ -79,6 +83,11 @@ impl Client {
     /// Any producer of a `group` can be asked about the transactions of the others.
     pub fn producer(&self, group: &str) -> Producer {
         Producer::new(self.clone(), group)
+    }
+
+    /// Only one producer of a `transactional_id` can work at a time: the last to call `init`.
+    pub fn transactional_producer(&self, transactional_id: &str) -> TransactionalProducer {
+        TransactionalProducer::new(self.clone(), transactional_id)
     }
 
     pub fn consumer(&self, topics: impl IntoIterator<Item = impl AsRef<str>>) -> ConsumerBuilder {

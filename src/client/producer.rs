@@ -4,10 +4,14 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::connection::Frame;
+use super::manager::{Manager, Speaker};
 use super::message::millis;
 use super::{Client, Error, Message};
 use crate::model::{Decider, Outcome, TxnId, Verdict};
 use crate::wire;
+
+/// It never changes, so all producers share it without a lock.
+static IDEMPOTENT: Manager = Manager::new(None);
 
 /// Sends for one producer group. It is cheap to clone.
 #[derive(Clone)]
@@ -17,7 +21,7 @@ pub struct Producer {
     check_after: Option<Duration>,
 }
 
-/// Where a plain message went.
+/// Where a message went.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Sent {
@@ -38,28 +42,22 @@ impl Producer {
 
     /// Returns when the message is durable. However often the connection is lost on the way, it is stored once.
     pub async fn send(&self, message: &Message) -> Result<Sent, Error> {
-        let reply = self.ship(std::slice::from_ref(message), false).await?;
-        let sent: wire::Sent<'_> = reply.read()?;
-        Ok(Sent { partition: sent.partition(), offset: sent.offset() })
+        let within = IDEMPOTENT.admit()?;
+        self.client.send(message, Some(&self.group), within.as_ref()).await
     }
 
     /// Sends half messages, to any topics and partitions, and returns when they are durable. All of them will be
     /// delivered, or none. On an error, do not run the local transaction: the checker will then find nothing.
     pub async fn begin(&self, messages: &[Message]) -> Result<Transaction, Error> {
-        let reply = self.ship(messages, true).await?;
+        let reply = self.client.ship(messages, |builder| wire::SendArgs {
+            group: Some(builder.create_string(&self.group)),
+            half: true,
+            check_after_ms: self.check_after.map(millis),
+            ..Default::default()
+        });
+        let reply = reply.await?;
         let id = reply.read::<wire::Prepared<'_>>()?.txn().try_into().map_err(Error::senseless)?;
         Ok(Transaction { producer: self.clone(), id })
-    }
-
-    async fn ship(&self, messages: &[Message], half: bool) -> Result<Frame, Error> {
-        let size = messages.iter().map(Message::size).sum();
-        let request = self.client.connection.call_with(size, |builder, floor| {
-            let messages: SmallVec<[_; 4]> = messages.iter().map(|message| message.build(builder)).collect();
-            let (messages, group) = (Some(builder.create_vector(&messages)), Some(builder.create_string(&self.group)));
-            let check_after_ms = self.check_after.map(millis);
-            wire::Send::create(builder, &wire::SendArgs { floor, group, half, check_after_ms, messages })
-        });
-        request.await
     }
 }
 
@@ -93,6 +91,35 @@ impl Transaction {
 }
 
 impl Client {
+    pub(super) async fn send(
+        &self,
+        message: &Message,
+        group: Option<&str>,
+        within: Option<&Speaker>,
+    ) -> Result<Sent, Error> {
+        let reply = self.ship(std::slice::from_ref(message), |builder| wire::SendArgs {
+            group: group.map(|group| builder.create_string(group)),
+            within: within.map(|by| by.build(builder)),
+            ..Default::default()
+        });
+        let reply = reply.await?;
+        let sent: wire::Sent<'_> = reply.read()?;
+        Ok(Sent { partition: sent.partition(), offset: sent.offset() })
+    }
+
+    /// `rest` gives all fields but the messages and the floor.
+    fn ship(
+        &self,
+        messages: &[Message],
+        rest: impl FnOnce(&mut wire::Builder) -> wire::SendArgs<'static>,
+    ) -> impl Future<Output = Result<Frame, Error>> {
+        self.connection.call_with(messages.iter().map(Message::size).sum(), move |builder, floor| {
+            let messages: SmallVec<[_; 4]> = messages.iter().map(|message| message.build(builder)).collect();
+            let args = wire::SendArgs { floor, messages: Some(builder.create_vector(&messages)), ..rest(builder) };
+            wire::Send::create(builder, &args)
+        })
+    }
+
     pub(super) async fn decide(
         &self,
         id: TxnId,

@@ -6,7 +6,7 @@ use super::admin::only;
 use super::connection::Frame;
 use super::message::millis;
 use super::{Client, Error, ErrorCode, Received};
-use crate::model::{self, limits};
+use crate::model::{self, TxnId, limits};
 use crate::wire::{self, Builder};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,6 +42,24 @@ impl Retention {
         let span = |time| if time == model::Retention::FOREVER { Duration::MAX } else { Duration::from_millis(time) };
         Self { time: retention.time_ms().map(span), partition_bytes: retention.bytes(), compact: retention.compact() }
     }
+}
+
+/// The offsets of a partition. A transaction of Kafka's kind takes one for the marker at its end, and keeps those of
+/// its messages if it is aborted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Bounds {
+    /// What lay below it has expired.
+    pub start: u64,
+    /// Readers stop here: at the first offset of `blocked_by`, or else at `end`.
+    pub stable_end: u64,
+    pub end: u64,
+    /// Behind the last committed message.
+    pub messages_end: u64,
+    /// How many are committed. None in a compacted topic, and when an unknown share of the markers has expired.
+    pub messages: Option<u64>,
+    /// The oldest transaction of Kafka's kind that is open here.
+    pub blocked_by: Option<TxnId>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -94,6 +112,23 @@ impl Client {
             wire::SetRetention::create(builder, &wire::SetRetentionArgs { topic_id: Some(topic.id), retention })
         });
         only(topics(&reply.await?)?)
+    }
+
+    pub async fn bounds(&self, topic: &str, partition: u32) -> Result<Bounds, Error> {
+        let reply = self.connection.call(|builder| {
+            let topic = Some(builder.create_string(topic));
+            wire::GetBounds::create(builder, &wire::GetBoundsArgs { topic, partition })
+        });
+        let reply = reply.await?;
+        let bounds: wire::Bounds<'_> = reply.read()?;
+        Ok(Bounds {
+            start: bounds.start(),
+            stable_end: bounds.stable_end(),
+            end: bounds.end(),
+            messages_end: bounds.messages_end(),
+            messages: bounds.messages(),
+            blocked_by: bounds.blocked_by().map(TryInto::try_into).transpose().map_err(Error::senseless)?,
+        })
     }
 
     /// The delivered messages that have this key or message id.

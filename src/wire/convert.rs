@@ -1,6 +1,6 @@
 //! Between the schema's types and the model's. The schema's enums may hold any number, so that way can fail.
 
-use crate::model::{self, Refusal};
+use crate::model::{self, GroupFault, ProducerFault, Refusal};
 use crate::wire;
 
 macro_rules! same_variants {
@@ -43,6 +43,18 @@ impl TryFrom<&wire::TxnId> for model::TxnId {
 
     fn try_from(txn: &wire::TxnId) -> Result<Self, Refusal> {
         Self::from_number(txn.number(), txn.nonce()).ok_or(Refusal::UnknownTransaction)
+    }
+}
+
+impl From<model::ProducerEpoch> for wire::ProducerEpoch {
+    fn from(producer: model::ProducerEpoch) -> Self {
+        Self::new(producer.id, producer.epoch)
+    }
+}
+
+impl From<&wire::ProducerEpoch> for model::ProducerEpoch {
+    fn from(producer: &wire::ProducerEpoch) -> Self {
+        Self { id: producer.id(), epoch: producer.epoch() }
     }
 }
 
@@ -122,11 +134,27 @@ impl From<&Refusal> for wire::ErrorCode {
             Refusal::DiskFull => Self::DiskFull,
             Refusal::Full { .. } => Self::Full,
             Refusal::CorruptMessage(_) | Refusal::TooLarge { .. } => Self::IllegalMessage,
-            Refusal::OffsetOutOfRange
-            | Refusal::UnstableOffset
-            | Refusal::NotCoordinator
-            | Refusal::Producer(_)
-            | Refusal::Group(_) => Self::BadRequest,
+            Refusal::OffsetOutOfRange => Self::OffsetOutOfRange,
+            Refusal::UnstableOffset | Refusal::NotCoordinator => Self::TryAgain,
+            Refusal::Producer(fault) => match fault {
+                ProducerFault::Fenced => Self::Fenced,
+                ProducerFault::UnknownId => Self::UnknownProducer,
+                ProducerFault::Concurrent => Self::TryAgain,
+                ProducerFault::IllegalTimeout(_) => Self::IllegalTimeout,
+                ProducerFault::OutOfOrder
+                | ProducerFault::NotEnlisted
+                | ProducerFault::IllegalState
+                | ProducerFault::OldConnection => Self::IllegalTxnState,
+            },
+            Refusal::Group(fault) => match fault {
+                GroupFault::InconsistentProtocol | GroupFault::NotEmpty => Self::GroupInUse,
+                GroupFault::Rebalancing => Self::TryAgain,
+                GroupFault::IllegalSessionTimeout => Self::IllegalTimeout,
+                GroupFault::UnknownMember
+                | GroupFault::IllegalGeneration
+                | GroupFault::FencedInstance
+                | GroupFault::NotFound => Self::NotMember,
+            },
         }
     }
 }

@@ -10,10 +10,10 @@ pub mod halfpipe {
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_KIND: u32 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_KIND: u32 = 78;
+pub const ENUM_MAX_KIND: u32 = 80;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_KIND: [Kind; 38] = [
+pub const ENUM_VALUES_KIND: [Kind; 44] = [
   Kind::Hello,
   Kind::Welcome,
   Kind::Failure,
@@ -26,6 +26,10 @@ pub const ENUM_VALUES_KIND: [Kind; 38] = [
   Kind::Decided,
   Kind::OfferChecks,
   Kind::Check,
+  Kind::InitProducer,
+  Kind::SendOffsets,
+  Kind::EndTransaction,
+  Kind::NextEpoch,
   Kind::Subscribe,
   Kind::Credit,
   Kind::Delivery,
@@ -52,6 +56,8 @@ pub const ENUM_VALUES_KIND: [Kind; 38] = [
   Kind::SetRetention,
   Kind::FindMessages,
   Kind::Found,
+  Kind::GetBounds,
+  Kind::Bounds,
 ];
 
 /// Which table a frame holds.
@@ -72,6 +78,10 @@ impl Kind {
   pub const Decided: Self = Self(20);
   pub const OfferChecks: Self = Self(21);
   pub const Check: Self = Self(22);
+  pub const InitProducer: Self = Self(23);
+  pub const SendOffsets: Self = Self(24);
+  pub const EndTransaction: Self = Self(25);
+  pub const NextEpoch: Self = Self(26);
   pub const Subscribe: Self = Self(32);
   pub const Credit: Self = Self(33);
   pub const Delivery: Self = Self(34);
@@ -98,9 +108,11 @@ impl Kind {
   pub const SetRetention: Self = Self(76);
   pub const FindMessages: Self = Self(77);
   pub const Found: Self = Self(78);
+  pub const GetBounds: Self = Self(79);
+  pub const Bounds: Self = Self(80);
 
   pub const ENUM_MIN: u32 = 0;
-  pub const ENUM_MAX: u32 = 78;
+  pub const ENUM_MAX: u32 = 80;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::Hello,
     Self::Welcome,
@@ -114,6 +126,10 @@ impl Kind {
     Self::Decided,
     Self::OfferChecks,
     Self::Check,
+    Self::InitProducer,
+    Self::SendOffsets,
+    Self::EndTransaction,
+    Self::NextEpoch,
     Self::Subscribe,
     Self::Credit,
     Self::Delivery,
@@ -140,6 +156,8 @@ impl Kind {
     Self::SetRetention,
     Self::FindMessages,
     Self::Found,
+    Self::GetBounds,
+    Self::Bounds,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -156,6 +174,10 @@ impl Kind {
       Self::Decided => Some("Decided"),
       Self::OfferChecks => Some("OfferChecks"),
       Self::Check => Some("Check"),
+      Self::InitProducer => Some("InitProducer"),
+      Self::SendOffsets => Some("SendOffsets"),
+      Self::EndTransaction => Some("EndTransaction"),
+      Self::NextEpoch => Some("NextEpoch"),
       Self::Subscribe => Some("Subscribe"),
       Self::Credit => Some("Credit"),
       Self::Delivery => Some("Delivery"),
@@ -182,6 +204,8 @@ impl Kind {
       Self::SetRetention => Some("SetRetention"),
       Self::FindMessages => Some("FindMessages"),
       Self::Found => Some("Found"),
+      Self::GetBounds => Some("GetBounds"),
+      Self::Bounds => Some("Bounds"),
       _ => None,
     }
   }
@@ -239,10 +263,10 @@ impl ::flatbuffers::SimpleToVerifyInSlice for Kind {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_ERROR_CODE: u16 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_ERROR_CODE: u16 = 13;
+pub const ENUM_MAX_ERROR_CODE: u16 = 20;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 14] = [
+pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 21] = [
   ErrorCode::BadRequest,
   ErrorCode::WrongVersion,
   ErrorCode::Unsupported,
@@ -257,6 +281,13 @@ pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 14] = [
   ErrorCode::NotMember,
   ErrorCode::Full,
   ErrorCode::DiskFull,
+  ErrorCode::Fenced,
+  ErrorCode::UnknownProducer,
+  ErrorCode::IllegalTxnState,
+  ErrorCode::IllegalTimeout,
+  ErrorCode::TryAgain,
+  ErrorCode::OffsetOutOfRange,
+  ErrorCode::GroupInUse,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -278,9 +309,16 @@ impl ErrorCode {
   pub const NotMember: Self = Self(11);
   pub const Full: Self = Self(12);
   pub const DiskFull: Self = Self(13);
+  pub const Fenced: Self = Self(14);
+  pub const UnknownProducer: Self = Self(15);
+  pub const IllegalTxnState: Self = Self(16);
+  pub const IllegalTimeout: Self = Self(17);
+  pub const TryAgain: Self = Self(18);
+  pub const OffsetOutOfRange: Self = Self(19);
+  pub const GroupInUse: Self = Self(20);
 
   pub const ENUM_MIN: u16 = 0;
-  pub const ENUM_MAX: u16 = 13;
+  pub const ENUM_MAX: u16 = 20;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::BadRequest,
     Self::WrongVersion,
@@ -296,6 +334,13 @@ impl ErrorCode {
     Self::NotMember,
     Self::Full,
     Self::DiskFull,
+    Self::Fenced,
+    Self::UnknownProducer,
+    Self::IllegalTxnState,
+    Self::IllegalTimeout,
+    Self::TryAgain,
+    Self::OffsetOutOfRange,
+    Self::GroupInUse,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -314,6 +359,13 @@ impl ErrorCode {
       Self::NotMember => Some("NotMember"),
       Self::Full => Some("Full"),
       Self::DiskFull => Some("DiskFull"),
+      Self::Fenced => Some("Fenced"),
+      Self::UnknownProducer => Some("UnknownProducer"),
+      Self::IllegalTxnState => Some("IllegalTxnState"),
+      Self::IllegalTimeout => Some("IllegalTimeout"),
+      Self::TryAgain => Some("TryAgain"),
+      Self::OffsetOutOfRange => Some("OffsetOutOfRange"),
+      Self::GroupInUse => Some("GroupInUse"),
       _ => None,
     }
   }
@@ -1214,6 +1266,134 @@ impl<'a> TxnId {
         &x_le as *const _ as *const u8,
         self.0[8..].as_mut_ptr(),
         ::core::mem::size_of::<<u64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+    }
+  }
+
+}
+
+/// Each transaction has one of its own, and a later one of the same transactional id fences it.
+// struct ProducerEpoch, aligned to 8
+#[repr(transparent)]
+#[derive(Clone, Copy, PartialEq)]
+pub struct ProducerEpoch(pub [u8; 16]);
+impl Default for ProducerEpoch { 
+  fn default() -> Self { 
+    Self([0; 16])
+  }
+}
+impl ::core::fmt::Debug for ProducerEpoch {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
+    f.debug_struct("ProducerEpoch")
+      .field("id", &self.id())
+      .field("epoch", &self.epoch())
+      .finish()
+  }
+}
+
+impl ::flatbuffers::SimpleToVerifyInSlice for ProducerEpoch {}
+impl<'a> ::flatbuffers::Follow<'a> for ProducerEpoch {
+  type Inner = &'a ProducerEpoch;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    unsafe { <&'a ProducerEpoch>::follow(buf, loc) }
+  }
+}
+impl<'a> ::flatbuffers::Follow<'a> for &'a ProducerEpoch {
+  type Inner = &'a ProducerEpoch;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    unsafe { ::flatbuffers::follow_cast_ref::<ProducerEpoch>(buf, loc) }
+  }
+}
+impl<'b> ::flatbuffers::Push for ProducerEpoch {
+    type Output = ProducerEpoch;
+    #[inline]
+    unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
+        let src = unsafe { ::core::slice::from_raw_parts(self as *const ProducerEpoch as *const u8, <Self as ::flatbuffers::Push>::size()) };
+        dst.copy_from_slice(src);
+    }
+    #[inline]
+    fn alignment() -> ::flatbuffers::PushAlignment {
+        ::flatbuffers::PushAlignment::new(8)
+    }
+}
+
+impl<'a> ::flatbuffers::Verifiable for ProducerEpoch {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.in_buffer::<Self>(pos)
+  }
+}
+
+impl<'a> ProducerEpoch {
+  #[allow(clippy::too_many_arguments)]
+  pub fn new(
+    id: i64,
+    epoch: i16,
+  ) -> Self {
+    let mut s = Self([0; 16]);
+    s.set_id(id);
+    s.set_epoch(epoch);
+    s
+  }
+
+  pub fn id(&self) -> i64 {
+    let mut mem = ::core::mem::MaybeUninit::<<i64 as ::flatbuffers::EndianScalar>::Scalar>::uninit();
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    ::flatbuffers::EndianScalar::from_little_endian(unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        self.0[0..].as_ptr(),
+        mem.as_mut_ptr() as *mut u8,
+        ::core::mem::size_of::<<i64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+      mem.assume_init()
+    })
+  }
+
+  pub fn set_id(&mut self, x: i64) {
+    let x_le = ::flatbuffers::EndianScalar::to_little_endian(x);
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        &x_le as *const _ as *const u8,
+        self.0[0..].as_mut_ptr(),
+        ::core::mem::size_of::<<i64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+    }
+  }
+
+  pub fn epoch(&self) -> i16 {
+    let mut mem = ::core::mem::MaybeUninit::<<i16 as ::flatbuffers::EndianScalar>::Scalar>::uninit();
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    ::flatbuffers::EndianScalar::from_little_endian(unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        self.0[8..].as_ptr(),
+        mem.as_mut_ptr() as *mut u8,
+        ::core::mem::size_of::<<i16 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+      mem.assume_init()
+    })
+  }
+
+  pub fn set_epoch(&mut self, x: i16) {
+    let x_le = ::flatbuffers::EndianScalar::to_little_endian(x);
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        &x_le as *const _ as *const u8,
+        self.0[8..].as_mut_ptr(),
+        ::core::mem::size_of::<<i16 as ::flatbuffers::EndianScalar>::Scalar>(),
       );
     }
   }
@@ -2466,6 +2646,7 @@ impl<'a> Send<'a> {
   pub const VT_HALF: ::flatbuffers::VOffsetT = 8;
   pub const VT_CHECK_AFTER_MS: ::flatbuffers::VOffsetT = 10;
   pub const VT_MESSAGES: ::flatbuffers::VOffsetT = 12;
+  pub const VT_WITHIN: ::flatbuffers::VOffsetT = 14;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -2479,6 +2660,7 @@ impl<'a> Send<'a> {
     let mut builder = SendBuilder::new(_fbb);
     if let Some(x) = args.check_after_ms { builder.add_check_after_ms(x); }
     builder.add_floor(args.floor);
+    if let Some(x) = args.within { builder.add_within(x); }
     if let Some(x) = args.messages { builder.add_messages(x); }
     if let Some(x) = args.group { builder.add_group(x); }
     builder.add_half(args.half);
@@ -2494,12 +2676,13 @@ impl<'a> Send<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<u64>(Send::VT_FLOOR, Some(0)).unwrap()}
   }
+  /// Needed unless `within` is given.
   #[inline]
-  pub fn group(&self) -> &'a str {
+  pub fn group(&self) -> Option<&'a str> {
     // Safety:
     // Created from valid Table for this object
     // which contains a valid value in this slot
-    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Send::VT_GROUP, None).unwrap()}
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Send::VT_GROUP, None)}
   }
   #[inline]
   pub fn half(&self) -> bool {
@@ -2523,6 +2706,14 @@ impl<'a> Send<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Message>>>>(Send::VT_MESSAGES, None).unwrap()}
   }
+  /// Makes it a part of that producer's transaction, which begins if none is open. It is neither half nor delayed.
+  #[inline]
+  pub fn within(&self) -> Option<Speaker<'a>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<Speaker>>(Send::VT_WITHIN, None)}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Send<'_> {
@@ -2532,10 +2723,11 @@ impl ::flatbuffers::Verifiable for Send<'_> {
   ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
     v.visit_table(pos)?
      .visit_field::<u64>("floor", Self::VT_FLOOR, false)?
-     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("group", Self::VT_GROUP, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("group", Self::VT_GROUP, false)?
      .visit_field::<bool>("half", Self::VT_HALF, false)?
      .visit_field::<u64>("check_after_ms", Self::VT_CHECK_AFTER_MS, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Message>>>>("messages", Self::VT_MESSAGES, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<Speaker>>("within", Self::VT_WITHIN, false)?
      .finish();
     Ok(())
   }
@@ -2546,16 +2738,18 @@ pub struct SendArgs<'a> {
     pub half: bool,
     pub check_after_ms: Option<u64>,
     pub messages: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Message<'a>>>>>,
+    pub within: Option<::flatbuffers::WIPOffset<Speaker<'a>>>,
 }
 impl<'a> Default for SendArgs<'a> {
   #[inline]
   fn default() -> Self {
     SendArgs {
       floor: 0,
-      group: None, // required field
+      group: None,
       half: false,
       check_after_ms: None,
       messages: None, // required field
+      within: None,
     }
   }
 }
@@ -2586,6 +2780,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> SendBuilder<'a, 'b, A> {
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Send::VT_MESSAGES, messages);
   }
   #[inline]
+  pub fn add_within(&mut self, within: ::flatbuffers::WIPOffset<Speaker<'b >>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<Speaker>>(Send::VT_WITHIN, within);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> SendBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     SendBuilder {
@@ -2596,7 +2794,6 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> SendBuilder<'a, 'b, A> {
   #[inline]
   pub fn finish(self) -> ::flatbuffers::WIPOffset<Send<'a>> {
     let o = self.fbb_.end_table(self.start_);
-    self.fbb_.required(o, Send::VT_GROUP,"group");
     self.fbb_.required(o, Send::VT_MESSAGES,"messages");
     ::flatbuffers::WIPOffset::new(o.value())
   }
@@ -2610,6 +2807,7 @@ impl ::core::fmt::Debug for Send<'_> {
       ds.field("half", &self.half());
       ds.field("check_after_ms", &self.check_after_ms());
       ds.field("messages", &self.messages());
+      ds.field("within", &self.within());
       ds.finish()
   }
 }
@@ -3351,6 +3549,751 @@ impl ::core::fmt::Debug for Check<'_> {
       ds.field("attempt", &self.attempt());
       ds.field("sent_at", &self.sent_at());
       ds.field("messages", &self.messages());
+      ds.finish()
+  }
+}
+pub enum SpeakerOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct Speaker<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Speaker<'a> {
+  type Inner = Speaker<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Speaker<'a> {
+  pub const VT_TRANSACTIONAL_ID: ::flatbuffers::VOffsetT = 4;
+  pub const VT_PRODUCER: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Speaker { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args SpeakerArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Speaker<'bldr>> {
+    let mut builder = SpeakerBuilder::new(_fbb);
+    if let Some(x) = args.producer { builder.add_producer(x); }
+    if let Some(x) = args.transactional_id { builder.add_transactional_id(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn transactional_id(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Speaker::VT_TRANSACTIONAL_ID, None).unwrap()}
+  }
+  /// From the last NextEpoch.
+  #[inline]
+  pub fn producer(&self) -> &'a ProducerEpoch {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<ProducerEpoch>(Speaker::VT_PRODUCER, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Speaker<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("transactional_id", Self::VT_TRANSACTIONAL_ID, true)?
+     .visit_field::<ProducerEpoch>("producer", Self::VT_PRODUCER, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct SpeakerArgs<'a> {
+    pub transactional_id: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub producer: Option<&'a ProducerEpoch>,
+}
+impl<'a> Default for SpeakerArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    SpeakerArgs {
+      transactional_id: None, // required field
+      producer: None, // required field
+    }
+  }
+}
+
+pub struct SpeakerBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> SpeakerBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_transactional_id(&mut self, transactional_id: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Speaker::VT_TRANSACTIONAL_ID, transactional_id);
+  }
+  #[inline]
+  pub fn add_producer(&mut self, producer: &ProducerEpoch) {
+    self.fbb_.push_slot_always::<&ProducerEpoch>(Speaker::VT_PRODUCER, producer);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> SpeakerBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    SpeakerBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Speaker<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Speaker::VT_TRANSACTIONAL_ID,"transactional_id");
+    self.fbb_.required(o, Speaker::VT_PRODUCER,"producer");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Speaker<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Speaker");
+      ds.field("transactional_id", &self.transactional_id());
+      ds.field("producer", &self.producer());
+      ds.finish()
+  }
+}
+pub enum InitProducerOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Reply: NextEpoch, once the id's earlier producers are fenced and their open transaction is aborted.
+pub struct InitProducer<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for InitProducer<'a> {
+  type Inner = InitProducer<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> InitProducer<'a> {
+  pub const VT_TRANSACTIONAL_ID: ::flatbuffers::VOffsetT = 4;
+  pub const VT_TIMEOUT_MS: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    InitProducer { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args InitProducerArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<InitProducer<'bldr>> {
+    let mut builder = InitProducerBuilder::new(_fbb);
+    builder.add_timeout_ms(args.timeout_ms);
+    if let Some(x) = args.transactional_id { builder.add_transactional_id(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn transactional_id(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(InitProducer::VT_TRANSACTIONAL_ID, None).unwrap()}
+  }
+  /// From a transaction's first write until the broker aborts it.
+  #[inline]
+  pub fn timeout_ms(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(InitProducer::VT_TIMEOUT_MS, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for InitProducer<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("transactional_id", Self::VT_TRANSACTIONAL_ID, true)?
+     .visit_field::<u64>("timeout_ms", Self::VT_TIMEOUT_MS, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct InitProducerArgs<'a> {
+    pub transactional_id: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub timeout_ms: u64,
+}
+impl<'a> Default for InitProducerArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    InitProducerArgs {
+      transactional_id: None, // required field
+      timeout_ms: 0,
+    }
+  }
+}
+
+pub struct InitProducerBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> InitProducerBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_transactional_id(&mut self, transactional_id: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(InitProducer::VT_TRANSACTIONAL_ID, transactional_id);
+  }
+  #[inline]
+  pub fn add_timeout_ms(&mut self, timeout_ms: u64) {
+    self.fbb_.push_slot::<u64>(InitProducer::VT_TIMEOUT_MS, timeout_ms, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> InitProducerBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    InitProducerBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<InitProducer<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, InitProducer::VT_TRANSACTIONAL_ID,"transactional_id");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for InitProducer<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("InitProducer");
+      ds.field("transactional_id", &self.transactional_id());
+      ds.field("timeout_ms", &self.timeout_ms());
+      ds.finish()
+  }
+}
+pub enum PartitionOffsetOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct PartitionOffset<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for PartitionOffset<'a> {
+  type Inner = PartitionOffset<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> PartitionOffset<'a> {
+  pub const VT_TOPIC: ::flatbuffers::VOffsetT = 4;
+  pub const VT_TOPIC_ID: ::flatbuffers::VOffsetT = 6;
+  pub const VT_PARTITION: ::flatbuffers::VOffsetT = 8;
+  pub const VT_OFFSET: ::flatbuffers::VOffsetT = 10;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    PartitionOffset { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args PartitionOffsetArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<PartitionOffset<'bldr>> {
+    let mut builder = PartitionOffsetBuilder::new(_fbb);
+    builder.add_offset(args.offset);
+    builder.add_partition(args.partition);
+    if let Some(x) = args.topic_id { builder.add_topic_id(x); }
+    if let Some(x) = args.topic { builder.add_topic(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn topic(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(PartitionOffset::VT_TOPIC, None).unwrap()}
+  }
+  #[inline]
+  pub fn topic_id(&self) -> Option<u32> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(PartitionOffset::VT_TOPIC_ID, None)}
+  }
+  #[inline]
+  pub fn partition(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(PartitionOffset::VT_PARTITION, Some(0)).unwrap()}
+  }
+  /// The next one to read.
+  #[inline]
+  pub fn offset(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(PartitionOffset::VT_OFFSET, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for PartitionOffset<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("topic", Self::VT_TOPIC, true)?
+     .visit_field::<u32>("topic_id", Self::VT_TOPIC_ID, false)?
+     .visit_field::<u32>("partition", Self::VT_PARTITION, false)?
+     .visit_field::<u64>("offset", Self::VT_OFFSET, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct PartitionOffsetArgs<'a> {
+    pub topic: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub topic_id: Option<u32>,
+    pub partition: u32,
+    pub offset: u64,
+}
+impl<'a> Default for PartitionOffsetArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    PartitionOffsetArgs {
+      topic: None, // required field
+      topic_id: None,
+      partition: 0,
+      offset: 0,
+    }
+  }
+}
+
+pub struct PartitionOffsetBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> PartitionOffsetBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_topic(&mut self, topic: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(PartitionOffset::VT_TOPIC, topic);
+  }
+  #[inline]
+  pub fn add_topic_id(&mut self, topic_id: u32) {
+    self.fbb_.push_slot_always::<u32>(PartitionOffset::VT_TOPIC_ID, topic_id);
+  }
+  #[inline]
+  pub fn add_partition(&mut self, partition: u32) {
+    self.fbb_.push_slot::<u32>(PartitionOffset::VT_PARTITION, partition, 0);
+  }
+  #[inline]
+  pub fn add_offset(&mut self, offset: u64) {
+    self.fbb_.push_slot::<u64>(PartitionOffset::VT_OFFSET, offset, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> PartitionOffsetBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    PartitionOffsetBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<PartitionOffset<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, PartitionOffset::VT_TOPIC,"topic");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for PartitionOffset<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("PartitionOffset");
+      ds.field("topic", &self.topic());
+      ds.field("topic_id", &self.topic_id());
+      ds.field("partition", &self.partition());
+      ds.field("offset", &self.offset());
+      ds.finish()
+  }
+}
+pub enum SendOffsetsOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Reply: Done. The offsets take effect when the transaction commits.
+pub struct SendOffsets<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for SendOffsets<'a> {
+  type Inner = SendOffsets<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> SendOffsets<'a> {
+  pub const VT_WITHIN: ::flatbuffers::VOffsetT = 4;
+  pub const VT_GROUP: ::flatbuffers::VOffsetT = 6;
+  pub const VT_OFFSETS: ::flatbuffers::VOffsetT = 8;
+  pub const VT_NEEDS_CLAIM: ::flatbuffers::VOffsetT = 10;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    SendOffsets { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args SendOffsetsArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<SendOffsets<'bldr>> {
+    let mut builder = SendOffsetsBuilder::new(_fbb);
+    if let Some(x) = args.offsets { builder.add_offsets(x); }
+    if let Some(x) = args.group { builder.add_group(x); }
+    if let Some(x) = args.within { builder.add_within(x); }
+    builder.add_needs_claim(args.needs_claim);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn within(&self) -> Speaker<'a> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<Speaker>>(SendOffsets::VT_WITHIN, None).unwrap()}
+  }
+  #[inline]
+  pub fn group(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(SendOffsets::VT_GROUP, None).unwrap()}
+  }
+  #[inline]
+  pub fn offsets(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<PartitionOffset<'a>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<PartitionOffset>>>>(SendOffsets::VT_OFFSETS, None).unwrap()}
+  }
+  /// Refused with NotMember unless this connection has claimed all the partitions.
+  #[inline]
+  pub fn needs_claim(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(SendOffsets::VT_NEEDS_CLAIM, Some(false)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for SendOffsets<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<Speaker>>("within", Self::VT_WITHIN, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("group", Self::VT_GROUP, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<PartitionOffset>>>>("offsets", Self::VT_OFFSETS, true)?
+     .visit_field::<bool>("needs_claim", Self::VT_NEEDS_CLAIM, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct SendOffsetsArgs<'a> {
+    pub within: Option<::flatbuffers::WIPOffset<Speaker<'a>>>,
+    pub group: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub offsets: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<PartitionOffset<'a>>>>>,
+    pub needs_claim: bool,
+}
+impl<'a> Default for SendOffsetsArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    SendOffsetsArgs {
+      within: None, // required field
+      group: None, // required field
+      offsets: None, // required field
+      needs_claim: false,
+    }
+  }
+}
+
+pub struct SendOffsetsBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> SendOffsetsBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_within(&mut self, within: ::flatbuffers::WIPOffset<Speaker<'b >>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<Speaker>>(SendOffsets::VT_WITHIN, within);
+  }
+  #[inline]
+  pub fn add_group(&mut self, group: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(SendOffsets::VT_GROUP, group);
+  }
+  #[inline]
+  pub fn add_offsets(&mut self, offsets: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<PartitionOffset<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(SendOffsets::VT_OFFSETS, offsets);
+  }
+  #[inline]
+  pub fn add_needs_claim(&mut self, needs_claim: bool) {
+    self.fbb_.push_slot::<bool>(SendOffsets::VT_NEEDS_CLAIM, needs_claim, false);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> SendOffsetsBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    SendOffsetsBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<SendOffsets<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, SendOffsets::VT_WITHIN,"within");
+    self.fbb_.required(o, SendOffsets::VT_GROUP,"group");
+    self.fbb_.required(o, SendOffsets::VT_OFFSETS,"offsets");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for SendOffsets<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("SendOffsets");
+      ds.field("within", &self.within());
+      ds.field("group", &self.group());
+      ds.field("offsets", &self.offsets());
+      ds.field("needs_claim", &self.needs_claim());
+      ds.finish()
+  }
+}
+pub enum EndTransactionOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Reply: NextEpoch, once the outcome is in all partitions. A repeat gets the same.
+pub struct EndTransaction<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for EndTransaction<'a> {
+  type Inner = EndTransaction<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> EndTransaction<'a> {
+  pub const VT_BY: ::flatbuffers::VOffsetT = 4;
+  pub const VT_COMMIT: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    EndTransaction { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args EndTransactionArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<EndTransaction<'bldr>> {
+    let mut builder = EndTransactionBuilder::new(_fbb);
+    if let Some(x) = args.by { builder.add_by(x); }
+    builder.add_commit(args.commit);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn by(&self) -> Speaker<'a> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<Speaker>>(EndTransaction::VT_BY, None).unwrap()}
+  }
+  #[inline]
+  pub fn commit(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(EndTransaction::VT_COMMIT, Some(false)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for EndTransaction<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<Speaker>>("by", Self::VT_BY, true)?
+     .visit_field::<bool>("commit", Self::VT_COMMIT, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct EndTransactionArgs<'a> {
+    pub by: Option<::flatbuffers::WIPOffset<Speaker<'a>>>,
+    pub commit: bool,
+}
+impl<'a> Default for EndTransactionArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    EndTransactionArgs {
+      by: None, // required field
+      commit: false,
+    }
+  }
+}
+
+pub struct EndTransactionBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> EndTransactionBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_by(&mut self, by: ::flatbuffers::WIPOffset<Speaker<'b >>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<Speaker>>(EndTransaction::VT_BY, by);
+  }
+  #[inline]
+  pub fn add_commit(&mut self, commit: bool) {
+    self.fbb_.push_slot::<bool>(EndTransaction::VT_COMMIT, commit, false);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> EndTransactionBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    EndTransactionBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<EndTransaction<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, EndTransaction::VT_BY,"by");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for EndTransaction<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("EndTransaction");
+      ds.field("by", &self.by());
+      ds.field("commit", &self.commit());
+      ds.finish()
+  }
+}
+pub enum NextEpochOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct NextEpoch<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for NextEpoch<'a> {
+  type Inner = NextEpoch<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> NextEpoch<'a> {
+  pub const VT_PRODUCER: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    NextEpoch { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args NextEpochArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<NextEpoch<'bldr>> {
+    let mut builder = NextEpochBuilder::new(_fbb);
+    if let Some(x) = args.producer { builder.add_producer(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn producer(&self) -> &'a ProducerEpoch {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<ProducerEpoch>(NextEpoch::VT_PRODUCER, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for NextEpoch<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<ProducerEpoch>("producer", Self::VT_PRODUCER, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct NextEpochArgs<'a> {
+    pub producer: Option<&'a ProducerEpoch>,
+}
+impl<'a> Default for NextEpochArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    NextEpochArgs {
+      producer: None, // required field
+    }
+  }
+}
+
+pub struct NextEpochBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> NextEpochBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_producer(&mut self, producer: &ProducerEpoch) {
+    self.fbb_.push_slot_always::<&ProducerEpoch>(NextEpoch::VT_PRODUCER, producer);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> NextEpochBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    NextEpochBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<NextEpoch<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, NextEpoch::VT_PRODUCER,"producer");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for NextEpoch<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("NextEpoch");
+      ds.field("producer", &self.producer());
       ds.finish()
   }
 }
@@ -4599,6 +5542,7 @@ impl<'a> ::flatbuffers::Follow<'a> for Offset<'a> {
 
 impl<'a> Offset<'a> {
   pub const VT_OFFSET: ::flatbuffers::VOffsetT = 4;
+  pub const VT_IS_UNSTABLE: ::flatbuffers::VOffsetT = 6;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -4611,6 +5555,7 @@ impl<'a> Offset<'a> {
   ) -> ::flatbuffers::WIPOffset<Offset<'bldr>> {
     let mut builder = OffsetBuilder::new(_fbb);
     if let Some(x) = args.offset { builder.add_offset(x); }
+    builder.add_is_unstable(args.is_unstable);
     builder.finish()
   }
 
@@ -4623,6 +5568,14 @@ impl<'a> Offset<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<u64>(Offset::VT_OFFSET, None)}
   }
+  /// An open transaction may change the group's offset.
+  #[inline]
+  pub fn is_unstable(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(Offset::VT_IS_UNSTABLE, Some(false)).unwrap()}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Offset<'_> {
@@ -4632,18 +5585,21 @@ impl ::flatbuffers::Verifiable for Offset<'_> {
   ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
     v.visit_table(pos)?
      .visit_field::<u64>("offset", Self::VT_OFFSET, false)?
+     .visit_field::<bool>("is_unstable", Self::VT_IS_UNSTABLE, false)?
      .finish();
     Ok(())
   }
 }
 pub struct OffsetArgs {
     pub offset: Option<u64>,
+    pub is_unstable: bool,
 }
 impl<'a> Default for OffsetArgs {
   #[inline]
   fn default() -> Self {
     OffsetArgs {
       offset: None,
+      is_unstable: false,
     }
   }
 }
@@ -4656,6 +5612,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> OffsetBuilder<'a, 'b, A> {
   #[inline]
   pub fn add_offset(&mut self, offset: u64) {
     self.fbb_.push_slot_always::<u64>(Offset::VT_OFFSET, offset);
+  }
+  #[inline]
+  pub fn add_is_unstable(&mut self, is_unstable: bool) {
+    self.fbb_.push_slot::<bool>(Offset::VT_IS_UNSTABLE, is_unstable, false);
   }
   #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> OffsetBuilder<'a, 'b, A> {
@@ -4676,6 +5636,7 @@ impl ::core::fmt::Debug for Offset<'_> {
   fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
     let mut ds = f.debug_struct("Offset");
       ds.field("offset", &self.offset());
+      ds.field("is_unstable", &self.is_unstable());
       ds.finish()
   }
 }
@@ -5261,6 +6222,306 @@ impl ::core::fmt::Debug for SetRetention<'_> {
     let mut ds = f.debug_struct("SetRetention");
       ds.field("topic_id", &self.topic_id());
       ds.field("retention", &self.retention());
+      ds.finish()
+  }
+}
+pub enum GetBoundsOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Reply: Bounds.
+pub struct GetBounds<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for GetBounds<'a> {
+  type Inner = GetBounds<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> GetBounds<'a> {
+  pub const VT_TOPIC: ::flatbuffers::VOffsetT = 4;
+  pub const VT_PARTITION: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    GetBounds { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args GetBoundsArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<GetBounds<'bldr>> {
+    let mut builder = GetBoundsBuilder::new(_fbb);
+    builder.add_partition(args.partition);
+    if let Some(x) = args.topic { builder.add_topic(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn topic(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(GetBounds::VT_TOPIC, None).unwrap()}
+  }
+  #[inline]
+  pub fn partition(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(GetBounds::VT_PARTITION, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for GetBounds<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("topic", Self::VT_TOPIC, true)?
+     .visit_field::<u32>("partition", Self::VT_PARTITION, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct GetBoundsArgs<'a> {
+    pub topic: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub partition: u32,
+}
+impl<'a> Default for GetBoundsArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    GetBoundsArgs {
+      topic: None, // required field
+      partition: 0,
+    }
+  }
+}
+
+pub struct GetBoundsBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> GetBoundsBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_topic(&mut self, topic: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(GetBounds::VT_TOPIC, topic);
+  }
+  #[inline]
+  pub fn add_partition(&mut self, partition: u32) {
+    self.fbb_.push_slot::<u32>(GetBounds::VT_PARTITION, partition, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> GetBoundsBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    GetBoundsBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<GetBounds<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, GetBounds::VT_TOPIC,"topic");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for GetBounds<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("GetBounds");
+      ds.field("topic", &self.topic());
+      ds.field("partition", &self.partition());
+      ds.finish()
+  }
+}
+pub enum BoundsOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct Bounds<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Bounds<'a> {
+  type Inner = Bounds<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Bounds<'a> {
+  pub const VT_START: ::flatbuffers::VOffsetT = 4;
+  pub const VT_STABLE_END: ::flatbuffers::VOffsetT = 6;
+  pub const VT_END: ::flatbuffers::VOffsetT = 8;
+  pub const VT_MESSAGES_END: ::flatbuffers::VOffsetT = 10;
+  pub const VT_MESSAGES: ::flatbuffers::VOffsetT = 12;
+  pub const VT_BLOCKED_BY: ::flatbuffers::VOffsetT = 14;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Bounds { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args BoundsArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Bounds<'bldr>> {
+    let mut builder = BoundsBuilder::new(_fbb);
+    if let Some(x) = args.messages { builder.add_messages(x); }
+    builder.add_messages_end(args.messages_end);
+    builder.add_end(args.end);
+    builder.add_stable_end(args.stable_end);
+    builder.add_start(args.start);
+    if let Some(x) = args.blocked_by { builder.add_blocked_by(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn start(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(Bounds::VT_START, Some(0)).unwrap()}
+  }
+  /// Readers stop here: at the first offset of `blocked_by`, or else at `end`.
+  #[inline]
+  pub fn stable_end(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(Bounds::VT_STABLE_END, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn end(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(Bounds::VT_END, Some(0)).unwrap()}
+  }
+  /// Behind the last committed message. A reader that has come this far has no lag.
+  #[inline]
+  pub fn messages_end(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(Bounds::VT_MESSAGES_END, Some(0)).unwrap()}
+  }
+  /// How many are committed. Absent if the offsets do not tell.
+  #[inline]
+  pub fn messages(&self) -> Option<u64> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(Bounds::VT_MESSAGES, None)}
+  }
+  /// The oldest transaction of Kafka's kind that is open here.
+  #[inline]
+  pub fn blocked_by(&self) -> Option<&'a TxnId> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<TxnId>(Bounds::VT_BLOCKED_BY, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Bounds<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<u64>("start", Self::VT_START, false)?
+     .visit_field::<u64>("stable_end", Self::VT_STABLE_END, false)?
+     .visit_field::<u64>("end", Self::VT_END, false)?
+     .visit_field::<u64>("messages_end", Self::VT_MESSAGES_END, false)?
+     .visit_field::<u64>("messages", Self::VT_MESSAGES, false)?
+     .visit_field::<TxnId>("blocked_by", Self::VT_BLOCKED_BY, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct BoundsArgs<'a> {
+    pub start: u64,
+    pub stable_end: u64,
+    pub end: u64,
+    pub messages_end: u64,
+    pub messages: Option<u64>,
+    pub blocked_by: Option<&'a TxnId>,
+}
+impl<'a> Default for BoundsArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    BoundsArgs {
+      start: 0,
+      stable_end: 0,
+      end: 0,
+      messages_end: 0,
+      messages: None,
+      blocked_by: None,
+    }
+  }
+}
+
+pub struct BoundsBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> BoundsBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_start(&mut self, start: u64) {
+    self.fbb_.push_slot::<u64>(Bounds::VT_START, start, 0);
+  }
+  #[inline]
+  pub fn add_stable_end(&mut self, stable_end: u64) {
+    self.fbb_.push_slot::<u64>(Bounds::VT_STABLE_END, stable_end, 0);
+  }
+  #[inline]
+  pub fn add_end(&mut self, end: u64) {
+    self.fbb_.push_slot::<u64>(Bounds::VT_END, end, 0);
+  }
+  #[inline]
+  pub fn add_messages_end(&mut self, messages_end: u64) {
+    self.fbb_.push_slot::<u64>(Bounds::VT_MESSAGES_END, messages_end, 0);
+  }
+  #[inline]
+  pub fn add_messages(&mut self, messages: u64) {
+    self.fbb_.push_slot_always::<u64>(Bounds::VT_MESSAGES, messages);
+  }
+  #[inline]
+  pub fn add_blocked_by(&mut self, blocked_by: &TxnId) {
+    self.fbb_.push_slot_always::<&TxnId>(Bounds::VT_BLOCKED_BY, blocked_by);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> BoundsBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    BoundsBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Bounds<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Bounds<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Bounds");
+      ds.field("start", &self.start());
+      ds.field("stable_end", &self.stable_end());
+      ds.field("end", &self.end());
+      ds.field("messages_end", &self.messages_end());
+      ds.field("messages", &self.messages());
+      ds.field("blocked_by", &self.blocked_by());
       ds.finish()
   }
 }
@@ -6546,6 +7807,120 @@ impl ::core::fmt::Debug for ListTransactions<'_> {
       ds.finish()
   }
 }
+pub enum TopicPartitionOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct TopicPartition<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for TopicPartition<'a> {
+  type Inner = TopicPartition<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> TopicPartition<'a> {
+  pub const VT_TOPIC: ::flatbuffers::VOffsetT = 4;
+  pub const VT_PARTITION: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    TopicPartition { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args TopicPartitionArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<TopicPartition<'bldr>> {
+    let mut builder = TopicPartitionBuilder::new(_fbb);
+    builder.add_partition(args.partition);
+    if let Some(x) = args.topic { builder.add_topic(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn topic(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(TopicPartition::VT_TOPIC, None).unwrap()}
+  }
+  #[inline]
+  pub fn partition(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(TopicPartition::VT_PARTITION, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for TopicPartition<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("topic", Self::VT_TOPIC, true)?
+     .visit_field::<u32>("partition", Self::VT_PARTITION, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct TopicPartitionArgs<'a> {
+    pub topic: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub partition: u32,
+}
+impl<'a> Default for TopicPartitionArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    TopicPartitionArgs {
+      topic: None, // required field
+      partition: 0,
+    }
+  }
+}
+
+pub struct TopicPartitionBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> TopicPartitionBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_topic(&mut self, topic: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(TopicPartition::VT_TOPIC, topic);
+  }
+  #[inline]
+  pub fn add_partition(&mut self, partition: u32) {
+    self.fbb_.push_slot::<u32>(TopicPartition::VT_PARTITION, partition, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> TopicPartitionBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    TopicPartitionBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<TopicPartition<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, TopicPartition::VT_TOPIC,"topic");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for TopicPartition<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("TopicPartition");
+      ds.field("topic", &self.topic());
+      ds.field("partition", &self.partition());
+      ds.finish()
+  }
+}
 pub enum TransactionOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
@@ -6575,6 +7950,7 @@ impl<'a> Transaction<'a> {
   pub const VT_MESSAGE_COUNT: ::flatbuffers::VOffsetT = 22;
   pub const VT_MESSAGES: ::flatbuffers::VOffsetT = 24;
   pub const VT_ANSWERS: ::flatbuffers::VOffsetT = 26;
+  pub const VT_PARTITIONS: ::flatbuffers::VOffsetT = 28;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -6589,6 +7965,7 @@ impl<'a> Transaction<'a> {
     if let Some(x) = args.deadline { builder.add_deadline(x); }
     builder.add_sent_at(args.sent_at);
     builder.add_now(args.now);
+    if let Some(x) = args.partitions { builder.add_partitions(x); }
     if let Some(x) = args.answers { builder.add_answers(x); }
     if let Some(x) = args.messages { builder.add_messages(x); }
     builder.add_message_count(args.message_count);
@@ -6623,6 +8000,7 @@ impl<'a> Transaction<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<u64>(Transaction::VT_NOW, Some(0)).unwrap()}
   }
+  /// The transactional id, for one of Kafka's kind. That waits for its Producer, and has no messages.
   #[inline]
   pub fn group(&self) -> Option<&'a str> {
     // Safety:
@@ -6688,6 +8066,14 @@ impl<'a> Transaction<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, Answer>>>(Transaction::VT_ANSWERS, None)}
   }
+  /// The first 256 that one of Kafka's kind has written to.
+  #[inline]
+  pub fn partitions(&self) -> Option<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<TopicPartition<'a>>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<TopicPartition>>>>(Transaction::VT_PARTITIONS, None)}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Transaction<'_> {
@@ -6708,6 +8094,7 @@ impl ::flatbuffers::Verifiable for Transaction<'_> {
      .visit_field::<u32>("message_count", Self::VT_MESSAGE_COUNT, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Message>>>>("messages", Self::VT_MESSAGES, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, Answer>>>("answers", Self::VT_ANSWERS, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<TopicPartition>>>>("partitions", Self::VT_PARTITIONS, false)?
      .finish();
     Ok(())
   }
@@ -6725,6 +8112,7 @@ pub struct TransactionArgs<'a> {
     pub message_count: u32,
     pub messages: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Message<'a>>>>>,
     pub answers: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, Answer>>>,
+    pub partitions: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<TopicPartition<'a>>>>>,
 }
 impl<'a> Default for TransactionArgs<'a> {
   #[inline]
@@ -6742,6 +8130,7 @@ impl<'a> Default for TransactionArgs<'a> {
       message_count: 0,
       messages: None,
       answers: None,
+      partitions: None,
     }
   }
 }
@@ -6800,6 +8189,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> TransactionBuilder<'a, 'b, A>
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Transaction::VT_ANSWERS, answers);
   }
   #[inline]
+  pub fn add_partitions(&mut self, partitions: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<TopicPartition<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Transaction::VT_PARTITIONS, partitions);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> TransactionBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     TransactionBuilder {
@@ -6830,6 +8223,7 @@ impl ::core::fmt::Debug for Transaction<'_> {
       ds.field("message_count", &self.message_count());
       ds.field("messages", &self.messages());
       ds.field("answers", &self.answers());
+      ds.field("partitions", &self.partitions());
       ds.finish()
   }
 }

@@ -33,6 +33,7 @@ roots! {
     Subscribe Credit Delivery Join GetMembers Claim Claimed Rebalance GetOffset Offset CommitOffset
     GetTopic DeleteTopic ListTopics Topics ListGroups GetGroupTopics Names
     GetTransaction ListTransactions Transactions ListConflicts Conflicts SetRetention FindMessages Found
+    InitProducer SendOffsets EndTransaction NextEpoch GetBounds Bounds
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

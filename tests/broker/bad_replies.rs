@@ -42,7 +42,7 @@ fn answer(request: Header, table: &[u8], partitions: u32) -> Vec<u8> {
             wire::Topics::create(builder, &wire::TopicsArgs { topics })
         }),
         Kind::GetOffset => wire::write(builder, &mut out, id, |builder| {
-            wire::Offset::create(builder, &wire::OffsetArgs { offset: Some(u64::MAX) })
+            wire::Offset::create(builder, &wire::OffsetArgs { offset: Some(u64::MAX), is_unstable: false })
         }),
         Kind::ListConflicts => wire::write(builder, &mut out, id, |builder| {
             let latest = Some(builder.create_vector::<wire::Conflict>(&[]));

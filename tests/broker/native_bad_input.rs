@@ -31,7 +31,7 @@ fn send(id: u64, half: bool, body: &[u8], copies: usize) -> Vec<u8> {
             &wire::MessageArgs { topic, body, partition: Some(0), ..Default::default() },
         );
         let (messages, group) = (Some(builder.create_vector(&vec![message; copies])), Some(builder.create_string("g")));
-        wire::Send::create(builder, &wire::SendArgs { floor: 1, group, half, check_after_ms: None, messages })
+        wire::Send::create(builder, &wire::SendArgs { floor: 1, group, half, messages, ..Default::default() })
     })
 }
 

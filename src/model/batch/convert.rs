@@ -16,6 +16,9 @@ const INCOMPLETE: (&str, &str) = ("HALFPIPE_INCOMPLETE", "true");
 const COMPRESSION: &str = "HALFPIPE_COMPRESSION";
 
 impl Batch<'_> {
+    /// How much of a record's key and headers reaches the other protocols, as properties.
+    pub const PROPERTY_BYTES: usize = limits::PROPERTY_BYTES - INCOMPLETE.0.len() - INCOMPLETE.1.len() - 2;
+
     /// Appends one of this stored batch's records as an envelope, which names only the partition's number.
     pub fn write_envelope(self, record: &Record<'_>, text: &mut String, out: &mut Vec<u8>) {
         text.clear();
@@ -44,7 +47,7 @@ impl Batch<'_> {
 
 /// False if it is left out.
 fn push_property(text: &mut String, name: &[u8], value: Option<&[u8]>) -> bool {
-    const ROOM: usize = limits::PROPERTY_BYTES - INCOMPLETE.0.len() - INCOMPLETE.1.len() - 2;
+    const ROOM: usize = Batch::PROPERTY_BYTES;
     let (start, value) = (text.len(), value.unwrap_or_default());
     let Some(name) = str::from_utf8(name).ok().filter(|_| start + name.len() + value.len() <= ROOM) else {
         return false;

@@ -6,7 +6,7 @@ use flatbuffers::WIPOffset;
 
 use super::message::{self, View};
 use super::session::{Native, Then};
-use crate::broker::{Delivery, Search, Story};
+use crate::broker::{Bounds, Delivery, Named, Search, Story};
 use crate::model::{Conflict, Envelope, PartitionId, Refusal, Topic, names};
 use crate::protocol::calls::Halt;
 use crate::wire::{self, Builder, Header};
@@ -37,6 +37,14 @@ impl Native {
     pub(super) fn find_messages(&mut self, request: Header, find: wire::FindMessages<'_>) -> Result<(), Halt> {
         let topic = self.calls.topic(find.topic(), false)?;
         self.ask(request, Then::Answer, |client, token| client.find_messages(token, find.shard(), &topic, find.label()))
+    }
+
+    pub(super) fn get_bounds(&mut self, request: Header, get: wire::GetBounds<'_>) -> Result<(), Halt> {
+        let partition = self.placement(get.topic(), None, get.partition())?;
+        self.ask(request, Then::Answer, |client, token| {
+            client.bounds(token, partition);
+            Ok(())
+        })
     }
 
     pub(super) fn list_topics(&mut self, request: Header, list: wire::ListTopics<'_>) -> Result<(), Halt> {
@@ -83,6 +91,13 @@ impl Native {
 
 fn topic_id(id: Option<u32>) -> Result<PartitionId, Refusal> {
     id.map(PartitionId).ok_or_else(|| Refusal::BadRequest("the topic's id is missing".to_owned()))
+}
+
+pub(super) fn bounds(builder: &mut Builder, bounds: Bounds) -> WIPOffset<wire::Bounds<'static>> {
+    let Bounds { start, stable_end, end, messages_end, messages, blocked_by, .. } = bounds;
+    let blocked_by = blocked_by.map(wire::TxnId::from);
+    let args = wire::BoundsArgs { start, stable_end, end, messages_end, messages, blocked_by: blocked_by.as_ref() };
+    wire::Bounds::create(builder, &args)
 }
 
 pub(super) fn found(builder: &mut Builder, found: &[Delivery], has_more: bool) -> WIPOffset<wire::Found<'static>> {
@@ -132,7 +147,13 @@ pub(super) fn transactions(
 fn transaction(builder: &mut Builder, story: &Story, in_full: bool) -> WIPOffset<wire::Transaction<'static>> {
     let envelopes = || Envelope::all_stored(&story.envelopes);
     let (shown, view) = if in_full { (usize::MAX, View::Held) } else { (1, View::HeldWithoutBody) };
+    let partition = |named: &Named<Box<str>>| {
+        let topic = Some(builder.create_string(&named.topic));
+        wire::TopicPartition::create(builder, &wire::TopicPartitionArgs { topic, partition: named.number })
+    };
+    let partitions: Vec<_> = story.partitions.iter().map(partition).collect();
     let args = wire::TransactionArgs {
+        partitions: (!partitions.is_empty()).then(|| builder.create_vector(&partitions)),
         txn: Some(&story.txn.into()),
         state: story.state.into(),
         now: story.now,

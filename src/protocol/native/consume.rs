@@ -13,6 +13,8 @@ use crate::wire::{self, Header, Kind};
 const FETCH_WAIT: Millis = 30_000;
 /// A delivery ends with the message that takes it past this, or past its credit.
 const DELIVERY_BYTES: i64 = 256 << 10;
+/// Of one connection.
+pub(super) const SUBSCRIPTIONS: usize = limits::FETCHES_PER_CONNECTION / 2;
 
 pub(super) struct Subscription {
     from: Placement,
@@ -35,11 +37,7 @@ impl Native {
     ) -> Result<(), Halt> {
         let from = self.placement(subscribe.topic(), subscribe.topic_id(), subscribe.partition())?;
         let filter = self.calls.client.filter(subscribe.tags().unwrap_or("*"))?;
-        Refusal::unless_room(
-            self.subscriptions.len(),
-            limits::FETCHES_PER_CONNECTION / 2,
-            "subscriptions on one connection",
-        )?;
+        Refusal::unless_room(self.subscriptions.len(), SUBSCRIPTIONS, "subscriptions on one connection")?;
         self.generations = self.generations.wrapping_add(1);
         let (offset, credit, generation) = (subscribe.offset(), subscribe.credit().into(), self.generations);
         let subscription =
@@ -122,7 +120,7 @@ impl Native {
                 wire::Position::End => Seek::End,
                 wire::Position::Time => Seek::Time(get.time()),
                 wire::Position::Committed => {
-                    return client.committed_offset(token, get.group().unwrap_or(""), partition.id);
+                    return client.group_offsets(token, get.group().unwrap_or(""), Some(vec![partition.id]));
                 }
                 other => return Err(Refusal::BadRequest(format!("{} is no Position", other.0))),
             };
@@ -133,19 +131,22 @@ impl Native {
 
     pub(super) fn commit_offset(&mut self, request: Header, commit: wire::CommitOffset<'_>) -> Result<(), Halt> {
         let partition = self.placement(commit.topic(), commit.topic_id(), commit.partition())?.id;
-        // RocketMQ's clients read it as a signed number.
-        let offset =
-            i64::try_from(commit.offset()).map_err(|_| Refusal::BadRequest("an offset is below 2^63".to_owned()))?;
+        let offset = legal_offset(commit.offset())?;
         self.ask(request, Then::Answer, |client, token| match commit.needs_claim() {
-            true => client.commit_claimed(token, commit.group(), partition, offset as u64),
-            false => client.commit_offset(token, commit.group(), partition, offset as u64, true),
+            true => client.commit_claimed(token, commit.group(), partition, offset),
+            false => client.commit_offset(token, commit.group(), partition, offset, true),
         })
     }
 
-    fn placement(&mut self, name: &str, id: Option<u32>, partition: u32) -> Result<Placement, Halt> {
+    pub(super) fn placement(&mut self, name: &str, id: Option<u32>, partition: u32) -> Result<Placement, Halt> {
         let topic = Some(self.calls.topic(name, false)?).filter(|topic| id.is_none_or(|id| id == topic.id().0));
         Ok(topic.ok_or(Refusal::TopicDeleted)?.partition(partition)?)
     }
+}
+
+/// The clients of the other protocols read it as a signed number.
+pub(super) fn legal_offset(offset: u64) -> Result<u64, Refusal> {
+    i64::try_from(offset).map(|_| offset).map_err(|_| Refusal::BadRequest("an offset is below 2^63".to_owned()))
 }
 
 impl Subscription {

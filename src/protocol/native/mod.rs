@@ -5,5 +5,6 @@ mod consume;
 mod message;
 mod produce;
 mod session;
+mod transact;
 
 pub use session::Native;

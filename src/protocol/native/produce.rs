@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use super::message::{self, View};
 use super::session::{Native, Then};
-use crate::broker::{Check, Once, Sent, Shipment};
+use crate::broker::{Check, Enlist, Once, Sent, Shipment};
 use crate::model::{Envelope, Refusal, limits};
 use crate::protocol::calls::Halt;
 use crate::wire::{self, Builder, Header};
@@ -15,6 +15,7 @@ type Few<T> = SmallVec<[T; 4]>;
 
 impl Native {
     pub(super) fn send(&mut self, producer: u64, request: Header, send: wire::Send<'_>) -> Result<(), Halt> {
+        let by = send.within().map(|by| self.speaker(by)).transpose()?;
         let (is_half, calls, text) = (send.half(), &mut self.calls, &mut self.properties);
         if !is_half && send.messages().len() != 1 {
             return Err(Refusal::IllegalMessage("a send that is not half has exactly one message".to_owned()).into());
@@ -34,9 +35,9 @@ impl Native {
             messages.push(message::outgoing(&message, &text[span], is_half, now, calls.peer));
         }
         let once = Some(Once { producer, sequence: request.id(), floor: send.floor() });
-        let shipment =
-            Shipment { group: send.group(), messages: &messages, is_half, check_after: send.check_after_ms(), once };
-        shipment.check()?;
+        let group = send.group().unwrap_or("");
+        let shipment = Shipment { group, messages: &messages, is_half, check_after: send.check_after_ms(), once };
+        if by.is_some() { shipment.check_within() } else { shipment.check() }?;
 
         let mut topics = Few::new();
         for message in given() {
@@ -48,6 +49,14 @@ impl Native {
         }
         if topics.len() < messages.len() {
             return Err(Halt::Waits);
+        }
+        if let Some(by) = by {
+            let to = shipment.destination(&topics[0])?;
+            let within = calls.within(Enlist::for_write(by, &[to], None))?;
+            return Ok(calls.call(|client, token| {
+                client.send_within(token, &shipment, (&topics[0], to), within);
+                Ok((request, Then::Sent { partition: to.number }))
+            })?);
         }
         Ok(calls.call(|client, token| {
             if client.is_checker(shipment.group) {

@@ -146,6 +146,9 @@ impl Native {
             Kind::Send => self.send(producer, header, wire::read(kind, bytes)?),
             Kind::Decide => self.decide(header, wire::read(kind, bytes)?),
             Kind::OfferChecks => self.offer_checks(header, wire::read(kind, bytes)?, out),
+            Kind::InitProducer => self.init_producer(header, wire::read(kind, bytes)?),
+            Kind::SendOffsets => self.send_offsets(header, wire::read(kind, bytes)?),
+            Kind::EndTransaction => self.end_transaction(header, wire::read(kind, bytes)?),
             Kind::Subscribe => self.subscribe(header, wire::read(kind, bytes)?, out),
             Kind::Credit => self.credit(header, wire::read(kind, bytes)?, out),
             Kind::Join => self.join(header, wire::read(kind, bytes)?, out),
@@ -157,6 +160,7 @@ impl Native {
             Kind::DeleteTopic => self.delete_topic(header, wire::read(kind, bytes)?),
             Kind::SetRetention => self.set_retention(header, wire::read(kind, bytes)?),
             Kind::FindMessages => self.find_messages(header, wire::read(kind, bytes)?),
+            Kind::GetBounds => self.get_bounds(header, wire::read(kind, bytes)?),
             Kind::ListTopics => self.list_topics(header, wire::read(kind, bytes)?),
             Kind::ListGroups => self.list_groups(header, wire::read(kind, bytes)?),
             Kind::GetGroupTopics => self.group_topics(header, wire::read(kind, bytes)?),
@@ -189,8 +193,19 @@ impl Native {
             (_, Reply::Decided(outcome)) => self.write(out, id, |builder| {
                 wire::Decided::create(builder, &wire::DecidedArgs { outcome: outcome.map(Into::into) })
             }),
-            (_, Reply::Offset(offset)) => {
-                self.write(out, id, |builder| wire::Offset::create(builder, &wire::OffsetArgs { offset }))
+            (_, Reply::Producer(producer)) => self.write(out, id, |builder| {
+                wire::NextEpoch::create(builder, &wire::NextEpochArgs { producer: Some(&producer.into()) })
+            }),
+            (_, Reply::Offset(offset)) => self.write(out, id, |builder| {
+                wire::Offset::create(builder, &wire::OffsetArgs { offset, is_unstable: false })
+            }),
+            (_, Reply::GroupOffsets(one)) => self.write(out, id, |builder| {
+                let (offset, is_unstable) = (one[0].committed.as_ref().map(|it| it.offset), one[0].is_unstable);
+                wire::Offset::create(builder, &wire::OffsetArgs { offset, is_unstable })
+            }),
+            (_, Reply::Bounds(mut one)) => {
+                let bounds = one.remove(0)?;
+                self.write(out, id, |builder| admin::bounds(builder, bounds));
             }
             (_, Reply::Claimed(partitions)) => self.write(out, id, |builder| {
                 let partitions = Some(builder.create_vector(&partitions));
