@@ -6,6 +6,7 @@ use futures_util::future::try_join_all;
 use serde_json::json;
 
 use super::output::Output;
+use super::txn::tell_block;
 use crate::client::{Client, Error, GroupOffset, Position};
 
 #[derive(Subcommand)]
@@ -40,10 +41,6 @@ fn position(text: &str) -> Result<Position, &'static str> {
     }
 }
 
-fn lag(offset: &GroupOffset) -> u64 {
-    offset.end_offset.saturating_sub(offset.offset.unwrap_or(0).max(offset.start_offset))
-}
-
 impl Command {
     pub async fn run(self, client: &Client, output: &mut Output) -> anyhow::Result<()> {
         match self {
@@ -53,7 +50,7 @@ impl Command {
                     let (members, offsets) =
                         (client.group_members(&group, None).await?, client.group_offsets(&group).await?);
                     rows.push(
-                        json!({"group": group, "members": members.len(), "lag": offsets.iter().map(lag).sum::<u64>()}),
+                        json!({"group": group, "members": members.len(), "lag": offsets.iter().map(GroupOffset::lag).sum::<u64>()}),
                     );
                 }
                 let hint = "No consumer groups. `halfpipe consume TOPIC --group NAME` starts one.";
@@ -71,9 +68,10 @@ impl Command {
                     if members.is_empty() { "none".to_owned() } else { members.join(", ") }
                 ))?;
                 let rows = offsets.iter().map(|offset| {
-                    let GroupOffset { topic, partition, end_offset, .. } = offset;
+                    let GroupOffset { topic, partition, end_offset, bounds, .. } = offset;
                     json!({"group": group, "topic": topic, "partition": partition, "offset": offset.offset,
-                        "end_offset": end_offset, "lag": lag(offset), "members": members.len()})
+                        "end_offset": end_offset, "lag": offset.lag(), "members": members.len(),
+                        "stable_offset": bounds.stable_end, "blocked_by": bounds.blocked_by.map(|txn| txn.to_string())})
                 });
                 let columns = [
                     ("TOPIC", "topic"),
@@ -83,6 +81,7 @@ impl Command {
                     ("LAG", "lag"),
                 ];
                 output.table(&columns, rows, "It has committed no offset yet.")?;
+                offsets.iter().try_for_each(|it| tell_block(&it.topic, it.partition, &it.bounds, output))?;
             }
             Self::Reset { group, topic, to } => reset(client, &group, topic, to, output).await?,
         }

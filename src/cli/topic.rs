@@ -7,7 +7,8 @@ use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::output::{self, Output, received_object};
-use crate::client::{Client, Error, Position, Retention, TopicInfo};
+use super::txn::tell_block;
+use crate::client::{Client, Retention, TopicInfo};
 use crate::model::{self, limits};
 use crate::server;
 
@@ -175,16 +176,15 @@ impl Command {
 }
 
 async fn describe(client: &Client, name: &str, output: &mut Output) -> anyhow::Result<()> {
-    let topic = client.topic(name).await?;
-    let describe = async |partition| {
-        let start = client.offset(name, partition, Position::Beginning).await?;
-        let end = client.offset(name, partition, Position::End).await?;
-        // Compaction leaves gaps between the offsets, so their number says nothing.
-        let messages = (!topic.retention.compact).then_some(end - start);
-        let row = json!({"topic": name, "partition": partition, "start_offset": start, "end_offset": end, "messages": messages});
-        Ok::<_, Error>(row)
-    };
+    let partitions = 0..client.topic(name).await?.partitions;
+    let all = try_join_all(partitions.clone().map(|partition| client.bounds(name, partition))).await?;
+    let rows = partitions.clone().zip(&all).map(|(partition, bounds)| {
+        json!({"topic": name, "partition": partition, "start_offset": bounds.start, "end_offset": bounds.end,
+            "messages": bounds.messages, "stable_offset": bounds.stable_end,
+            "blocked_by": bounds.blocked_by.map(|txn| txn.to_string())})
+    });
     let columns =
         [("PARTITION", "partition"), ("START", "start_offset"), ("END", "end_offset"), ("MESSAGES", "messages")];
-    Ok(output.table(&columns, try_join_all((0..topic.partitions).map(describe)).await?, "")?)
+    output.table(&columns, rows, "")?;
+    Ok(partitions.zip(&all).try_for_each(|(partition, bounds)| tell_block(name, partition, bounds, output))?)
 }

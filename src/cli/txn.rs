@@ -1,13 +1,17 @@
+use std::collections::{BTreeSet, HashMap};
+use std::io;
 use std::time::{Duration, SystemTime};
 
 use anyhow::ensure;
 use clap::{Subcommand, ValueEnum};
+use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::output::{self, Output, counter, message_object, printable, span};
 use crate::client::{
-    Answer, Client, Decider, ErrorCode, Outcome, TxnFilter, TxnId, TxnInfo, TxnState, Verdict, Waiting,
+    Answer, Bounds, Client, Decider, ErrorCode, Outcome, TxnFilter, TxnId, TxnInfo, TxnKind, TxnState, Verdict, Waiting,
 };
+use crate::model::names;
 
 const SHOWN_BODY_BYTES: usize = 200;
 
@@ -21,13 +25,13 @@ pub(super) enum State {
 
 #[derive(Subcommand)]
 pub(super) enum Command {
-    /// List the open transactions, oldest first
+    /// List the open transactions, oldest first: half messages, and those of Kafka's kind
     #[command(after_help = "Examples:\n  halfpipe txn list --state parked\n  halfpipe txn list --key order-7 --json")]
     List {
         /// [default: all but delayed]
         #[arg(long, ignore_case = true)]
         state: Option<State>,
-        /// The producer group
+        /// The producer group, or the transactional id
         #[arg(long)]
         group: Option<String>,
         #[arg(long)]
@@ -39,12 +43,12 @@ pub(super) enum Command {
     /// Tell the story of a transaction, and why it is still open
     #[command(after_help = "Example:\n  halfpipe txn show order-7")]
     Show {
-        /// Its id or, while it is open, a message's key or the id that its client gave it
+        /// Its id or, while it is open, its transactional id, a message's key or the id that its client gave it
         id: String,
     },
     /// Deliver its messages
     Commit { id: TxnId },
-    /// Drop its messages for good
+    /// Drop its messages for good; one of Kafka's kind is aborted as by its timeout
     Rollback { id: TxnId },
     /// Give it all its checks anew, the first at once
     Resume { id: TxnId },
@@ -89,6 +93,7 @@ async fn search(client: &Client, filter: &TxnFilter) -> anyhow::Result<Vec<TxnIn
 async fn list(client: &Client, filter: &TxnFilter, output: &mut Output) -> anyhow::Result<()> {
     let columns = [
         ("ID", "id"),
+        ("KIND", "kind"),
         ("STATE", "state"),
         ("TOPIC", "topic"),
         ("GROUP", "group"),
@@ -97,7 +102,44 @@ async fn list(client: &Client, filter: &TxnFilter, output: &mut Output) -> anyho
         ("CHECKS", "checks"),
         ("WAITING FOR", "waiting_for"),
     ];
-    Ok(output.table(&columns, search(client, filter).await?.iter().map(summary), "No such transactions are open.")?)
+    let found = search(client, filter).await?;
+    let blocks = Blocks::of(client, &found).await?;
+    output.table(&columns, found.iter().map(|txn| summary(txn, &blocks)), "No such transactions are open.")?;
+    Ok(found.iter().try_for_each(|txn| blocks.tell(txn.id, output))?)
+}
+
+/// Says which transaction the readers of a partition wait for, if they do.
+pub(super) fn tell_block(topic: &str, partition: u32, bounds: &Bounds, output: &mut Output) -> io::Result<()> {
+    let (Some(txn), offset) = (bounds.blocked_by, bounds.stable_end) else { return Ok(()) };
+    output.say(format!("Transaction {txn} blocks the readers of {topic} partition {partition} at offset {offset}."))
+}
+
+/// The partitions whose readers wait for each transaction.
+#[derive(Default)]
+struct Blocks<'a>(HashMap<TxnId, Vec<(&'a str, u32, Bounds)>>);
+
+impl<'a> Blocks<'a> {
+    async fn of(client: &Client, txns: &'a [TxnInfo]) -> anyhow::Result<Self> {
+        let partitions: BTreeSet<_> = txns.iter().flat_map(|txn| &txn.partitions).collect();
+        let look = async |(topic, partition): &'a (String, u32)| match client.bounds(topic, *partition).await {
+            // The topic has been deleted, and perhaps created again with fewer partitions.
+            Err(error) if error.code().is_some() => Ok(None),
+            bounds => bounds.map(|bounds| Some((&**topic, *partition, bounds))),
+        };
+        let mut blocks = Self::default();
+        for place in try_join_all(partitions.into_iter().map(look)).await?.into_iter().flatten() {
+            place.2.blocked_by.into_iter().for_each(|txn| blocks.0.entry(txn).or_default().push(place));
+        }
+        Ok(blocks)
+    }
+
+    fn by(&self, txn: TxnId) -> impl Iterator<Item = &(&'a str, u32, Bounds)> {
+        self.0.get(&txn).into_iter().flatten()
+    }
+
+    fn tell(&self, txn: TxnId, output: &mut Output) -> io::Result<()> {
+        self.by(txn).try_for_each(|(topic, partition, bounds)| tell_block(topic, *partition, bounds, output))
+    }
 }
 
 async fn show(client: &Client, name: String, output: &mut Output) -> anyhow::Result<()> {
@@ -105,36 +147,46 @@ async fn show(client: &Client, name: String, output: &mut Output) -> anyhow::Res
     if let Ok(id) = name.parse() {
         match client.transaction(id).await {
             Err(error) if error.code() == Some(ErrorCode::UnknownTransaction) => {}
-            found => return tell(&found?, output),
+            found => return tell(client, &found?, output).await,
         }
     }
     let mut found = Vec::new();
+    // A key may be what no transactional id can be.
+    if names::check_free("transactional id", &name).is_ok() {
+        found = search(client, &TxnFilter { group: Some(name.clone()), ..TxnFilter::default() }).await?;
+        found.retain(|txn| txn.kind == Some(TxnKind::Kafka));
+    }
     for state in [None, Some(TxnState::Delayed)] {
         found.extend(search(client, &TxnFilter { state, label: Some(name.clone()), ..TxnFilter::default() }).await?);
     }
     ensure!(
         !found.is_empty(),
-        "no transaction has the id {name:?}, and no open one has that key or message id. `halfpipe txn list` shows them all"
+        "no transaction has the id {name:?}, and no open one has that key, message id or transactional id. `halfpipe txn list` shows them all"
     );
     for (index, listed) in found.iter().enumerate() {
         if index > 0 {
             output.say("")?;
         }
-        tell(&client.transaction(listed.id).await?, output)?;
+        tell(client, &client.transaction(listed.id).await?, output).await?;
     }
     Ok(())
 }
 
-fn tell(txn: &TxnInfo, output: &mut Output) -> anyhow::Result<()> {
+async fn tell(client: &Client, txn: &TxnInfo, output: &mut Output) -> anyhow::Result<()> {
+    let blocks = Blocks::of(client, std::slice::from_ref(txn)).await?;
     if output.is_json {
-        let mut object = summary(txn);
+        let mut object = summary(txn, &blocks);
         object["messages"] = txn.messages.iter().map(message_object).collect();
         object["answers"] = txn.answers.iter().map(answer_object).collect();
         return Ok(output.object(&object)?);
     }
     output.say(format!("Transaction {} is {}.", txn.id, txn.state))?;
-    if let TxnInfo { sent_at: Some(at), age: Some(age), sender: Some(sender), group: Some(group), .. } = txn {
-        output.say(format!("  {}  sent from {sender} by group {group}, {} ago", output::time(*at), span(*age)))?;
+    if let TxnInfo { sent_at: Some(at), age: Some(age), group: Some(group), .. } = txn {
+        let origin = match &txn.sender {
+            Some(sender) => format!("sent from {sender} by group {group}"),
+            None => format!("begun by transactional id {group}"),
+        };
+        output.say(format!("  {}  {origin}, {} ago", output::time(*at), span(*age)))?;
     }
     let remembered =
         txn.answers.iter().filter(|answer| (answer.by, answer.verdict) == (Decider::Checker, Verdict::Unknown));
@@ -147,6 +199,10 @@ fn tell(txn: &TxnInfo, output: &mut Output) -> anyhow::Result<()> {
     if let Some(waiting) = txn.waiting {
         output.say(reason(txn, waiting))?;
     }
+    for (topic, partition) in &txn.partitions {
+        output.say(format!("It writes to {topic} partition {partition}."))?;
+    }
+    blocks.tell(txn.id, output)?;
     for message in &txn.messages {
         let labels = [
             ("key", &message.key),
@@ -180,7 +236,9 @@ fn reason(txn: &TxnInfo, waiting: Waiting) -> String {
         (Waiting::Operator, _) => {
             "It has had all its checks. Settle it with `halfpipe txn commit`, `rollback` or `resume`.".to_owned()
         }
-        (Waiting::Producer, _) => format!("Unless its producer ends it, it is aborted in {due_in}."),
+        (Waiting::Producer, _) => {
+            format!("Unless its producer ends it, it is aborted in {due_in}. `halfpipe txn rollback` does that now.")
+        }
         (Waiting::TopicDeleted, _) => {
             "Its topic was deleted. Save its messages with --json, then run `halfpipe txn rollback`.".to_owned()
         }
@@ -202,12 +260,17 @@ async fn conflicts(client: &Client, output: &mut Output) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn summary(txn: &TxnInfo) -> Value {
+fn summary(txn: &TxnInfo, blocks: &Blocks<'_>) -> Value {
     let (first, millis) = (txn.messages.first(), |span: Duration| span.as_millis() as u64);
+    let partitions = txn.partitions.iter().map(|(topic, partition)| json!({"topic": topic, "partition": partition}));
+    let blocked = blocks
+        .by(txn.id)
+        .map(|(topic, partition, bounds)| json!({"topic": topic, "partition": partition, "offset": bounds.stable_end}));
     json!({
         "id": txn.id.to_string(),
+        "kind": txn.kind.map(word),
         "state": word(txn.state),
-        "topic": first.map(|message| &*message.topic),
+        "topic": first.map(|message| &*message.topic).or(txn.partitions.first().map(|(topic, _)| &**topic)),
         "group": txn.group,
         "age_ms": txn.age.map(millis),
         "checks": txn.checks,
@@ -218,6 +281,8 @@ fn summary(txn: &TxnInfo) -> Value {
         "sender": txn.sender,
         "waiting_for": txn.waiting.map(word),
         "due_in_ms": txn.due_in.map(millis),
+        "partitions": Value::from_iter(partitions),
+        "blocks": Value::from_iter(blocked),
     })
 }
 
