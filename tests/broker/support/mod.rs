@@ -3,6 +3,7 @@ pub mod cores;
 pub mod kafka;
 pub mod native;
 pub mod process;
+pub mod relay;
 pub mod remoting;
 
 use std::time::{Duration, Instant};
