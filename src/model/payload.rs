@@ -42,7 +42,8 @@ impl<'a> Payload<'a> {
             Self::Message(envelope) => properties::for_each_label(envelope.message.properties, each),
             Self::Batch(batch) if batch.has_keys() => {
                 let inflated = batch.inflate();
-                batch.records(&inflated).filter_map(|record| str::from_utf8(record.key?).ok()).for_each(&mut each);
+                let labels = batch.records(&inflated).flat_map(|record| record.labels());
+                labels.filter_map(|label| str::from_utf8(label).ok()).for_each(&mut each);
             }
             Self::Batch(_) => {}
         }

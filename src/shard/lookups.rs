@@ -37,7 +37,8 @@ impl Found {
             return at.offset < start || self.push(at.offset, at.time, || bytes.to_vec());
         };
         let inflated = batch.inflate();
-        let records: Vec<_> = batch.records(&inflated).filter(|it| it.key == Some(label.as_bytes())).collect();
+        let records: Vec<_> =
+            batch.records(&inflated).filter(|it| it.labels().any(|own| own == label.as_bytes())).collect();
         records.iter().rev().all(|record| {
             let (offset, mut envelope) = (at.offset + u64::from(record.offset_delta), Vec::new());
             batch.write_envelope(record, &mut String::new(), &mut envelope);

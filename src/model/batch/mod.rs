@@ -33,7 +33,7 @@ struct Header {
     /// While it is stored: [`STORED`], and the partition's number.
     base_offset: U64,
     length: U32,
-    /// While it is stored: whether a record has a key.
+    /// While it is stored: whether a record has a key, or was given a message id here.
     leader_epoch: I32,
     magic: u8,
     checksum: U32,

@@ -3,7 +3,7 @@
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::{Header, MAGIC, TRANSACTIONAL, finish};
-use crate::model::{ProducerEpoch, varint};
+use crate::model::{ProducerEpoch, properties, varint};
 
 pub struct Record<'a> {
     pub offset_delta: u32,
@@ -21,6 +21,12 @@ impl<'a> Record<'a> {
     pub fn headers(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> + use<'a> {
         let mut rest = self.headers;
         std::iter::from_fn(move || take_header(&mut rest))
+    }
+
+    /// What it can be looked up by: its key, and the message id that the other protocols give it.
+    pub fn labels(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let ids = self.headers().filter(|(name, _)| *name == properties::MESSAGE_ID.as_bytes());
+        self.key.into_iter().chain(ids.filter_map(|(_, id)| id))
     }
 
     pub(super) fn has_sound_headers(&self) -> bool {
@@ -145,6 +151,7 @@ impl<'a> BatchWriter<'a> {
         value: Option<&[u8]>,
         headers: impl Iterator<Item = (&'h [u8], &'h [u8])> + Clone,
     ) {
+        self.has_keys |= key.is_some() || headers.clone().any(|(name, _)| name == properties::MESSAGE_ID.as_bytes());
         let numbers = [timestamp - self.header.base_timestamp.get(), offset_delta.into()];
         let (count, texts) =
             (headers.clone().count() as i64, headers.flat_map(|(name, value)| [Some(name), Some(value)]));
@@ -159,7 +166,6 @@ impl<'a> BatchWriter<'a> {
         self.header.count += 1;
         self.header.last_offset_delta = offset_delta.cast_signed().into();
         self.header.max_timestamp = self.header.max_timestamp.get().max(timestamp).into();
-        self.has_keys |= key.is_some();
     }
 
     /// Ends it as a client sends or gets it.
