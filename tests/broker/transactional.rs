@@ -6,6 +6,7 @@ use futures_util::future::try_join_all;
 use halfpipe::client::{Client, Error, ErrorCode, Message, ProducerState, Sent, TransactionalProducer};
 use serde_json::json;
 
+use crate::retention::{SMALL, body, send_numbered};
 use crate::start_up::failure;
 use crate::support::commands::{objects, run};
 use crate::support::native::{bodies, open_transactions, read_all, text, until};
@@ -55,6 +56,7 @@ async fn readers_get_what_is_committed_never_what_is_aborted_and_wait_behind_wha
 
     let (expected, mut heard) = (["kept", "kept", "kept", "kept", "plain"], Vec::new());
     assert_eq!(bodies(&client, "t").await, expected);
+    assert_eq!(broker.client().bodies("t"), expected);
     while heard.len() < expected.len() {
         heard.push(text(&live.recv().await.unwrap()));
     }
@@ -87,6 +89,15 @@ async fn a_message_comes_back_whole_and_can_be_filtered_and_found() {
     let find = async |label| Vec::from_iter(client.find("t", label).await.unwrap().messages.iter().map(|it| it.offset));
     assert_eq!(find("key").await, [all[1].offset]);
     assert_eq!(find("other").await, [all[0].offset, all[2].offset]);
+
+    // With its name and two separators, this property is as large as they may be.
+    let large = |bytes| Message::new("large", "").with_property("p", "x".repeat(bytes));
+    producer.begin().unwrap();
+    producer.send(large(32_739)).await.unwrap();
+    producer.commit().await.unwrap();
+    assert!(read_all(&client, "large").await[0].message == large(32_739));
+    producer.begin().unwrap();
+    assert_eq!(abortable(producer.send(large(32_740)).await), Some(ErrorCode::IllegalMessage));
 }
 
 #[tokio::test]
@@ -195,6 +206,36 @@ async fn an_open_transaction_outlives_a_kill_and_an_acknowledged_end_stands_thro
     broker.restart_in_place("");
     assert_eq!(bodies(&client, "t").await, expected);
     assert!(open_transactions(&client).await.is_empty());
+}
+
+#[tokio::test]
+async fn transactions_that_are_open_while_their_messages_are_sealed_keep_their_outcomes_and_counts() {
+    let mut broker = Broker::start(SMALL);
+    let client = broker.connect().await;
+    let (mut kept, mut aborted) = (initialized(&client, "kept").await, initialized(&client, "aborted").await);
+    kept.begin().and(aborted.begin()).unwrap();
+    for tens in 0..100 {
+        let send = |number: usize| {
+            let message = Message::new("t", body(number)).with_message_id(number.to_string()).with_partition(0);
+            [&kept, &aborted][number % 2].send(message)
+        };
+        try_join_all((tens * 10..tens * 10 + 10).map(send)).await.unwrap();
+    }
+    until("a seal", async || !broker.files("messages").is_empty()).await;
+    aborted.abort().await.and(kept.commit().await).unwrap();
+    for _ in 0..2 {
+        assert!(read_all(&client, "t").await.iter().map(text).eq((0..1000).step_by(2).map(body)));
+        let found = async |id| client.find("t", id).await.unwrap().messages.len();
+        assert_eq!((found("2").await, found("3").await), (1, 0));
+        let bounds = client.bounds("t", 0).await.unwrap();
+        assert_eq!((bounds.messages, bounds.messages_end, bounds.end), (Some(500), 999, 1002));
+        send_numbered(&client, "other", 0..1000).await;
+        broker.restart_in_place(SMALL);
+    }
+
+    run(&broker, "topic set t --retention 1ms");
+    until("all to expire", async || client.bounds("t", 0).await.unwrap().messages == Some(0)).await;
+    assert_eq!(bodies(&client, "t").await, [""; 0]);
 }
 
 #[tokio::test]
