@@ -179,7 +179,7 @@ impl Assignment {
     pub async fn send_offsets(&mut self, within: &Speaker) -> Result<(), Error> {
         self.catch_up();
         let Some(group) = self.settings.group.as_ref().filter(|_| self.settings.is_transactional) else {
-            let cause = "only a transactional consumer with a group can send its offsets".to_owned();
+            let cause = "only a transactional consumer can send its offsets".to_owned();
             return Err(Error::refused(&Refusal::BadRequest(cause)));
         };
         if self.has_lost_progress {

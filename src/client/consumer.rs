@@ -48,7 +48,7 @@ impl ConsumerBuilder {
         self
     }
 
-    /// Turns the consumer's own commits off. Its group's offsets then move only by
+    /// Turns the consumer's own commits off. It needs a group, whose offsets then move only by
     /// [`send_offsets`](super::TransactionalProducer::send_offsets).
     pub fn transactional(mut self) -> Self {
         self.settings.is_transactional = true;
@@ -57,6 +57,9 @@ impl ConsumerBuilder {
 
     /// A consumer has a connection of its own, so that a slow one holds up nobody. It creates missing topics.
     pub async fn subscribe(self) -> Result<Consumer, Error> {
+        if self.settings.is_transactional && self.settings.group.is_none() {
+            return Err(Error::refused(&Refusal::BadRequest("a transactional consumer needs a group".to_owned())));
+        }
         let shared = &self.client.connection.shared;
         let client = Client::connect_with(&shared.address, Options { timeout: shared.timeout }).await?;
         let pushes = client.connection.listen();

@@ -82,6 +82,9 @@ async fn a_consumer_that_commits_by_itself_cannot_send_offsets_and_a_transaction
     consumer.close().await.unwrap();
     assert_eq!(client.committed_offset("g", "in", 0).await.unwrap(), None);
 
+    assert!(
+        client.consumer(["in"]).transactional().subscribe().await.is_err_and(|it| it.to_string().contains("group"))
+    );
     let mut plain = client.consumer(["in"]).group("g").subscribe().await.unwrap();
     producer.begin().unwrap();
     assert_eq!(abortable(producer.send_offsets(&mut plain).await), Some(ErrorCode::BadRequest));
