@@ -24,6 +24,11 @@ const SETTINGS: shard::Settings = shard::Settings {
     check_max: 2,
     late_commit_window: 3_600_000,
     retention: 72 * 3_600_000,
+    transactions: shard::TxnSettings {
+        longest_timeout: 3_600_000,
+        id_expiry: 7 * 86_400_000,
+        producer_expiry: 86_400_000,
+    },
     // So small that a few requests reach sealing, checkpoints and reads from the disk.
     sizes: Sizes { log_file: 128 << 10, segment: 32 << 10, block: 512, cache: 16 << 10 },
     shards: SHARDS,
@@ -55,7 +60,8 @@ impl Broker {
     fn open(disks: Disks, open: impl Fn(ShardId, Folder) -> Result<Shard, StorageError>) -> Result<Self, StorageError> {
         let shards: Vec<_> = (0..SHARDS).map(|id| open(ShardId(id), folder(&disks, id))).collect::<Result<_, _>>()?;
         let now = Cell::new(shards.iter().map(Shard::time).fold(START, Millis::max));
-        let settings = broker::Settings { shards: SHARDS, auto_create_topics: true };
+        let settings =
+            broker::Settings { shards: SHARDS, auto_create_topics: true, identity: 1, retention: SETTINGS.retention };
         let core = Core::new(Router::for_cores(1).remove(0), shards, settings, Clock::start_after(0));
         let broker = Self { core, disks, now };
         broker.wait(0).map(|()| broker)

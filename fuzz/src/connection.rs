@@ -2,6 +2,8 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
+use halfpipe::broker::Event;
+use halfpipe::protocol::kafka::Kafka;
 use halfpipe::protocol::native::Native;
 use halfpipe::protocol::rocketmq::RocketMq;
 use halfpipe::protocol::{Progress, Session};
@@ -16,11 +18,19 @@ pub struct Connection<S> {
     session: S,
     pub input: Vec<u8>,
     pub is_closed: bool,
+    /// Whether a request may have to wait for a fetch or a join before it.
+    is_in_order: bool,
 }
 
 impl Connection<RocketMq> {
     pub fn rocketmq(broker: &Broker) -> Self {
         Self::new(RocketMq::new(broker.connect(), ADDRESS, ADDRESS, None))
+    }
+}
+
+impl Connection<Kafka> {
+    pub fn kafka(broker: &Broker) -> Self {
+        Self { is_in_order: true, ..Self::new(Kafka::new(broker.connect(), ADDRESS, ADDRESS, None)) }
     }
 }
 
@@ -36,24 +46,28 @@ impl Connection<Native> {
 
 impl<S: Session> Connection<S> {
     fn new(session: S) -> Self {
-        Self { session, input: Vec::new(), is_closed: false }
+        Self { session, input: Vec::new(), is_closed: false, is_in_order: false }
     }
 
     /// Has the input handled, and returns all that the broker has written since the last call.
     pub fn exchange(&mut self, broker: &Broker) -> Result<Vec<u8>, StorageError> {
         let mut out = Vec::new();
         loop {
-            while let Some(event) = self.session.client().next_event() {
+            while let Some(event) = self.next_event() {
                 self.session.on_event(event, &mut out);
             }
             let waits = self.take_input(&mut out);
             self.session.client().resume_fetches();
             broker.wait(0)?;
             if !self.session.client().has_events() {
-                assert!(!waits, "a request waits for an event that never comes");
+                assert!(!waits || self.is_in_order, "a request waits for an event that never comes");
                 return Ok(out);
             }
         }
+    }
+
+    fn next_event(&mut self) -> Option<Event> {
+        self.session.client().next_event()
     }
 
     /// True if some of it has to wait.

@@ -3,6 +3,7 @@
 pub mod broker;
 pub mod connection;
 pub mod draw;
+pub mod kafka;
 pub mod native;
 pub mod rocketmq;
 pub mod sample;

@@ -3,6 +3,7 @@
 #![no_main]
 
 use halfpipe::model::{Envelope, ShardId};
+use halfpipe::state::change::Change;
 use halfpipe::state::record::Record;
 use halfpipe::state::{State, UnknownRecord};
 use halfpipe::storage::Position;
@@ -30,6 +31,7 @@ fn is_malformed(bytes: &[u8]) -> bool {
             is_malformed(inner);
             false
         }
+        Record::Change(bytes) => Change::decode(bytes).is_none(),
         _ => false,
     }
 }

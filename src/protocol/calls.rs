@@ -7,7 +7,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use slab::Slab;
 
-use crate::broker::{Client, Enlist, Reply, Speaker, Within};
+use crate::broker::{Client, Enlist, Named, Reply, Speaker, Within};
 use crate::model::{PartitionId, ProducerEpoch, Refusal, ShardId, Ticket, Topic, TxnVersion};
 
 /// Refusals of one connection that are logged between two ticks.
@@ -86,12 +86,14 @@ impl<P> Calls<P> {
         })
     }
 
-    /// For writes to all that `enlist` names.
-    pub fn within<'a>(&mut self, enlist: Enlist<'a>) -> Result<Within<'a>, Halt> {
-        self.within_as(enlist.by, enlist)
-    }
-
-    pub fn within_as<'a>(&mut self, by: Speaker<'a>, enlist: Enlist<'_>) -> Result<Within<'a>, Halt> {
+    /// For writes to these partitions, or to the offsets of a group on that shard.
+    pub fn within<'a>(
+        &mut self,
+        by: Speaker<'a>,
+        partitions: &[Named<&str>],
+        group: Option<ShardId>,
+    ) -> Result<Within<'a>, Halt> {
+        let enlist = Enlist::for_write(by, partitions, group);
         if self.client.is_local(&enlist) {
             return Ok(Within::Local(by));
         }

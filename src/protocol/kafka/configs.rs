@@ -43,7 +43,7 @@ const KNOWN: &[(&str, Values)] = &[
     (POLICY, Values::Policy),
     (RETENTION_MS, Values::Number(-1, -1, MOST)),
     (RETENTION_BYTES, Values::Number(-1, -1, MOST)),
-    (BATCH_BYTES, Values::Number(limits::BATCH_BYTES as i64, 0, i32::MAX as i64)),
+    (BATCH_BYTES, Values::Number(limits::BATCH_BYTES as i64, 0, limits::BATCH_BYTES as i64)),
     (TIMESTAMP_TYPE, Values::OneOf(&["CreateTime", APPEND_TIME])),
     // Of these, only the values that hold anyway.
     ("delete.retention.ms", Values::Number(DAY, 0, DAY)),

@@ -12,7 +12,7 @@ use super::configs::Rules;
 use super::errors::{Failure, fail};
 use super::line::{Line, Waiter, named, replied};
 use super::session::Fault;
-use crate::broker::{Enlist, Reply, Sent, Within};
+use crate::broker::{Reply, Sent, Within};
 use crate::model::batch::Codec;
 use crate::model::{Batch, Millis, ProducerFault, Refusal, Topic, TxnVersion};
 use crate::protocol::calls::Halt;
@@ -143,7 +143,7 @@ fn prepare<'a>(line: &Line, request: &Request<'a>) -> Option<Prepared<'a>> {
     let version = if line.version() >= 12 { TxnVersion::Two } else { TxnVersion::One };
     let by = producer.ok_or(ProducerFault::IllegalState.into());
     let within = match by.and_then(|producer| calls.client.speaker(request.transactional_id, producer, version)) {
-        Ok(by) => settled(calls.within_as(by, Enlist::for_write(by, &partitions, None)))?,
+        Ok(by) => settled(calls.within(by, &partitions, None))?,
         Err(refusal) => Err(refusal.into()),
     };
     drop(partitions);

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 
 use super::message::{self, View};
 use super::session::{Native, Then};
-use crate::broker::{Check, Enlist, Once, Sent, Shipment};
+use crate::broker::{Check, Once, Sent, Shipment};
 use crate::model::{Envelope, Refusal, limits};
 use crate::protocol::calls::Halt;
 use crate::wire::{self, Builder, Header};
@@ -52,7 +52,7 @@ impl Native {
         }
         if let Some(by) = by {
             let to = shipment.destination(&topics[0])?;
-            let within = calls.within(Enlist::for_write(by, &[to], None))?;
+            let within = calls.within(by, &[to], None)?;
             return Ok(calls.call(|client, token| {
                 client.send_within(token, &shipment, (&topics[0], to), within);
                 Ok((request, Then::Sent { partition: to.number }))

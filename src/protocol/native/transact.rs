@@ -2,7 +2,7 @@
 
 use super::consume::{SUBSCRIPTIONS, legal_offset};
 use super::session::{Native, Then};
-use crate::broker::{Committed, Committer, Enlist, Speaker};
+use crate::broker::{Committed, Committer, Speaker};
 use crate::model::{Outcome, Refusal, TxnVersion};
 use crate::protocol::calls::Halt;
 use crate::wire::{self, Header};
@@ -29,7 +29,7 @@ impl Native {
             let partition = self.placement(given.topic(), given.topic_id(), given.partition())?.id;
             offsets.push((partition, Some(Committed::at(legal_offset(given.offset())?))));
         }
-        let within = self.calls.within(Enlist::for_write(by, &[], Some(shard)))?;
+        let within = self.calls.within(by, &[], Some(shard))?;
         let committer = send.needs_claim().then(|| Committer::Claimant {
             group: group.into(),
             partitions: offsets.iter().map(|&(partition, _)| partition).collect(),

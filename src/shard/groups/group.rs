@@ -12,6 +12,8 @@ use crate::model::{GroupFault, Millis, Refusal, limits};
 use crate::shard::{Caller, Reply};
 
 const SESSION_TIMEOUTS: RangeInclusive<Millis> = 1000..=30 * 60_000;
+/// The members of a new group often start together, and should not each cause a rebalance.
+const GATHER_FOR: Millis = 250;
 /// What a member takes besides its texts.
 const MEMBER_BYTES: usize = 256;
 
@@ -75,6 +77,8 @@ pub(super) struct Group {
     /// When a rebalance goes on without those that are late.
     #[serde(skip)]
     patience: Option<Millis>,
+    #[serde(skip)]
+    gathers_until: Option<Millis>,
 }
 
 impl Group {
@@ -110,6 +114,7 @@ impl Group {
             .filter_map(Member::expires_at)
             .chain(self.invited.values().copied())
             .chain(self.patience)
+            .chain(self.gathers_until)
             .min()
     }
 
@@ -172,6 +177,9 @@ impl Group {
             let replaced_leader = replaced.filter(|_| id == self.leader);
             turn.reply(Some(caller), Ok(self.joined(&id, replaced_leader)));
         } else {
+            if self.phase == GroupPhase::Empty {
+                self.gathers_until = Some(turn.now + GATHER_FOR);
+            }
             self.rebalance(turn);
             self.members.entry(id).and_modify(|member| member.waiting = Some(caller));
             self.proceed(turn);
@@ -314,7 +322,10 @@ impl Group {
 
     /// Starts the next generation, if all have joined or the time is up.
     fn proceed(&mut self, turn: &mut Turn) {
-        let have_joined = self.invited.is_empty() && self.members.values().all(|member| member.waiting.is_some());
+        self.gathers_until.take_if(|time| *time <= turn.now);
+        let have_joined = self.gathers_until.is_none()
+            && self.invited.is_empty()
+            && self.members.values().all(|member| member.waiting.is_some());
         let is_time_up = self.patience.is_none_or(|time| time <= turn.now);
         if self.phase != GroupPhase::PreparingRebalance || !(have_joined || is_time_up || self.members.is_empty()) {
             return;
