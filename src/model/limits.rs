@@ -5,6 +5,8 @@ use super::Millis;
 pub const BODY_BYTES: usize = 4 << 20;
 /// A compressed body that is larger than this reaches readers of other protocols as it is. A batch is refused.
 pub const INFLATED_BYTES: usize = 8 << 20;
+/// It bounds the time for which one request can keep a core.
+pub const INFLATED_BYTES_PER_REQUEST: usize = 128 << 20;
 pub const PROPERTY_BYTES: usize = i16::MAX as usize;
 pub const BATCH_MESSAGES: usize = 10_000;
 /// A Kafka batch as it is sent: the largest body, with room for its key and headers.
@@ -53,6 +55,8 @@ pub const OFFSET_METADATA_BYTES_PER_SHARD: usize = 32 << 20;
 /// Past these, those that have been idle for longest are forgotten early. A quarter further, new ones are refused.
 pub const TRANSACTIONAL_IDS_PER_SHARD: usize = 64_000;
 pub const PRODUCER_STATES_PER_SHARD: usize = 200_000;
+/// Of all open transactions that a shard coordinates.
+pub const ENLISTED_PARTITIONS_PER_SHARD: usize = 200_000;
 
 pub const CONNECTIONS: usize = 65_536;
 pub const GROUPS_PER_CONNECTION: usize = 1024;

@@ -14,6 +14,8 @@ use crate::runtime::Socket;
 const IDLE_LIMIT: Millis = 120_000;
 /// No more requests are taken while this much waits for the socket.
 const UNSENT_BYTES: usize = 4 << 20;
+/// How far a socket is read behind a request that waits.
+const QUEUED_BYTES: usize = 256 << 10;
 const SMALL_READ_BYTES: usize = 16 << 10;
 const FEW_WRITES: usize = 3;
 
@@ -28,6 +30,13 @@ pub trait Session {
     fn idle_limit(&self) -> Option<Millis> {
         Some(IDLE_LIMIT)
     }
+
+    /// For a protocol whose requests queue behind one another, and must not be carried out once their client has given
+    /// them up. Its socket is read while a request waits, so that its end is seen.
+    const WATCHES_FOR_END: bool = false;
+
+    /// The client has closed the connection. What it sent before is still offered.
+    fn client_left(&mut self) {}
 
     /// Handles the request at the start of `input`.
     fn receive(&mut self, input: &[u8], out: &mut Vec<u8>) -> Result<Progress, Self::Fault>;
@@ -45,8 +54,17 @@ pub enum Progress {
 /// Returns when the connection has closed.
 pub async fn serve(socket: Socket, session: impl Session) {
     let (input, out) = Default::default();
-    let mut connection =
-        Connection { socket, session, input, out, written: 0, last_read: 0, idle: 0, is_closing: false };
+    let mut connection = Connection {
+        socket,
+        session,
+        input,
+        out,
+        written: 0,
+        last_read: 0,
+        idle: 0,
+        has_left: false,
+        is_closing: false,
+    };
     poll_fn(|cx| connection.poll(cx)).await;
 }
 
@@ -59,7 +77,9 @@ struct Connection<S> {
     written: usize,
     last_read: usize,
     idle: Millis,
-    /// Reads no more, and ends when the requests so far have been answered.
+    /// The socket has no more to read.
+    has_left: bool,
+    /// Takes no more requests, and ends when the requests so far have been answered.
     is_closing: bool,
 }
 
@@ -110,11 +130,19 @@ impl<S: Session> Connection<S> {
                     }
                 }
                 Ok(Progress::Waits) if self.session.client().has_events() => self.take_events(),
-                Ok(Progress::Waits) => break,
+                Ok(Progress::Waits)
+                    if !S::WATCHES_FOR_END || self.has_left || self.input.unread().len() > QUEUED_BYTES =>
+                {
+                    break;
+                }
+                Ok(Progress::NeedsInput) if self.has_left => self.is_closing = true,
                 Ok(Progress::NeedsInput) if self.is_trickling() => break,
-                Ok(Progress::NeedsInput) => match self.socket.poll_read(cx, self.input.room()) {
+                Ok(Progress::NeedsInput | Progress::Waits) => match self.socket.poll_read(cx, self.input.room()) {
                     Poll::Pending => break,
-                    Poll::Ready(Ok(0) | Err(_)) => self.is_closing = true,
+                    Poll::Ready(Ok(0) | Err(_)) => {
+                        self.has_left = true;
+                        self.session.client_left();
+                    }
                     Poll::Ready(Ok(bytes)) => {
                         self.input.received(bytes);
                         (self.last_read, self.idle) = (bytes, 0);
@@ -139,7 +167,10 @@ impl<S: Session> Connection<S> {
             match self.socket.poll_write(cx, &self.out[self.written..]) {
                 Poll::Ready(Ok(bytes)) => self.written += bytes,
                 // The client is gone, but a commit that it sent last may still be there to read.
-                Poll::Ready(Err(_)) => self.written = self.out.len(),
+                Poll::Ready(Err(_)) => {
+                    self.written = self.out.len();
+                    self.session.client_left();
+                }
                 Poll::Pending => break,
             }
         }

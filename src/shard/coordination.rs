@@ -110,11 +110,15 @@ impl Shard {
                 )?;
             }
             Change::End(_) => self.ensure_loaded()?,
-            Change::Enlist(ref enlist) if rest.is_empty() => {
+            Change::Enlist(ref enlist) => {
                 self.ensure_loaded()?;
-                return Ok(state.coordinator.ticket(enlist, self.now).ok().map(Reply::Ticket));
+                let ticket = || state.coordinator.ticket(enlist, self.now).ok();
+                let (limit, what) =
+                    (limits::ENLISTED_PARTITIONS_PER_SHARD, "partitions in open transactions on one shard");
+                Refusal::unless_room(state.coordinator.enlisted() + enlist.partitions.len(), limit + 1, what)
+                    .or_else(|full| ticket().map(drop).ok_or(full))?;
+                return if rest.is_empty() { Ok(ticket().map(Reply::Ticket)) } else { self.admit(rest) };
             }
-            Change::Enlist(_) => return self.ensure_loaded().and_then(|()| self.admit(rest)),
             Change::Under(_) => return self.admit(rest),
             Change::Produce(_) if self.upkeep.room.is_short() => return Err(Refusal::DiskFull),
             Change::Produce(partition) => {

@@ -153,6 +153,9 @@ impl Shard {
     }
 
     pub(super) fn write(&mut self, caller: Caller, record: &[u8], urgent: bool) -> Answer {
+        if record.len() > self.log.largest_record() {
+            return Err(Refusal::TooLarge { what: "all that one request writes", limit: self.log.largest_record() });
+        }
         // A failure comes up again in the next poll.
         self.upkeep.room.look(self.now).ok();
         match self.admit(record) {

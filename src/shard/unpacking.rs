@@ -17,8 +17,8 @@ const INFLATED_BATCHES: usize = 256;
 /// inflate a batch again and again.
 #[derive(Default)]
 pub(super) struct Unpacker {
-    /// By partition and next offset: the records from there on.
-    stopped: VecDeque<((PartitionId, u64), Bytes)>,
+    /// By partition and next offset: all the batch's records, and where those from that offset start.
+    stopped: VecDeque<((PartitionId, u64), Bytes, usize)>,
     bytes: usize,
 }
 
@@ -48,18 +48,18 @@ impl Unpacker {
         if batch.is_marker() {
             return None;
         }
-        let known = self.stopped.iter().position(|(key, _)| *key == (fetch.partition, from) && from > stored.offset);
-        let inflated = match known.and_then(|index| self.stopped.remove(index)) {
-            Some((_, rest)) => {
-                self.bytes -= rest.len();
-                rest
+        let known = self.stopped.iter().position(|(key, ..)| *key == (fetch.partition, from) && from > stored.offset);
+        let (inflated, start) = match known.and_then(|index| self.stopped.remove(index)) {
+            Some((_, inflated, start)) => {
+                self.bytes -= inflated.len();
+                (inflated, start)
             }
             None => match batch.inflate() {
-                Cow::Borrowed(records) => stored.bytes.slice_ref(records),
-                Cow::Owned(records) => records.into(),
+                Cow::Borrowed(records) => (stored.bytes.slice_ref(records), 0),
+                Cow::Owned(records) => (records.into(), 0),
             },
         };
-        let (mut records, mut text) = (batch.records(&inflated), String::new());
+        let (mut records, mut text) = (batch.records(&inflated[start..]), String::new());
         loop {
             let (rest, record) = (records.rest(), records.next()?);
             let (offset, mut bytes) = (stored.offset + u64::from(record.offset_delta), Vec::new());
@@ -67,7 +67,7 @@ impl Unpacker {
                 batch.write_envelope(&record, &mut text, &mut bytes);
                 if !taken.add(fetch, Delivery { offset, time: stored.time, bytes: bytes.into() }) {
                     if offset > stored.offset && batch.codec() != Some(Codec::None) {
-                        self.keep((fetch.partition, offset), inflated.slice_ref(rest));
+                        self.keep((fetch.partition, offset), inflated.clone(), inflated.len() - rest.len());
                     }
                     return Some(offset);
                 }
@@ -75,11 +75,11 @@ impl Unpacker {
         }
     }
 
-    fn keep(&mut self, key: (PartitionId, u64), rest: Bytes) {
-        self.bytes += rest.len();
-        self.stopped.push_back((key, rest));
+    fn keep(&mut self, key: (PartitionId, u64), inflated: Bytes, start: usize) {
+        self.bytes += inflated.len();
+        self.stopped.push_back((key, inflated, start));
         while self.bytes > INFLATED_BYTES || self.stopped.len() > INFLATED_BATCHES {
-            self.bytes -= self.stopped.pop_front().map_or(0, |(_, oldest)| oldest.len());
+            self.bytes -= self.stopped.pop_front().map_or(0, |(_, oldest, _)| oldest.len());
         }
     }
 }

@@ -112,12 +112,18 @@ pub struct Coordinator {
     open: BTreeMap<u64, Arc<str>>,
     /// Those that are decided, each with the number of its last marker.
     preparing: VecDeque<(u64, Arc<str>)>,
+    /// The partitions of all open transactions.
+    enlisted: usize,
     producer_ids: ProducerIds,
 }
 
 impl Coordinator {
     pub fn epoch(&self) -> u32 {
         self.epoch
+    }
+
+    pub fn enlisted(&self) -> usize {
+        self.enlisted
     }
 
     pub fn sessions(&self) -> &BTreeMap<Arc<str>, Session> {
@@ -207,9 +213,11 @@ impl Coordinator {
         let open = session.open.get_or_insert_with(|| {
             Box::new(Open { number: next_number, started_at: time, connection, partitions, groups })
         });
+        self.enlisted -= open.partitions.len();
         for &Named { topic, number, placement } in &enlist.partitions {
             open.partitions.entry(placement.id).or_insert_with(|| Named { topic: topic.into(), number, placement });
         }
+        self.enlisted += open.partitions.len();
         open.groups.extend(enlist.group);
         if opens {
             let (id, _) = self.sessions.get_key_value(enlist.by.id).expect("it was found above");
@@ -263,6 +271,7 @@ impl Coordinator {
             return None;
         };
         let Open { number, partitions, groups, .. } = *open;
+        self.enlisted -= partitions.len();
         self.preparing.extend(self.open.remove(&number).map(|id| (0, id)));
         let empty = || Closing { producer, number, outcome, partitions: Default::default() };
         let mut closings: BTreeMap<_, _> = groups.into_iter().map(|shard| (shard, empty())).collect();
@@ -295,7 +304,7 @@ impl Coordinator {
 
     /// For salvage, after which no producer may go on as if nothing had been lost.
     pub(super) fn forget_all(&mut self) {
-        (self.sessions, self.open, self.preparing) = Default::default();
+        (self.sessions, self.open, self.preparing, self.enlisted) = Default::default();
     }
 }
 

@@ -4,12 +4,15 @@
 //! remembered here, so memory does not grow with the number of aborts.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Batch, Outcome};
 use crate::storage::{Mark, Run};
+
+const ANY_PRODUCER: i64 = -1;
 
 #[derive(Serialize, Deserialize)]
 pub struct OpenWrites {
@@ -34,12 +37,14 @@ impl Aborted {
 
     /// Whether what is stored at this offset is of one of them.
     pub fn contains(&self, offset: u64, stored: &[u8]) -> bool {
-        let found = || {
-            let (all, producer) =
-                (self.0.as_ref()?, Batch::stored(stored).filter(|it| it.is_transactional())?.producer()?);
-            all.range((producer.id, offset + 1)..=(producer.id, u64::MAX)).next()
-        };
-        found().is_some_and(|(_, &first)| first <= offset)
+        let producer = Batch::stored(stored).filter(|it| it.is_transactional()).and_then(Batch::producer);
+        let Some((all, producer)) = self.0.as_ref().zip(producer) else { return false };
+        let has = |id| all.range((id, offset + 1)..=(id, u64::MAX)).next().is_some_and(|(_, &first)| first <= offset);
+        has(producer.id) || has(ANY_PRODUCER)
+    }
+
+    fn insert(&mut self, producer: i64, offsets: Range<u64>) {
+        Rc::make_mut(self.0.get_or_insert_default()).insert((producer, offsets.end), offsets.start);
     }
 }
 
@@ -76,10 +81,15 @@ impl Isolation {
             return Some((end, offsets));
         }
         if tail.entries.is_empty() || first < tail.first.offset {
-            Rc::make_mut(self.aborted.0.get_or_insert_default()).insert((producer, end), first);
+            self.aborted.insert(producer, first..end);
         }
         in_tail.into_iter().for_each(|index| tail.entries[index as usize].make_void());
         None
+    }
+
+    /// For salvage, where the log that says how their transactions ended is lost.
+    pub(super) fn abort_all_in(&mut self, offsets: Range<u64>) {
+        self.aborted.insert(ANY_PRODUCER, offsets);
     }
 
     pub(super) fn freeze(&mut self) {

@@ -202,6 +202,7 @@ impl Partitions {
     pub(super) fn skip(&mut self, partition: PartitionId, sealed: Mark, offsets: u64) {
         let partition = self.all.entry(partition).or_default();
         if sealed.offset > partition.end.offset {
+            partition.isolation.abort_all_in(partition.end.offset..sealed.offset);
             partition.end = Mark { bytes: sealed.bytes.max(partition.end.bytes), ..sealed };
         }
         partition.start.offset += if partition.is_empty() { offsets } else { 0 };

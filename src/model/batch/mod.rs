@@ -85,6 +85,11 @@ impl<'a> Batch<'a> {
 
     /// `bytes` must be exactly one batch.
     pub fn check(bytes: &'a [u8]) -> Result<Checked<'a>, Refusal> {
+        Self::check_within(bytes, &mut 1)
+    }
+
+    /// What it inflates to is taken off `budget`. Once that is used up, compressed batches are refused unread.
+    pub fn check_within(bytes: &'a [u8], budget: &mut usize) -> Result<Checked<'a>, Refusal> {
         let illegal = |cause: &str| Err(Refusal::IllegalMessage(cause.to_owned()));
         let corrupt = |cause: &str| Refusal::CorruptMessage(cause.to_owned());
         if bytes.len() > limits::BATCH_BYTES {
@@ -118,13 +123,19 @@ impl<'a> Batch<'a> {
                 illegal("a batch with a producer id needs an epoch and a sequence")
             }
             None if batch.is_transactional() => illegal("a transactional batch needs a producer id"),
-            _ => batch.check_records(),
+            _ => batch.check_records(budget),
         }
     }
 
-    fn check_records(self) -> Result<Checked<'a>, Refusal> {
+    fn check_records(self, budget: &mut usize) -> Result<Checked<'a>, Refusal> {
         let mut checked = Checked { batch: self, max_timestamp: -1, has_keys: false, lacks_a_key: false };
-        let inflated = self.try_inflate()?;
+        if *budget == 0 && self.codec() != Some(Codec::None) {
+            let limit = limits::INFLATED_BYTES_PER_REQUEST;
+            return Err(Refusal::TooLarge { what: "the inflated batches of one request", limit });
+        }
+        let inflated = self.try_inflate();
+        *budget = budget.saturating_sub(inflated.as_ref().map_or(limits::INFLATED_BYTES, |it| it.len()));
+        let inflated = inflated?;
         let mut records = self.records(&inflated);
         for delta in 0..self.offsets() {
             let record = records.next().filter(|record| record.offset_delta == delta && record.has_sound_headers());

@@ -3,10 +3,12 @@ use kafka_protocol::records::RecordBatchDecoder;
 use super::*;
 use crate::model::{Envelope, Message, Payload, properties};
 
+type KeyAndValue<'a> = (Option<&'a [u8]>, Option<&'a [u8]>);
+
 const PRODUCER: ProducerEpoch = ProducerEpoch { id: 7, epoch: 1 };
 
 /// Record `n` has the timestamp 1000 + `n`.
-fn batch(codec: Codec, records: &[(Option<&[u8]>, Option<&[u8]>)]) -> Vec<u8> {
+fn batch(codec: Codec, records: &[KeyAndValue<'_>]) -> Vec<u8> {
     let mut plain = Vec::new();
     let mut writer = BatchWriter::new(&mut plain, 1000).in_transaction(PRODUCER).from_sequence(0);
     for (delta, &(key, value)) in (0..).zip(records) {
@@ -39,7 +41,7 @@ fn refusal(bytes: &[u8]) -> String {
     Batch::check(bytes).err().unwrap().to_string()
 }
 
-const THREE: &[(Option<&[u8]>, Option<&[u8]>)] = &[(Some(b"a"), Some(b"1")), (None, Some(b"")), (Some(b"b"), None)];
+const THREE: &[KeyAndValue<'_>] = &[(Some(b"a"), Some(b"1")), (None, Some(b"")), (Some(b"b"), None)];
 
 #[test]
 fn another_implementation_reads_what_is_written() {

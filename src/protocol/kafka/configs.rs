@@ -1,13 +1,14 @@
 //! Kafka's topic configs. Some are the topic's retention, two rule its batches, and the hints are only kept. A value whose
 //! promise this broker would not keep is refused.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::ResponseError as Error;
 use kafka_protocol::messages::describe_configs_response::*;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
 
+use super::NODE_ID;
 use super::errors::{Failure, fail, message};
 use super::line::{Line, text};
 use crate::broker::Client;
@@ -206,8 +207,9 @@ fn of_broker(line: &Line) -> Vec<DescribeConfigsResourceResult> {
 }
 
 pub async fn describe(line: &Line, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
-    let mut results = Vec::new();
-    for resource in request.resources {
+    let (mut results, mut seen) = (Vec::new(), BTreeSet::new());
+    for resource in request.resources.into_iter().filter(|it| seen.insert((it.resource_type, it.resource_name.clone())))
+    {
         let found = match resource.resource_type {
             TOPIC => line
                 .current_topic(&resource.resource_name, false)
@@ -215,8 +217,8 @@ pub async fn describe(line: &Line, request: DescribeConfigsRequest) -> DescribeC
                 .map(|it| Configs::of(&it).shown(line).collect()),
             // The nameless one has what is set for the whole cluster while it runs.
             BROKER if resource.resource_name.is_empty() => Ok(Vec::new()),
-            BROKER => Ok(of_broker(line)),
-            _ => fail(Error::InvalidRequest, "only topics and the broker have configs"),
+            BROKER if resource.resource_name.parse() == Ok(NODE_ID) => Ok(of_broker(line)),
+            _ => fail(Error::InvalidRequest, format!("only topics and broker {NODE_ID} have configs")),
         };
         let result =
             DescribeConfigsResult::default().with_error_code(line.code(&found)).with_error_message(message(&found));

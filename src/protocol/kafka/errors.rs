@@ -54,7 +54,9 @@ impl Failure {
             Refusal::Full { .. } => match api {
                 ApiKey::Produce => Error::KafkaStorageError,
                 ApiKey::JoinGroup => Error::GroupMaxSizeReached,
-                ApiKey::InitProducerId | ApiKey::SyncGroup => Error::CoordinatorNotAvailable,
+                ApiKey::InitProducerId | ApiKey::AddPartitionsToTxn | ApiKey::SyncGroup => {
+                    Error::CoordinatorNotAvailable
+                }
                 ApiKey::OffsetCommit | ApiKey::TxnOffsetCommit => Error::InvalidCommitOffsetSize,
                 _ => Error::PolicyViolation,
             },

@@ -151,13 +151,14 @@ impl Fetch {
 
     async fn read_batches(&mut self) {
         let (count, mut planned, mut asked) = (self.partitions.len(), 0, Vec::new());
+        let mut seen = foldhash::HashSet::default();
         let start = self.line.shared.fetches.get().checked_rem(count).unwrap_or(0);
         for place in (start..count).chain(0..start) {
             let Partition { offset, max_bytes, found: Ok((placement, bounds)), .. } = self.partitions[place] else {
                 continue;
             };
             let ready = bounds.bytes_from(offset, self.reader).unwrap_or(0) as usize;
-            if ready > 0 && (asked.is_empty() || planned < self.max_bytes) {
+            if ready > 0 && (asked.is_empty() || planned < self.max_bytes) && seen.insert(placement.id) {
                 let bytes =
                     (2 * ready).max(LEAST_READ_BYTES).min(max_bytes).min(self.max_bytes.saturating_sub(planned));
                 planned += bytes.max(LIKELY_BATCH_BYTES).min(ready);

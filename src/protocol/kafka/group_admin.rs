@@ -14,6 +14,7 @@ use super::codec::Reader;
 use super::errors::{Failure, fail, message};
 use super::groups::call;
 use super::line::{Line, placement, replied, text};
+use super::metadata::{GROUP_OPERATIONS, operations_if};
 use crate::broker::{Client, GroupCall, GroupPhase, GroupReply, GroupView, MemberView, Reply};
 use crate::model::{GroupFault, Refusal};
 
@@ -36,7 +37,8 @@ pub async fn describe(line: &Line, request: DescribeGroupsRequest) -> DescribeGr
         let (view, group) =
             (view(line, &id).await, DescribedGroup::default().with_group_id(id).with_group_state("Dead".into()));
         groups.push(match view {
-            Ok(view) => described(group, view),
+            Ok(view) => described(group, view)
+                .with_authorized_operations(operations_if(request.include_authorized_operations, GROUP_OPERATIONS)),
             Err(Failure::Refused(Refusal::Group(GroupFault::NotFound))) if line.version() < 6 => group,
             Err(_) => group
                 .with_error_code(line.code(&view))

@@ -47,6 +47,8 @@ pub struct Shared {
     pub port: i32,
     /// Ends the connection behind the current response.
     pub fault: Cell<Option<Fault>>,
+    /// Whether the last handler is a commit that is on its way, so that the next cannot overtake it.
+    pub has_committed: Cell<bool>,
     /// Of the topics that were last named by their ids.
     pub names: RefCell<HashMap<PartitionId, Arc<str>>>,
     /// Moves the first partition of a fetch on, so that none starves.

@@ -21,6 +21,15 @@ use crate::model::{Refusal, Topic};
 
 const NODE: BrokerId = BrokerId(NODE_ID);
 
+// Everybody may do all. There is a bit for each operation that applies to such a resource.
+const TOPIC_OPERATIONS: i32 = 0b0_1101_1111_1000;
+const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+pub const GROUP_OPERATIONS: i32 = 0b0_1101_0100_1000;
+
+pub fn operations_if(is_asked_for: bool, operations: i32) -> i32 {
+    if is_asked_for { operations } else { i32::MIN }
+}
+
 fn cluster_id(line: &Line) -> StrBytes {
     BASE64_URL_SAFE_NO_PAD.encode([*b"halfpipe", line.client(Client::identity).to_be_bytes()].concat()).into()
 }
@@ -30,7 +39,7 @@ pub async fn metadata(line: &Line, request: MetadataRequest) -> MetadataResponse
     match request.topics.filter(|topics| !topics.is_empty() || line.version() > 0) {
         Some(mut wanted) => {
             let mut seen = BTreeSet::new();
-            wanted.retain(|it| seen.insert((it.name.clone(), it.topic_id)));
+            wanted.retain(|it| seen.insert(it.name.clone().filter(|name| !name.is_empty()).ok_or(it.topic_id)));
             for MetadataRequestTopic { name, topic_id, .. } in wanted {
                 let topic = match name.as_deref().filter(|name| !name.is_empty() || topic_id.is_nil()) {
                     Some(name) => find(line, name, request.allow_auto_topic_creation).await,
@@ -50,11 +59,17 @@ pub async fn metadata(line: &Line, request: MetadataRequest) -> MetadataResponse
             }
         },
     }
+    let operations = operations_if(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
+    topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = operations);
     let broker = MetadataResponseBroker::default().with_node_id(NODE).with_host(line.shared.host.clone());
     MetadataResponse::default()
         .with_brokers(vec![broker.with_port(line.shared.port)])
         .with_cluster_id(Some(cluster_id(line)))
         .with_controller_id(NODE)
+        .with_cluster_authorized_operations(operations_if(
+            request.include_cluster_authorized_operations,
+            CLUSTER_OPERATIONS,
+        ))
         .with_topics(topics)
 }
 
@@ -104,6 +119,10 @@ pub async fn describe_cluster(line: &Line, request: DescribeClusterRequest) -> D
     DescribeClusterResponse::default()
         .with_error_code(line.code(&asked))
         .with_error_message(message(&asked))
+        .with_cluster_authorized_operations(operations_if(
+            request.include_cluster_authorized_operations,
+            CLUSTER_OPERATIONS,
+        ))
         .with_cluster_id(cluster_id(line))
         .with_controller_id(NODE)
         .with_brokers(vec![broker.with_port(line.shared.port)])

@@ -80,7 +80,8 @@ async fn commit_all(
     for (name, partitions) in wanted {
         let topic = line.topic(&name).await;
         let check = |(number, committed): (i32, Result<_, _>)| {
-            (number, placement(&topic, number).and_then(|placement| Ok(offsets.push((placement.id, committed?)))))
+            let offset = placement(&topic, number).and_then(|placement| Ok((placement.id, committed?)));
+            (number, offset.map(|offset| offsets.push(offset)))
         };
         checked.push((name, Vec::from_iter(partitions.into_iter().map(check))));
     }
@@ -105,6 +106,7 @@ async fn store(
         ),
     };
     let committer = Committer::Member { group: group.into(), identity, in_transaction: within.is_some() };
+    line.shared.has_committed.set(within.is_none());
     line.ask(|client, token| client.commit_offsets(token, (group, Some(committer)), within, offsets)).await
 }
 

@@ -14,7 +14,7 @@ use super::line::{Line, Waiter, named, replied};
 use super::session::Fault;
 use crate::broker::{Reply, Sent, Within};
 use crate::model::batch::Codec;
-use crate::model::{Batch, Millis, ProducerFault, Refusal, Topic, TxnVersion};
+use crate::model::{Batch, Millis, ProducerFault, Refusal, Topic, TxnVersion, limits};
 use crate::protocol::calls::Halt;
 
 /// Requests with up to this many topics and partitions need no allocation for them.
@@ -84,10 +84,11 @@ impl Producing {
         line.shared.calls.borrow_mut().conclude(if ready.is_some() { Ok(()) } else { Err(Halt::Waits) });
         let Some((topics, within)) = ready else { return Some(false) };
         let (number, mut outcomes) = (self.finished + self.responses.len() as u64, Few::new());
+        let mut budget = limits::INFLATED_BYTES_PER_REQUEST;
         for (place, partition, bytes) in request.batches() {
             let waiter = Waiter::Produce(number, outcomes.len());
             let sent = check_request(&line, &request)
-                .and_then(|()| send(&line, (&topics[place], partition), &within, bytes, waiter));
+                .and_then(|()| send(&line, (&topics[place], partition), &within, (bytes, &mut budget), waiter));
             outcomes.push(Outcome { partition, append_time: sent.clone().ok().flatten(), offset: sent.map(|_| 0) });
         }
         let topics = request.topics.iter().map(|&(name, count)| (name.into(), count)).collect();
@@ -163,7 +164,7 @@ fn send(
     line: &Line,
     (topic, partition): (&Result<Rc<Topic>, Failure>, i32),
     within: &Result<Within<'_>, Failure>,
-    bytes: &[u8],
+    (bytes, budget): (&[u8], &mut usize),
     waiter: Waiter,
 ) -> Result<Option<Millis>, Failure> {
     let (to, topic) = (named(topic, partition)?, topic.as_ref().map_err(Clone::clone)?);
@@ -171,7 +172,7 @@ fn send(
     if bytes.len() > rules.batch_bytes {
         return Err(Refusal::TooLarge { what: "a batch of this topic", limit: rules.batch_bytes }.into());
     }
-    let checked = Batch::check(bytes)?;
+    let checked = Batch::check_within(bytes, budget)?;
     if checked.lacks_a_key && topic.retention.compact {
         return fail(Error::InvalidRecord, "a record for a compacted topic needs a key");
     }

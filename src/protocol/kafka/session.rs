@@ -1,16 +1,19 @@
 //! One connection. Responses go out in the order of the requests.
 //!
-//! `Produce` requests follow one another without waiting. Any other has the connection to itself, so it sees what all
-//! before it did. Its handler is a future that waits for nothing but the broker's replies, and is polled with each.
+//! `Produce` requests follow one another without waiting, and so do `OffsetCommit`s. Any other has the connection to itself,
+//! so it sees what all before it did. A handler is a future that waits for nothing but the broker's replies, and is polled with each.
 
 use std::cell::{Cell, RefCell, RefMut};
+use std::collections::VecDeque;
 use std::net::SocketAddr;
 use std::ops::DerefMut;
+use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Waker};
 
 use bytes::BufMut;
 use futures_util::FutureExt;
+use futures_util::future::{MaybeDone, maybe_done};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ApiKey;
 
@@ -47,11 +50,14 @@ pub enum Fault {
 pub struct Kafka {
     shared: Rc<Shared>,
     producing: Producing,
-    handler: Option<Handler>,
+    handlers: VecDeque<MaybeDone<Handler>>,
+    has_client: bool,
 }
 
 impl Session for Kafka {
     type Fault = Fault;
+
+    const WATCHES_FOR_END: bool = true;
 
     fn client(&mut self) -> impl DerefMut<Target = Client> {
         RefMut::map(self.shared.calls.borrow_mut(), |calls| &mut calls.client)
@@ -59,7 +65,11 @@ impl Session for Kafka {
 
     /// A join may wait for as long as its group's slowest member asks.
     fn idle_limit(&self) -> Option<Millis> {
-        self.handler.is_none().then_some(IDLE_LIMIT)
+        self.handlers.is_empty().then_some(IDLE_LIMIT)
+    }
+
+    fn client_left(&mut self) {
+        self.has_client = false;
     }
 
     fn receive(&mut self, input: &[u8], out: &mut Vec<u8>) -> Result<Progress, Fault> {
@@ -73,8 +83,16 @@ impl Session for Kafka {
         let mut reader = Reader { rest: frame, is_flexible: false };
         let (version, correlation) = reader.i16().zip(reader.i32()).expect("the frame is long enough");
         let head = api.filter(|&api| apis::supports(api, version)).map(|api| Head { api, version, correlation });
-        let may_follow = head.is_some_and(|head| head.api == ApiKey::Produce) || self.producing.is_empty();
-        if !may_follow || self.handler.is_some() || self.shared.calls.borrow().is_waiting() {
+        // It has asked again on another connection, and has gone on from there. Records have sequences to guard them.
+        if !self.has_client && api != Some(ApiKey::Produce) {
+            return Ok(Progress::Consumed(frame_len));
+        }
+        let may_start = match head.map(|head| head.api) {
+            Some(ApiKey::Produce) => self.handlers.is_empty(),
+            Some(ApiKey::OffsetCommit) if self.shared.has_committed.get() => self.producing.is_empty(),
+            _ => self.producing.is_empty() && self.handlers.is_empty(),
+        };
+        if !may_start || self.shared.calls.borrow().is_waiting() {
             return Ok(Progress::Waits);
         }
         match head {
@@ -124,10 +142,11 @@ impl Kafka {
             host: host.into(),
             port: local.port().into(),
             fault: Cell::new(None),
+            has_committed: Cell::new(false),
             names: RefCell::default(),
             fetches: Cell::new(0),
         };
-        Self { shared: Rc::new(shared), producing: Producing::default(), handler: None }
+        Self { shared: Rc::new(shared), producing: Producing::default(), handlers: VecDeque::new(), has_client: true }
     }
 
     /// False if it is to be offered again, and None if it is malformed.
@@ -138,16 +157,18 @@ impl Kafka {
         if head.api == ApiKey::Produce {
             return self.producing.take(line, reader, out);
         }
-        self.handler = Some(apis::handler(line, client_id, reader)?);
+        self.shared.has_committed.set(false);
+        self.handlers.push_back(maybe_done(apis::handler(line, client_id, reader)?));
         self.advance(out);
         Some(true)
     }
 
     fn advance(&mut self, out: &mut Vec<u8>) {
         let cx = &mut Context::from_waker(Waker::noop());
-        if let Some(Poll::Ready(respond)) = self.handler.as_mut().map(|handler| handler.poll_unpin(cx)) {
-            self.handler = None;
-            respond(out);
+        // Only the last can have calls left to make.
+        self.handlers.back_mut().into_iter().for_each(|handler| _ = handler.poll_unpin(cx));
+        while let Some(mut handler) = self.handlers.pop_front_if(|handler| handler.poll_unpin(cx).is_ready()) {
+            Pin::new(&mut handler).take_output().expect("it is ready")(out);
         }
     }
 }

@@ -18,10 +18,16 @@ use super::line::{Line, replied, text};
 use crate::broker::Reply;
 use crate::model::{Refusal, Topic, limits};
 
+/// Each is answered with all its configs.
+const TOPICS_PER_REQUEST: usize = 10_000;
+
 pub async fn create(line: &Line, request: CreateTopicsRequest) -> CreateTopicsResponse {
     let mut topics = Vec::new();
     for wanted in request.topics {
-        let created = create_one(line, &wanted, request.validate_only).await;
+        let created = match topics.len() < TOPICS_PER_REQUEST {
+            true => create_one(line, &wanted, request.validate_only).await,
+            false => fail(Error::PolicyViolation, format!("one request creates at most {TOPICS_PER_REQUEST} topics")),
+        };
         let result = CreatableTopicResult::default().with_name(wanted.name).with_error_code(line.code(&created));
         let result = result.with_error_message(message(&created));
         topics.push(match created {

@@ -136,6 +136,8 @@ impl SendBack {
             partition: Some(0),
             delay: delay_of_level(level),
         };
+        // A Kafka record may have inflated past the limit.
+        copy.message.check_size()?;
         client.send(token, &Shipment::plain(&self.group, &[copy]), &[Rc::new(target)]).map(drop)
     }
 }

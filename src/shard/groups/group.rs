@@ -55,7 +55,7 @@ impl Member {
 }
 
 impl Profile {
-    pub(super) fn size(&self) -> usize {
+    fn size(&self) -> usize {
         let protocols = self.protocols.iter().map(|(name, subscription)| 64 + name.len() + subscription.len());
         MEMBER_BYTES + 2 * self.client_id.len() + protocols.sum::<usize>()
     }
@@ -106,6 +106,16 @@ impl Group {
     pub fn size(&self) -> usize {
         let members = self.members.values().map(|member| member.profile.size() + member.assignment.len());
         members.sum::<usize>() + self.invited.len() * MEMBER_BYTES
+    }
+
+    /// What it would gain by a join, or by assignments of that size.
+    pub fn growth_by_join(&self, Join { identity, profile, .. }: &Join) -> usize {
+        let id = identity.instance.as_ref().and_then(|it| self.instances.get(it)).unwrap_or(&identity.member);
+        profile.size().saturating_sub(self.members.get(id).map_or(0, |known| known.profile.size()))
+    }
+
+    pub fn growth_by_assignments(&self, bytes: usize) -> usize {
+        bytes.saturating_sub(self.members.values().map(|member| member.assignment.len()).sum())
     }
 
     pub fn deadline(&self) -> Option<Millis> {
@@ -160,9 +170,10 @@ impl Group {
         self.protocol_type = protocol_type;
         self.instances.extend(identity.instance.clone().map(|instance| (instance, id.clone())));
         let is_unchanged = self.members.get(&id).is_some_and(|known| known.profile.protocols == profile.protocols);
-        let (assignment, waiting) = self.members.remove(&id).map(|it| (it.assignment, it.waiting)).unwrap_or_default();
+        let known = self.members.remove(&id).map(|it| (it.instance, it.assignment, it.waiting));
+        let (instance, assignment, waiting) = known.unwrap_or((identity.instance, Bytes::new(), None));
         turn.reply(waiting, Err(GroupFault::Rebalancing));
-        let member = Member { instance: identity.instance, profile, assignment, heard_at: turn.now, waiting: None };
+        let member = Member { instance, profile, assignment, heard_at: turn.now, waiting: None };
         self.members.insert(id.clone(), member);
 
         let keeps_generation = match self.phase {
@@ -191,7 +202,8 @@ impl Group {
         &mut self,
         caller: Caller,
         identity: &Identity,
-        (assignments, expects): (Vec<(Arc<str>, Bytes)>, [Option<Arc<str>>; 2]),
+        assignments: Vec<(Arc<str>, Bytes)>,
+        expects: [Option<Arc<str>>; 2],
         turn: &mut Turn,
     ) -> Result<(), GroupFault> {
         self.heartbeat(identity, turn.now)?;

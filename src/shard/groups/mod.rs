@@ -128,17 +128,18 @@ impl Shard {
             GroupCall::Join(_) if self.members.has_group(name) => return Err(GroupFault::InconsistentProtocol.into()),
             GroupCall::Join(join) => {
                 let key = groups.key(name);
-                let room = groups.room_for(key, join.profile.size());
+                let room = groups.room_for(key, groups.entries[key].group.growth_by_join(&join));
                 (key, room.and_then(|()| groups.entries[key].group.join(caller, join, &mut turn)))
             }
             GroupCall::Sync { identity, assignments, expects } => {
                 let key = known?;
-                groups.room_for(key, assignments.iter().map(|(_, assignment)| assignment.len()).sum())?;
+                let bytes = assignments.iter().map(|(_, assignment)| assignment.len()).sum();
+                groups.room_for(key, groups.entries[key].group.growth_by_assignments(bytes))?;
                 (
                     key,
                     groups.entries[key]
                         .group
-                        .sync(caller, &identity, (assignments, expects), &mut turn)
+                        .sync(caller, &identity, assignments, expects, &mut turn)
                         .map_err(Into::into),
                 )
             }

@@ -167,3 +167,25 @@ fn markers_are_finished_after_a_crash_an_init_waits_for_them_and_a_stale_one_is_
     other.poll();
     assert!(other.mail.is_empty() && other.delivered().is_empty());
 }
+
+#[test]
+fn what_is_aborted_between_a_failed_seal_and_its_retry_stays_hidden_after_a_crash() {
+    let sizes = Sizes { log_file: 256 << 10, segment: 64 << 10, ..SETTINGS.sizes };
+    let settings = Settings { sizes, ..SETTINGS };
+    let mut rig = Rig::with(settings);
+    // A state that is large beside a segment, so that not every seal has a checkpoint.
+    rig.log_all((0..1000).map(|number| init(&number.to_string())));
+    rig.wait(3_600_000);
+    let by = speaker("torn", producer_of(rig.log(init("torn"))));
+    rig.log(produce(by)).unwrap();
+    rig.disk.set_capacity(rig.disk.used());
+    let sealed = rig.shard.store.view().sealed;
+    (0..16).for_each(|_| drop(rig.log(encoded(&[Change::NewProducer]))));
+    rig.log(encoded(&[Change::End(End { by, outcome: Outcome::RolledBack })])).unwrap();
+    assert_eq!(rig.shard.store.view().sealed, sealed);
+    rig.disk.set_capacity(1 << 40);
+    rig.wait(1000);
+    assert_ne!(rig.shard.store.view().sealed, sealed);
+    rig.restart(settings);
+    assert!(rig.delivered().is_empty());
+}

@@ -41,8 +41,8 @@ pub(in crate::shard) struct Sealer {
     checkpoint_size: u64,
     /// The load that may come in while the current seal runs, so that both fit into the cache.
     headroom: u64,
-    /// For a seal that has begun and not succeeded: whether it has a checkpoint.
-    attempt: Option<bool>,
+    /// Whether a seal has begun and not succeeded.
+    is_owed: bool,
 }
 
 impl Sealer {
@@ -60,7 +60,7 @@ impl Sealer {
             last_record: 0,
             checkpoint_size: manifest.checkpoint.map_or(0, |checkpoint| checkpoint.size),
             headroom: 0,
-            attempt: None,
+            is_owed: false,
         }
     }
 
@@ -97,7 +97,7 @@ impl Sealer {
 
     pub(super) fn deadline(&self, now: Millis) -> Option<Millis> {
         let rest = Some(self.last_record + REST_AFTER).filter(|&rest| rest > now && self.last_record > 0);
-        let next_job = [self.attempt.map(|_| now), self.save_at(false), rest].into_iter().flatten().min();
+        let next_job = [self.is_owed.then_some(now), self.save_at(false), rest].into_iter().flatten().min();
         self.lane.deadline(next_job, now)
     }
 
@@ -114,28 +114,27 @@ impl Sealer {
         let mut has_sealed = false;
         loop {
             let must_save = self.save_at(room.is_short()).is_some_and(|time| time <= now);
-            if self.lane.is_ready(now)
-                && (must_save || self.attempt.is_some() || self.load(state) >= self.sizes.segment)
-            {
+            if self.lane.is_ready(now) && (must_save || self.is_owed || self.load(state) >= self.sizes.segment) {
                 self.begin(store, state, must_save || self.unsaved >= self.checkpoint_interval());
             }
             let traffic = if self.load(state) >= self.headroom * 2 / 3 { traffic.pressing() } else { traffic };
             let Poll::Ready(Some(())) = self.lane.poll_writing(cx, room, traffic, now)? else { return Ok(has_sealed) };
             state.partitions.forget_frozen();
             self.checkpoint_size = store.view().checkpoint.map_or(0, |checkpoint| checkpoint.size);
-            (self.attempt, has_sealed) = (None, true);
+            (self.is_owed, has_sealed) = (false, true);
         }
     }
 
     fn begin(&mut self, store: &Rc<Store>, state: &mut State, saves: bool) {
-        let (point, saves) = (self.point, saves || self.attempt == Some(true));
+        // A replay would not know of the failed attempt's freeze, and might not come to the same state.
+        let (point, saves) = (self.point, saves || self.is_owed);
         let segment = self.sizes.segment;
         self.headroom = (segment * 5 / 2).saturating_sub(self.load(state)).clamp(segment / 4, segment * 3 / 2);
         let held = state.bodies_in(&(store.view().sealed.end..point.end));
         let batches = state.partitions.freeze(point.end);
         let seal = Seal { point, batches, held, snapshot: saves.then(|| state.snapshot()), lost: BTreeSet::new() };
         self.lane.start(store.seal(seal, self.lane.pace.clone()));
-        (self.attempt, self.unsealed) = (Some(saves), 0);
+        (self.is_owed, self.unsealed) = (true, 0);
         if saves {
             (self.unsaved, self.first_unsaved) = (0, None);
         }

@@ -33,6 +33,8 @@ use crate::runtime::{Access, BLOCK, File, Io};
 use frame::{FrameHeader, HEADER_BYTES};
 
 const WRITES_IN_FLIGHT: usize = 2;
+/// A write costs more than the wait for the one before it, so a second starts only with this part of a file.
+const OVERLAPPING_FRAMES_PER_FILE: usize = 1024;
 /// A frame is larger than this part of a file only for the sake of a single record.
 const FRAMES_PER_FILE: usize = 8;
 /// The files that are kept ready: when they have to be made, and when there are some to use again.
@@ -106,9 +108,14 @@ impl Log {
         })
     }
 
+    /// It leaves room for what a shard adds to a record.
+    pub fn largest_record(&self) -> usize {
+        self.files.file_bytes as usize - BLOCK
+    }
+
     /// Stages a record. It rides with the next frame; [`Self::hurry`] asks for that frame.
     pub fn append(&mut self, record: &[u8]) {
-        assert!(record.len() + BLOCK <= self.files.file_bytes as usize, "the limits keep a record within one file");
+        assert!(record.len() + BLOCK / 2 <= self.files.file_bytes as usize, "a record must fit into one file");
         if self.staged.back().is_none_or(|frame| frame.len() + record.len() > self.frame_bytes()) {
             self.stage_empty_frame();
         }
@@ -168,7 +175,7 @@ impl Log {
             self.settle();
         }
         self.poll_spares(cx, now)?;
-        while self.urgent && !self.is_paused && self.writes.len() < WRITES_IN_FLIGHT && self.make_room() {
+        while self.urgent && !self.is_paused && self.may_start_write() && self.make_room() {
             self.submit(now);
             self.poll_writes(cx)?;
         }
@@ -177,6 +184,14 @@ impl Log {
         }
         self.poll_spares(cx, now)?;
         Ok(None)
+    }
+
+    fn may_start_write(&self) -> bool {
+        let is_large = || {
+            self.staged.len() > 1
+                || self.staged[0].len() >= self.files.file_bytes as usize / OVERLAPPING_FRAMES_PER_FILE
+        };
+        self.writes.is_empty() || (self.writes.len() < WRITES_IN_FLIGHT && is_large())
     }
 
     fn stage_empty_frame(&mut self) {

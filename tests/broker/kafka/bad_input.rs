@@ -85,3 +85,25 @@ fn a_frame_that_is_too_long_or_malformed_closes_only_its_connection() {
     broker.logged("version 1 of a Metadata request is malformed");
     assert_eq!(client.produce(&NOBODY, 0, -1, &["still served"]), Ok(0));
 }
+
+#[test]
+fn what_a_small_request_repeats_or_inflates_is_bounded() {
+    let (_broker, mut client) = start("");
+    let producer = client.init(Some("payments"), 60_000, false);
+    let long = metadata_request::MetadataRequestTopic::default().with_name(Some(text(&"t".repeat(249))));
+    let repeats = (0..100).map(|id| long.clone().with_topic_id(uuid::Uuid::from_u128(id)));
+    let request = MetadataRequest::default().with_topics(Some(repeats.collect())).with_allow_auto_topic_creation(true);
+    assert_eq!(client.call(12, &request).topics.len(), 1);
+
+    let topic = add_partitions_to_txn_request::AddPartitionsToTxnTopic::default().with_name(long.name.unwrap());
+    let request = AddPartitionsToTxnRequest::default().with_v3_and_below_transactional_id(text("payments"));
+    let request = request.with_v3_and_below_producer_id(producer.id.into());
+    let response = client.call(3, &request.with_v3_and_below_topics(vec![topic.with_partitions(vec![0; 40_000])]));
+    let error = response.results_by_topic_v3_and_below[0].results_by_partition[0].partition_error_code;
+    assert_eq!(error, Error::MessageTooLarge.code());
+
+    let large = batch(&NOBODY.records(-1, &[&"x".repeat(7 << 20)]));
+    let packed = resealed([&large[..22], &[4], &large[23..61], &zstd::encode_all(&large[61..], 1).unwrap()].concat());
+    let response = client.call(9, &NOBODY.request(vec![(0, packed.into()); 1000]));
+    assert_eq!(response.responses[0].partition_responses.iter().filter(|it| it.error_code == 0).count(), 19);
+}

@@ -62,6 +62,15 @@ impl Member {
     }
 
     fn commit(&mut self, offset: i64, metadata: &str) -> Option<Error> {
+        self.begin_commit(offset, metadata);
+        self.committed()
+    }
+
+    fn committed(&mut self) -> Option<Error> {
+        Error::try_from_code(self.client.response::<OffsetCommitResponse>(8).topics[0].partitions[0].error_code)
+    }
+
+    fn begin_commit(&mut self, offset: i64, metadata: &str) {
         let partition = offset_commit_request::OffsetCommitRequestPartition::default().with_committed_offset(offset);
         let partitions = vec![partition.with_committed_metadata(Some(text(metadata)))];
         let topic = offset_commit_request::OffsetCommitRequestTopic::default()
@@ -69,7 +78,7 @@ impl Member {
             .with_partitions(partitions);
         let request = OffsetCommitRequest::default().with_group_id(text(GROUP)).with_member_id(text(&self.id));
         let request = request.with_generation_id_or_member_epoch(self.generation).with_topics(vec![topic]);
-        Error::try_from_code(self.client.call(8, &request).topics[0].partitions[0].error_code)
+        self.client.post(8, &request);
     }
 }
 
@@ -158,4 +167,34 @@ async fn a_group_is_listed_and_described_and_is_deleted_only_without_members() {
         client.call(1, &leave);
     }
     assert_eq!(client.group_offset(), Ok(-1));
+}
+
+#[test]
+fn a_static_member_that_joins_again_without_its_instance_id_still_takes_that_with_it() {
+    let (broker, mut client) = start("");
+    let (mut member, mut other) = (Member::new(&broker, Some("worker-1")), Member::new(&broker, None));
+    member.join_alone();
+    member.instance = None;
+    member.join_alone();
+    other.begin_join();
+    let leave = LeaveGroupRequest::default().with_group_id(text(GROUP)).with_member_id(text(&member.id));
+    assert_eq!((client.call(1, &leave).error_code, other.joined().members.len()), (0, 1));
+    Member::new(&broker, Some("worker-1")).begin_join();
+    wait_for("the rebalance", || other.heartbeat().filter(|error| *error == Error::RebalanceInProgress));
+}
+
+#[test]
+fn commits_that_do_not_wait_keep_their_order_and_those_of_a_client_that_has_left_are_dropped() {
+    let (broker, mut client) = start("");
+    let mut member = Member::new(&broker, None);
+    (0..500).for_each(|offset| member.begin_commit(offset, ""));
+    assert!((0..500).all(|_| member.committed().is_none()));
+    assert_eq!(client.group_offset(), Ok(499));
+
+    member.client.post(12, &fetch_request(&[(0, 0)], true, 300_000));
+    member.begin_commit(7, "");
+    member.client.stream.shutdown(std::net::Shutdown::Write).unwrap();
+    assert!(member.client.read_frame().is_err());
+    client.produce(&NOBODY, 0, -1, &["it would have ended the fetch"]).unwrap();
+    assert_eq!(client.group_offset(), Ok(499));
 }
