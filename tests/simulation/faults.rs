@@ -105,7 +105,7 @@ impl World {
     /// Background work may be under way still, as the process does not wait for that.
     pub fn stop_cleanly(&mut self) -> Flow<Vec<FakeDisk>> {
         self.record("clean stops");
-        if self.full_disk.as_ref().is_some_and(|full| !full.had_reserve) {
+        if self.may_wait_for_room() {
             self.free_the_disks();
         }
         self.is_stopping = true;

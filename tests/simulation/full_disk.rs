@@ -11,17 +11,22 @@ const ROOMY: u64 = 1 << 40;
 pub struct FullDisk {
     shard: ShardId,
     /// Whether the shard had been given time to make its reserve. If not, its log may have to wait for room.
-    pub had_reserve: bool,
+    had_reserve: bool,
 }
 
 impl World {
     pub fn fill_or_free(&mut self, node: usize) -> Flow {
-        let Some(FullDisk { shard, had_reserve }) = self.full_disk else { return self.fill(node) };
-        if had_reserve {
+        let Some(FullDisk { shard, .. }) = self.full_disk else { return self.fill(node) };
+        if !self.may_wait_for_room() {
             self.write_a_frame(shard)?;
         }
         self.free_the_disks();
         Ok(())
+    }
+
+    /// During a backup the broker frees no space.
+    pub fn may_wait_for_room(&self) -> bool {
+        self.full_disk.as_ref().is_some_and(|full| !full.had_reserve || self.backup.is_some())
     }
 
     fn fill(&mut self, node: usize) -> Flow {

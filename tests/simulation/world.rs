@@ -12,7 +12,7 @@ use crate::damage::Damage;
 use crate::full_disk::FullDisk;
 use crate::model::{Model, Tick};
 use crate::node::Node;
-use crate::plan::{HOUR, Plan};
+use crate::plan::{MINUTE, Plan};
 use crate::random::Random;
 use crate::totals::Totals;
 use crate::workload::Clients;
@@ -267,7 +267,7 @@ impl World {
             self.settle()?;
             let token = self.arrive(command);
             self.awaited = (token, None);
-            let has_ended = self.wait_until(HOUR, |world| !world.calls.contains_key(&token))?;
+            let has_ended = self.wait_until(2 * MINUTE, |world| !world.calls.contains_key(&token))?;
             ensure!(has_ended, WorkFinishes, "{command:?} gets no answer");
             if let Some(answer) = self.awaited.1.take() {
                 return Ok(answer);
