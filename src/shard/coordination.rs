@@ -112,7 +112,8 @@ impl Shard {
             Change::End(_) => self.ensure_loaded()?,
             Change::Enlist(ref enlist) => {
                 self.ensure_loaded()?;
-                let ticket = || state.coordinator.ticket(enlist, self.now).ok();
+                // The transaction's end may be on its way to the disk, and no ticket may seem later than that.
+                let ticket = || state.coordinator.ticket(enlist, self.log.earliest_time(self.now)).ok();
                 let (limit, what) =
                     (limits::ENLISTED_PARTITIONS_PER_SHARD, "partitions in open transactions on one shard");
                 Refusal::unless_room(state.coordinator.enlisted() + enlist.partitions.len(), limit + 1, what)

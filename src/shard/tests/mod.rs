@@ -3,6 +3,7 @@
 mod check_back;
 mod coordinator;
 mod durability;
+mod isolation;
 mod lasting;
 mod markers;
 mod reading;

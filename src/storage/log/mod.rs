@@ -151,6 +151,11 @@ impl Log {
         self.submitted.time
     }
 
+    /// No frame that [`Self::poll`] returns from `now` on has an earlier time.
+    pub fn earliest_time(&self, now: Millis) -> Millis {
+        self.writes.front().map_or(now, |write| write.frame.point.time)
+    }
+
     /// When to poll again if no I/O completes before.
     pub fn deadline(&self) -> Option<Millis> {
         self.idle_deadline().into_iter().chain(self.retry_at).min()
