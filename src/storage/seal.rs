@@ -42,7 +42,9 @@ impl Store {
         let (store, view, cached) = (self.clone(), self.view(), self.tail.borrow().clone());
         async move {
             let Seal { point, batches, held, snapshot, lost } = seal;
-            let frames = store.frames_to(point, view.sealed, cached, &pace).await?;
+            // A salvage that has lost the whole log has no frames to read.
+            let has_bodies = !held.is_empty() || batches.iter().any(|batch| !batch.runs.is_empty());
+            let frames = if has_bodies { store.frames_to(point, view.sealed, cached, &pace).await? } else { cached };
             let job = Job { draft: Draft::new(&store), store: &store, view, point, frames, lost, pace: &pace };
             let mut segments = Vec::new();
             for family in [Family::Messages, Family::Compacted] {
