@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::{Batch, Outcome};
 use crate::storage::{Mark, Run};
 
+/// In place of a producer id, for offsets at which no transaction is known to be committed.
 const ANY_PRODUCER: i64 = -1;
 
 #[derive(Serialize, Deserialize)]
@@ -37,8 +38,8 @@ impl Aborted {
 
     /// Whether what is stored at this offset is of one of them.
     pub fn contains(&self, offset: u64, stored: &[u8]) -> bool {
-        let producer = Batch::stored(stored).filter(|it| it.is_transactional()).and_then(Batch::producer);
-        let Some((all, producer)) = self.0.as_ref().zip(producer) else { return false };
+        let batch = Batch::stored(stored).filter(|it| it.is_transactional() && !it.is_marker());
+        let Some((all, producer)) = self.0.as_ref().zip(batch.and_then(Batch::producer)) else { return false };
         let has = |id| all.range((id, offset + 1)..=(id, u64::MAX)).next().is_some_and(|(_, &first)| first <= offset);
         has(producer.id) || has(ANY_PRODUCER)
     }
