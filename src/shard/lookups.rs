@@ -128,7 +128,8 @@ impl Lookups {
             let mut found = Found::default();
             let stable_end = |id| stable_ends.binary_search_by_key(&id, |it| it.0).map_or(0, |at| stable_ends[at].1);
             let mut take = |id, item: Item| {
-                let is_committed = item.at.offset < stable_end(id) && !item.is_void && !voids(id, &item);
+                // A trim can leave the stable end inside an open transaction's batch.
+                let is_committed = item.end().offset <= stable_end(id) && !item.is_void && !voids(id, &item);
                 !(is_committed && Payload::stored(&item.bytes).has_label(&label))
                     || found.add(&label, starts(id), &item)
             };
