@@ -2,7 +2,7 @@
 
 use halfpipe::model::{ClientId, Decider, Millis, PartitionId, Placement, Retention, TxnId, TxnState, Verdict};
 use halfpipe::runtime::{BLOCK, Disk};
-use halfpipe::shard::Reply;
+use halfpipe::shard::{Reader, Reply};
 
 use crate::command::Command;
 use crate::damage::kind_of;
@@ -17,6 +17,7 @@ impl World {
     pub fn end(&mut self) -> Flow {
         self.lift_faults()?;
         self.audit()?;
+        self.outlast_rounds()?;
         self.decide_everything()?;
         self.rest(self.model.latest_clock() - self.now + self.plan.longest_delay)?;
         self.audit()?;
@@ -32,6 +33,7 @@ impl World {
     fn lift_faults(&mut self) -> Flow {
         self.note(format_args!("all faults are lifted"));
         self.plan.network_fault = 0;
+        self.clients.transactors.clear();
         if self.has_disk_error || self.backup.is_some() {
             self.crash()?;
         }
@@ -90,6 +92,15 @@ impl World {
         }
     }
 
+    /// From then on, the model takes any sign of an open round for one that hangs.
+    fn outlast_rounds(&mut self) -> Flow {
+        if !self.model.rounds.is_empty() {
+            self.rest(self.model.latest_clock() - self.now + self.plan.settings.transactions.longest_timeout)?;
+            self.model.close_rounds(|_| true);
+        }
+        Ok(())
+    }
+
     fn decide_everything(&mut self) -> Flow {
         let settings = self.plan.settings;
         self.clients.are_reliable = true;
@@ -136,17 +147,29 @@ impl World {
         for (shard, partition) in offsets {
             self.call(Command::GroupOffset { shard, partition })?.ok();
         }
-        let since = self.model.moment();
         let partitions = self.model.all_partitions();
+        for &partition in &partitions {
+            self.call(Command::Peek { from: [(partition, 0); 2], wait: 0, reader: Reader::Committed })?.ok();
+            // This places the records whose batches got no answer, so that others cannot pass over them unnoticed.
+            if self.model.has_rounds(partition) {
+                self.read_as(partition, Reader::Uncommitted)?;
+            }
+        }
+        let since = self.model.moment();
         partitions.iter().try_for_each(|&partition| self.read_all(partition))?;
         partitions.iter().for_each(|&partition| self.model.audit(partition, since));
         Ok(())
     }
 
     pub fn read_all(&mut self, partition: Placement) -> Flow {
+        let reader = self.random.pick(&[Reader::Messages, Reader::Committed]);
+        self.read_as(partition, reader)
+    }
+
+    fn read_as(&mut self, partition: Placement, reader: Reader) -> Flow {
         let mut offset = 0;
         while let Ok(Reply::Fetched(read)) =
-            self.call(Command::Fetch { partition, offset, max_messages: 99, wait: 0 })?
+            self.call(Command::Fetch { partition, offset, max_messages: 99, wait: 0, reader })?
             && read.next_offset < read.end_offset
         {
             ensure!(read.next_offset > offset, WorkFinishes, "a reader of {partition:?} is stuck at offset {offset}");

@@ -137,7 +137,7 @@ impl World {
             self.ensure_sound(&disks);
         }
         self.calls.clear();
-        self.clients.disconnect_all();
+        self.disconnect_all();
         self.model.restarted();
         let step = self.clock_step();
         if self.random.one_in(8) {

@@ -14,9 +14,11 @@ mod full_disk;
 mod model;
 mod node;
 mod plan;
+mod producers;
 mod random;
 mod salvage;
 mod totals;
+mod transactors;
 mod workload;
 mod world;
 

@@ -1,6 +1,7 @@
 //! What a seed fixes for its whole run. Each seed leaves some things out and overdoes others, which finds more than
 //! one even mixture would.
 
+use halfpipe::model::batch::Codec;
 use halfpipe::model::{Millis, Retention};
 use halfpipe::shard::{Settings, TxnSettings};
 use halfpipe::storage::Sizes;
@@ -29,6 +30,8 @@ pub struct Plan {
     pub topics: [TopicPlan; TOPIC_NAMES.len()],
     pub actions: Vec<(u32, Action)>,
     pub body_bytes: usize,
+    /// Of those batches that are compressed.
+    pub codec: Codec,
     pub longest_delay: Millis,
     pub longest_clock_step: Millis,
     pub steps: u32,
@@ -70,7 +73,11 @@ impl Plan {
             check_max: random.pick(&[1, 3, 15]),
             late_commit_window: random.pick(&[500, HOUR]),
             retention: random.pick(&[10 * SECOND, HOUR, 3 * DAY, 1000 * DAY]),
-            transactions: TxnSettings { longest_timeout: HOUR, id_expiry: 7 * DAY, producer_expiry: DAY },
+            transactions: TxnSettings {
+                longest_timeout: random.pick(&[HOUR, 10 * DAY]),
+                id_expiry: random.pick(&[2 * SECOND, 10 * MINUTE, 7 * DAY, 7 * DAY]),
+                producer_expiry: random.pick(&[SECOND / 2, 10 * MINUTE, DAY]),
+            },
             sizes,
             shards,
         };
@@ -86,6 +93,7 @@ impl Plan {
             topics,
             actions: Action::WEIGHTS.map(|(weight, action)| (weight * random.pick(&[0, 1, 1, 1, 4]), action)).into(),
             body_bytes,
+            codec: random.pick(&Codec::ALL),
             longest_delay: random.pick(&[SECOND, 30 * MINUTE, 3 * DAY]),
             longest_clock_step: random.pick(&[SECOND, 15 * MINUTE, 15 * MINUTE, 2 * DAY]),
             steps: random.pick(&[2000, 6000, 12_000]),

@@ -1,18 +1,22 @@
 //! What producers, checkers, consumers and operators do, and what the network does to their requests.
 
 use halfpipe::model::{ClientId, Decider, Millis, Placement, Retention, ShardId, TxnId, Verdict};
-use halfpipe::shard::{Backlog, Notice, Pulse, Reply, Seek};
+use halfpipe::shard::{Backlog, Notice, Pulse, Reader, Reply, Seek};
 use halfpipe::state::Sent;
 
 use crate::command::Command;
 use crate::model::{Draft, Send, SendId};
 use crate::plan::{TOPIC_NAMES, any_retention};
+use crate::producers::Idempotent;
+use crate::transactors::Transactor;
 use crate::world::{Answer, World};
 
 pub const PRODUCER_GROUPS: [&str; 2] = ["payments", "shipping"];
 const SENDER: ClientId = ClientId::NOBODY;
+const READERS: [Reader; 3] = [Reader::Messages, Reader::Committed, Reader::Uncommitted];
+const MOST_PARTITIONS: u32 = 5;
 const KEYS: u8 = 6;
-const PRODUCERS: u64 = 3;
+pub const PRODUCERS: u64 = 3;
 /// Clients wait while this many requests are on their way.
 const NETWORK_ROOM: usize = 12;
 
@@ -20,14 +24,22 @@ const NETWORK_ROOM: usize = 12;
 pub enum Action {
     CreateTopic,
     ConfigureTopic,
+    AddPartitions,
     DeleteTopic,
     Append,
     Hold,
     Resend,
     Race,
+    Produce,
+    ProduceIdempotently,
+    Transact,
+    RepeatOldRequest,
+    Abort,
+    Trim,
     Inspect,
     Follow,
     Browse,
+    Peek,
     Seek,
     Find,
     CommitOffset,
@@ -38,17 +50,25 @@ pub enum Action {
 }
 
 impl Action {
-    pub const WEIGHTS: [(u32, Self); 17] = [
+    pub const WEIGHTS: [(u32, Self); 25] = [
         (6, Self::CreateTopic),
         (1, Self::ConfigureTopic),
+        (1, Self::AddPartitions),
         (1, Self::DeleteTopic),
         (60, Self::Append),
         (60, Self::Hold),
         (15, Self::Resend),
         (10, Self::Race),
+        (10, Self::Produce),
+        (15, Self::ProduceIdempotently),
+        (60, Self::Transact),
+        (20, Self::RepeatOldRequest),
+        (3, Self::Abort),
+        (2, Self::Trim),
         (10, Self::Inspect),
         (30, Self::Follow),
         (15, Self::Browse),
+        (10, Self::Peek),
         (8, Self::Seek),
         (4, Self::Find),
         (8, Self::CommitOffset),
@@ -65,15 +85,21 @@ pub struct Clients {
     connections: u64,
     /// From now on, checkers answer each check with what their local transaction did.
     pub are_reliable: bool,
-}
-
-impl Clients {
-    pub fn disconnect_all(&mut self) {
-        self.checkers.clear();
-    }
+    pub idempotent: Option<Idempotent>,
+    pub transactors: Vec<Transactor>,
+    /// All that those have sent.
+    pub posted: Vec<Command>,
 }
 
 impl World {
+    /// A ticket never leaves the broker's process.
+    pub fn disconnect_all(&mut self) {
+        self.clients.checkers.clear();
+        for commands in [&mut self.network, &mut self.clients.posted] {
+            commands.retain(|command| !matches!(command, Command::Write(.., Some(_))));
+        }
+    }
+
     /// Lets a request arrive, or has a client do something new. Either takes a little time.
     pub fn act(&mut self) {
         let span = self.random.pick(&[0, 0, 0, 1, 1, 5, 40]);
@@ -99,13 +125,13 @@ impl World {
             self.record("faults: request doubled");
             self.network.push(command);
         }
-        if !matches!(command, Command::Send(id) if !self.model.may_arrive(id)) {
+        if self.model.may_arrive(command) {
             self.arrive(command);
         }
     }
 
     fn perform(&mut self, action: Action) -> Option<Command> {
-        let partition = self.any_partition();
+        let (partition, reader) = (self.any_partition(), self.random.pick(&READERS));
         // A group's offsets are on the shard of its name, which is any.
         let shard = ShardId(self.random.u16(..self.plan.settings.shards));
         Some(match action {
@@ -114,12 +140,17 @@ impl World {
                 let (topic, retention) = (self.model.topic_of(partition), any_retention(&mut self.random));
                 Command::ConfigureTopic(topic.id(), Retention { compact: topic.retention.compact, ..retention })
             }
+            Action::AddPartitions => {
+                Command::AddPartitions(self.model.topic_of(partition).id(), self.random.u32(2..=MOST_PARTITIONS))
+            }
             Action::DeleteTopic => {
                 Command::DeleteTopic(Some(self.model.topic_of(partition).id()).filter(|id| id.0 > 0)?)
             }
             Action::Append => Command::Send(self.compose(partition, false)),
             Action::Hold => Command::Send(self.compose(partition, true)),
-            Action::Resend => Command::Send(self.random.recent(self.model.sends.len())?),
+            Action::Resend => Command::Send(
+                self.random.recent(self.model.sends.len()).filter(|&id| self.model.round_of(id).is_none())?,
+            ),
             Action::Race => {
                 let txn = self.any_transaction()?;
                 for _ in 0..self.random.u8(1..4) {
@@ -129,15 +160,37 @@ impl World {
                 }
                 return None;
             }
+            Action::Produce => self.produce_plainly(partition),
+            Action::ProduceIdempotently => {
+                self.produce_idempotently(partition);
+                return None;
+            }
+            Action::Transact => {
+                self.transact();
+                return None;
+            }
+            Action::RepeatOldRequest => self.old_request()?,
+            Action::Abort => Command::Abort(
+                self.random.recent(self.model.rounds.len()).filter(|&id| self.model.rounds[id].txn.is_some())?,
+            ),
+            Action::Trim => {
+                let to = self.random.u64(..self.model.read_up_to(partition) + 5);
+                Command::Trim { partition, to: (!self.random.one_in(5)).then_some(to) }
+            }
             Action::Inspect if self.random.one_in(4) => Command::ListOpen { shard, from: 0 },
             Action::Inspect => Command::Story(self.any_transaction()?),
             Action::Follow => {
                 let (offset, wait) = (self.model.read_up_to(partition), self.random.pick(&[0, 500]));
-                Command::Fetch { partition, offset, max_messages: 64, wait }
+                Command::Fetch { partition, offset, max_messages: 64, wait, reader }
             }
             Action::Browse => {
                 let offset = self.random.u64(..self.model.read_up_to(partition) + 3);
-                Command::Fetch { partition, offset, max_messages: self.random.u32(1..20), wait: 0 }
+                Command::Fetch { partition, offset, max_messages: self.random.u32(1..20), wait: 0, reader }
+            }
+            Action::Peek => {
+                let other = Some(self.any_partition()).filter(|it| it.shard == partition.shard).unwrap_or(partition);
+                let from = [partition, other].map(|it| (it, self.model.read_up_to(it)));
+                Command::Peek { from, wait: self.random.pick(&[0, 5000]), reader }
             }
             Action::Seek => {
                 let time = self.now - self.clock_step();
@@ -168,7 +221,7 @@ impl World {
     }
 
     /// Now and then one of a deleted topic, as a core's copy of the catalog can be behind.
-    fn any_partition(&mut self) -> Placement {
+    pub fn any_partition(&mut self) -> Placement {
         let is_stale = self.random.one_in(20);
         let topics: Vec<_> = self.model.topics(is_stale).collect();
         let topic = self.random.pick(&topics);
@@ -193,7 +246,7 @@ impl World {
         self.model.compose(Send::new(self.random.pick(&PRODUCER_GROUPS), is_half, intent), producer, drafts)
     }
 
-    fn draft(&mut self, partition: Placement) -> Draft {
+    pub fn draft(&mut self, partition: Placement) -> Draft {
         let longest: Millis = self.plan.longest_delay >> self.random.u32(..8);
         let delay = if self.random.one_in(6) { self.random.u64(1..=longest) } else { 0 };
         let mut body = vec![0; if self.random.one_in(10) { 0 } else { self.random.usize(..self.plan.body_bytes) }];
@@ -203,6 +256,10 @@ impl World {
 
     /// Most senders say how their local transaction ended. The others have died.
     pub fn react(&mut self, command: Command, answer: &Answer) {
+        self.react_as_transactor(command, answer);
+        if let (Command::NewProducer(_), &Ok(Reply::Producer(producer))) = (command, answer) {
+            self.clients.idempotent.get_or_insert(Idempotent::new(producer));
+        }
         if let (Command::Send(id), &Ok(Reply::Sent(Sent::Held(txn)))) = (command, answer)
             && self.model.sends[id].is_half
             && !self.random.one_in(4)

@@ -242,6 +242,7 @@ impl World {
             let events = self.events();
             let Some(event) = self.random.weighted(&events) else {
                 ensure!(self.is_serving, WorkFinishes, "recovery hangs");
+                self.calls.values().for_each(|&(command, _)| self.model.ensure_may_wait(command));
                 return Ok(());
             };
             self.happen(event)?;

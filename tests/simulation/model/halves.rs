@@ -1,12 +1,12 @@
 //! Half messages: each outcome needs a verdict that allows it, and then never changes.
 
-use halfpipe::model::{Decider, Millis, Outcome, Refusal, TxnId, TxnState, Verdict};
+use halfpipe::model::{Decider, Millis, Outcome, Refusal, TxnId, TxnState, Verdict, Waiting};
 use halfpipe::shard::{Check, Story};
 
 use super::{Model, Send, SendId, Tick};
 use crate::plan::DAY;
 
-const OUTCOMES_ARE_KEPT_FOR: Millis = DAY;
+pub(super) const OUTCOMES_ARE_KEPT_FOR: Millis = DAY;
 
 pub struct Half {
     txn: TxnId,
@@ -135,6 +135,9 @@ impl Model {
     pub(super) fn story_told(&mut self, story: &Story, arrived: Tick) {
         let Story { txn, state, .. } = *story;
         match state {
+            TxnState::Pending if story.waiting == Some(Waiting::Producer) => {
+                return self.listed_as_open(story, arrived);
+            }
             TxnState::Committed | TxnState::Delayed => return self.learn_outcome(txn, Outcome::Committed),
             TxnState::RolledBack => return self.learn_outcome(txn, Outcome::RolledBack),
             TxnState::Pending | TxnState::Parked | TxnState::Withdrawn => {}

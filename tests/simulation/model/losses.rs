@@ -2,17 +2,18 @@
 
 use std::ops::Range;
 
-use halfpipe::model::{PartitionId, ShardId};
+use halfpipe::model::{PartitionId, ShardId, TxnId};
 use halfpipe::offline::{Loss, Owner};
 
 use super::Model;
-use super::rising::Rising;
+use super::rounds::Round;
 use super::sends::Letter;
 
 #[derive(Default)]
 pub struct Losses {
     offsets: Vec<(PartitionId, Range<u64>)>,
     pub outcomes: Vec<ShardId>,
+    aborted: Vec<TxnId>,
 }
 
 impl Losses {
@@ -23,6 +24,12 @@ impl Losses {
     pub fn cover(&self, partition: PartitionId, gap: Range<u64>) -> bool {
         let holding = |offset| self.offsets.iter().find(|(id, lost)| *id == partition && lost.contains(&offset));
         gap.is_empty() || holding(gap.start).is_some_and(|(_, lost)| self.cover(partition, lost.end..gap.end))
+    }
+
+    /// Salvage aborts it where it is open, although it may be committed elsewhere.
+    pub fn may_have_aborted(&self, round: &Round) -> bool {
+        let is_it = |txn: TxnId| round.txn.unwrap_or(TxnId::of_producer(round.producer, txn.sequence)) == txn;
+        self.aborted.iter().copied().any(is_it)
     }
 
     pub fn may_include(&self, letter: &Letter) -> bool {
@@ -39,17 +46,19 @@ impl Model {
             }
             Loss::Outcomes(shard) => self.losses.outcomes.push(shard),
             Loss::Log { shard, .. } => self.lose_log(shard),
-            Loss::Body(_) | Loss::Aborted(_) | Loss::Logged { .. } | Loss::State(_) => {}
+            Loss::Aborted(txn) => self.losses.aborted.push(txn),
+            Loss::Body(_) | Loss::Logged { .. } | Loss::State(_) => {}
         }
     }
 
     /// Of that shard's partitions, all that still holds is what each offset meant.
     fn lose_log(&mut self, shard: ShardId) {
         self.doubt_all_topics();
+        self.close_rounds(|_| true);
         for placement in self.all_partitions().into_iter().filter(|placement| placement.shard == shard) {
             self.losses.offsets.push((placement.id, 0..u64::MAX));
             let partition = self.partition_mut(placement.id);
-            (partition.start, partition.end) = (Rising::default(), Rising::default());
+            (partition.start, partition.stable_end, partition.end) = Default::default();
         }
         for letter in self.letters.iter_mut().filter(|letter| letter.partition.shard == shard) {
             (letter.offset, letter.seen) = (None, None);

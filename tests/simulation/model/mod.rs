@@ -3,20 +3,28 @@
 //! The model shares no logic with the broker and never looks inside it. A request that has reached a shard and has no
 //! answer may or may not have taken effect. An answer is held only against what was known when its request arrived.
 
+mod batches;
+mod bounds;
 mod group_offsets;
 mod halves;
+mod instances;
 mod losses;
 mod partitions;
+mod reading;
 mod removal;
 mod rising;
+mod rounds;
 mod searches;
 mod sends;
 mod topics;
 
 use std::collections::BTreeMap;
 
-use halfpipe::model::{Millis, PartitionId, Refusal, ShardId, TxnId};
+pub use batches::{BATCHES_IN_FLIGHT, Batching};
+use halfpipe::model::{Millis, Outcome, PartitionId, Refusal, ShardId, TxnId, TxnVersion};
 use halfpipe::shard::Reply;
+pub use instances::{InstanceId, Profile, TRANSACTIONAL_IDS};
+pub use rounds::{Part, RoundId};
 pub use sends::{Draft, Send, SendId, key_name};
 
 use crate::command::Command;
@@ -39,7 +47,12 @@ pub struct Model {
     pub sends: Vec<Send>,
     /// The ids of half messages, as they became known.
     pub transactions: Vec<TxnId>,
-    pub group_offsets: BTreeMap<(ShardId, PartitionId), group_offsets::GroupOffset>,
+    pub group_offsets: BTreeMap<(ShardId, PartitionId), group_offsets::Commits>,
+    pub instances: Vec<instances::Instance>,
+    pub rounds: Vec<rounds::Round>,
+    inits: Vec<instances::Init>,
+    /// To whom each producer id and epoch was given.
+    owners: BTreeMap<(i64, i16), Option<InstanceId>>,
     letters: Vec<sends::Letter>,
     producers: BTreeMap<u64, sends::Producer>,
     /// The copies of repeatable sends that have reached a shard and have no answer.
@@ -58,12 +71,17 @@ impl Model {
     pub fn new(plan: Plan, now: Millis) -> Self {
         let (sends, transactions, group_offsets, letters, producers, waiting_copies, halves, topics, partitions) =
             Default::default();
+        let (instances, rounds, inits, owners) = Default::default();
         Self {
             plan,
             may_be_full: false,
             sends,
             transactions,
             group_offsets,
+            instances,
+            rounds,
+            inits,
+            owners,
             letters,
             producers,
             waiting_copies,
@@ -91,6 +109,28 @@ impl Model {
 
     pub fn restarted(&mut self) {
         self.waiting_copies.clear();
+        self.end_inits();
+    }
+
+    /// False for a late request that the broker could not tell from a new one. In the first version of transactions, that
+    /// is any of an earlier round which has no ticket yet, but for its end.
+    pub fn may_arrive(&self, command: Command) -> bool {
+        let is_in_time = |id| self.version_of(id) == TxnVersion::Two || !self.has_successor(id);
+        match command {
+            Command::Send(id) => self.may_be_sent(id),
+            Command::Enlist(id) => self.rounds[id].end.is_none(),
+            Command::AskTicket(id, _) => is_in_time(id),
+            Command::Write(id, _, None) if !is_in_time(id) => false,
+            Command::Write(_, Part::Batch(id), _) => self.may_be_sent(id),
+            _ => true,
+        }
+    }
+
+    /// For a request that has no answer, although the broker has nothing left to do.
+    pub fn ensure_may_wait(&self, command: Command) {
+        if let Command::Peek { from, reader, .. } = command {
+            from.into_iter().for_each(|(partition, offset)| self.ensure_nothing_behind(partition, offset, reader));
+        }
     }
 
     /// A request has reached its shard, and may take effect from now on.
@@ -102,8 +142,15 @@ impl Model {
             Command::Send(id) => self.send_arrived(id),
             Command::Decide { txn, verdict, by, .. } => self.verdict_arrived(txn, verdict, by),
             Command::CommitOffset { shard, partition, offset, .. } => {
-                self.group_offsets.entry((shard, partition)).or_default().arrived(self.tick, offset);
+                self.offset_arrived(shard, partition, offset, None)
             }
+            Command::AddPartitions(id, total) => self.growth_arrived(id, total),
+            Command::Trim { partition, to } => self.trim_arrived(partition.id, to),
+            Command::Init(id) => self.init_arrived(id),
+            Command::Enlist(id) | Command::AskTicket(id, _) => self.round_named(id),
+            Command::Write(id, part, _) => self.part_arrived(id, part),
+            Command::End(id) => self.end_arrived(id),
+            Command::Abort(id) => self.abort_arrived(id),
             _ => {}
         }
         self.tick
@@ -113,14 +160,16 @@ impl Model {
         self.tick += 1;
         match (command, answer) {
             (Command::CreateTopic(name), Ok(Reply::Topic(topic))) => self.topic_created(name, topic, arrived),
-
+            (Command::AddPartitions(_, total), Ok(Reply::Topic(topic))) => self.topic_grown(total, topic, arrived),
             (Command::ConfigureTopic(id, _), Ok(Reply::Topic(_))) => self.ensure_not_deleted(id, arrived),
-            (Command::ConfigureTopic(id, _), Err(Refusal::TopicDeleted)) => self.ensure_may_be_deleted([id]),
+            (Command::ConfigureTopic(id, _) | Command::AddPartitions(id, _), Err(Refusal::TopicDeleted)) => {
+                self.ensure_may_be_deleted([id])
+            }
             (Command::DeleteTopic(id), Ok(Reply::Done)) => self.topic_deleted(id),
             (Command::DeleteTopic(_), Err(Refusal::TopicDeleted)) => {}
             (Command::ListTopics, Ok(Reply::Topics(topics))) => self.topics_listed(topics, arrived),
             (Command::Send(id), &Ok(Reply::Sent(sent))) => self.send_acknowledged(id, sent, arrived),
-            (Command::Send(id), Err(refusal)) => self.send_refused(id, refusal),
+            (Command::Send(id), Err(refusal)) => self.send_refused(id, refusal, arrived),
             (Command::Decide { txn, verdict, by, .. }, &Ok(Reply::Decided(outcome))) => {
                 self.verdict_accepted(txn, verdict, by, outcome, arrived);
             }
@@ -129,8 +178,15 @@ impl Model {
                 stories.iter().for_each(|story| self.story_told(story, arrived));
             }
             (Command::Story(txn), Err(refusal)) => self.transaction_not_found(txn, refusal),
-            (Command::Fetch { partition, offset, .. }, Ok(Reply::Fetched(fetched))) => {
-                self.fetched(partition.id, offset, fetched, arrived);
+            (Command::Fetch { partition, offset, reader, .. }, Ok(Reply::Fetched(fetched))) => {
+                self.fetched(partition.id, offset, reader, fetched, arrived);
+            }
+            (Command::Peek { from, .. }, Ok(Reply::Bounds(bounds))) if bounds.len() == from.len() => {
+                from.iter().zip(bounds).for_each(|((partition, _), bounds)| self.peeked(partition.id, bounds, arrived));
+            }
+            (Command::Trim { partition, to }, Ok(Reply::Done)) => self.trimmed(partition.id, to, arrived),
+            (Command::Trim { partition, to }, Err(Refusal::OffsetOutOfRange)) => {
+                self.trim_refused(partition.id, to, arrived)
             }
             (Command::Seek { partition, seek }, &Ok(Reply::Offset(Some(offset)))) => {
                 self.sought(partition.id, seek, offset, arrived);
@@ -138,20 +194,43 @@ impl Model {
             (Command::Find { partition, key }, Ok(Reply::Found { messages, has_more })) => {
                 self.found(partition, key, messages, *has_more, arrived);
             }
-            (Command::Fetch { partition, .. } | Command::Seek { partition, .. }, Err(Refusal::TopicDeleted)) => {
+            (
+                Command::Fetch { partition, .. } | Command::Seek { partition, .. } | Command::Trim { partition, .. },
+                Err(Refusal::TopicDeleted),
+            ) => {
                 self.ensure_may_be_deleted([partition.id]);
             }
             (Command::CommitOffset { shard, partition, .. }, Ok(Reply::Done)) => {
-                self.ensure_not_deleted(partition, arrived);
-                self.group_offsets.entry((shard, partition)).or_default().acknowledged(self.tick, arrived);
+                self.offset_acknowledged(shard, partition, arrived)
             }
-            (Command::CommitOffset { shard, partition, .. }, Err(Refusal::TopicDeleted)) => {
-                self.ensure_may_be_deleted([partition]);
-                self.group_offsets.entry((shard, partition)).or_default().refused(arrived);
+            (Command::CommitOffset { shard, partition, .. }, Err(refusal)) => {
+                self.offset_refused(shard, partition, refusal, arrived)
             }
-            (Command::GroupOffset { shard, partition }, &Ok(Reply::Offset(offset))) => {
-                self.group_offset_told(shard, partition, offset, arrived);
+            (Command::GroupOffset { shard, .. }, Ok(Reply::GroupOffsets(told))) => {
+                self.group_offset_told(shard, &told[0], arrived)
             }
+            (Command::NewProducer(_), &Ok(Reply::Producer(producer))) => self.producer_given(producer, None),
+            (Command::Init(id), &Ok(Reply::Producer(producer))) => self.init_acknowledged(id, producer, arrived),
+            (Command::Init(id), Err(refusal)) => self.init_refused(id, refusal, arrived),
+            (Command::Enlist(id) | Command::AskTicket(id, _), &Ok(Reply::Ticket(ticket))) => {
+                self.ticket_given(id, ticket, arrived)
+            }
+            (Command::Enlist(id) | Command::AskTicket(id, _), Err(refusal)) => self.ticket_refused(id, refusal),
+            (Command::Write(id, part @ Part::Batch(send), _), &Ok(Reply::Sent(sent))) => {
+                self.part_acknowledged(id, part, arrived);
+                self.send_acknowledged(send, sent, arrived);
+            }
+            (Command::Write(id, part @ Part::Offset { shard, partition, .. }, _), Ok(Reply::Done)) => {
+                self.part_acknowledged(id, part, arrived);
+                self.offset_acknowledged(shard, partition, arrived);
+            }
+            (Command::Write(id, part, ticket), Err(refusal)) => self.part_refused(id, part, ticket, refusal, arrived),
+            (Command::End(id), &Ok(Reply::Producer(producer))) => self.end_acknowledged(id, producer),
+            (Command::End(id), Err(refusal)) => self.end_refused(id, refusal, arrived),
+            (Command::Abort(id), &Ok(Reply::Decided(Some(outcome @ Outcome::RolledBack)))) => {
+                self.learn_round(id, outcome)
+            }
+            (Command::Abort(id), Err(refusal)) => self.abort_refused(id, refusal),
             _ => broken!(RefusalsAreTrue, "{command:?} gets {answer:?}"),
         }
     }
@@ -159,6 +238,10 @@ impl Model {
     pub fn count_into(&self, totals: &mut Totals) {
         let seen = self.letters.iter().filter(|letter| letter.seen.is_some());
         totals.add("messages read", seen.count() as u64);
-        totals.add("transactions", self.transactions.len() as u64);
+        totals.add("half messages", self.transactions.len() as u64);
+        for (what, outcome) in [("rounds committed", Outcome::Committed), ("rounds aborted", Outcome::RolledBack)] {
+            totals.add(what, self.rounds.iter().filter(|round| round.outcome == Some(outcome)).count() as u64);
+        }
+        totals.add("producers fenced", self.instances.iter().filter(|it| it.fenced_since.is_some()).count() as u64);
     }
 }

@@ -1,15 +1,16 @@
 //! Searches by time and by key. Only a message that is sure to be there still counts against an answer.
 
 use halfpipe::model::{Millis, PartitionId, Placement};
-use halfpipe::shard::Delivery;
+use halfpipe::shard::{Delivery, Reader};
 
 use super::sends::LetterId;
 use super::{Model, Tick};
 
 impl Model {
-    /// The time of a letter that had been read when a request arrived, and that may not be removed yet.
+    /// The time of a letter that had been delivered when a request arrived, and that may not be removed yet.
     fn time_if_kept(&self, id: LetterId, arrived: Tick) -> Option<Millis> {
-        let (_, time) = self.letters[id].seen.filter(|&(tick, _)| tick < arrived)?;
+        let (_, time) =
+            self.letters[id].seen.filter(|_| self.letters[id].delivered.is_some_and(|tick| tick < arrived))?;
         (!self.may_have_expired(id) && !self.may_be_compacted(id)).then_some(time)
     }
 
@@ -32,7 +33,7 @@ impl Model {
             self.ensure_not_deleted(at.id, arrived);
             let has_expired = delivery.offset < self.partitions[&at.id].start.at(arrived);
             ensure!(!has_expired, DeletedStaysDeleted, "a search finds message {id}, which has expired");
-            self.read(at.id, delivery);
+            self.read(at.id, delivery, Reader::Messages);
             found.push(id);
         }
         if has_more || self.may_be_deleted(near.id) {

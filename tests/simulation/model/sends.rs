@@ -1,17 +1,17 @@
 //! Sends, their repeats, and the messages in them.
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Range;
 
 use halfpipe::model::{
-    Compression, Envelope, Message, Millis, PartitionId, Placement, Refusal, TagHash, TxnId, Verdict, limits,
-    properties,
+    Compression, Envelope, Message, Millis, PartitionId, Placement, ProducerFault, Refusal, ShardId, TagHash, TxnId,
+    Verdict, limits, properties,
 };
 use halfpipe::state::Sent;
 use halfpipe::state::record::Once;
 
-use super::{Model, Moment, Tick};
+use super::{Batching, Model, Moment, Tick};
 use crate::plan::MINUTE;
 
 pub type SendId = usize;
@@ -38,12 +38,16 @@ pub struct Letter {
     pub(super) send: SendId,
     pub(super) key: Option<u8>,
     pub(super) body_bytes: usize,
+    /// What it counts for in its partition. The last record of a batch has all of that.
+    pub(super) stored_bytes: usize,
     pub(super) delay: Millis,
     /// Whether it is known to have got an offset.
     pub(super) has_landed: bool,
     pub(super) offset: Option<u64>,
     /// When it was last read, and the time that the broker gives it.
     pub(super) seen: Option<(Tick, Millis)>,
+    /// When a reader of what is committed first got it.
+    pub(super) delivered: Option<Tick>,
 }
 
 pub struct Send {
@@ -52,6 +56,10 @@ pub struct Send {
     /// How its local transaction ends.
     pub intent: Verdict,
     pub once: Option<Once>,
+    pub batch: Option<Batching>,
+    pub batch_bytes: Vec<u8>,
+    /// The batch that follows it in sequence.
+    pub next: Option<SendId>,
     pub(super) letters: Range<LetterId>,
     /// The earliest tick and the earliest time at which a copy arrived.
     pub(super) arrived: Option<Moment>,
@@ -59,6 +67,7 @@ pub struct Send {
     /// The copies that arrived and were not refused.
     pub(super) copies: u32,
     result: Option<Sent>,
+    pub(super) acknowledged: Option<Tick>,
     /// One for each twin.
     pub(super) halves: Vec<TxnId>,
     pub(super) first_commit: Option<Moment>,
@@ -69,16 +78,21 @@ pub struct Send {
 impl Send {
     pub fn new(group: &'static str, is_half: bool, intent: Verdict) -> Self {
         let (once, letters, arrived, copies, result, halves, first_commit, certain_since) = Default::default();
+        let (batch, batch_bytes, next, acknowledged) = Default::default();
         Self {
             group,
             is_half,
             intent,
             once,
+            batch,
+            batch_bytes,
+            next,
             letters,
             arrived,
             last_arrived: 0,
             copies,
             result,
+            acknowledged,
             halves,
             first_commit,
             certain_since,
@@ -109,11 +123,17 @@ impl Model {
     pub fn compose(&mut self, mut send: Send, producer: Option<u64>, drafts: Vec<Draft>) -> SendId {
         send.once = producer.map(|producer| self.producers.entry(producer).or_default().number(producer));
         send.letters = self.letters.len()..self.letters.len() + drafts.len();
+        if let Some(batch) = send.batch {
+            send.batch_bytes = batch.encode(send.letters.start, &drafts, self.number_of(drafts[0].partition));
+            batch.previous.into_iter().for_each(|previous| self.sends[previous].next = Some(self.sends.len()));
+        }
         for (id, draft) in send.letters.clone().zip(drafts) {
-            let Draft { partition, key, delay, .. } = draft;
+            let (&Draft { partition, key, delay, .. }, envelope) = (&draft, self.encode(id, &draft, &send));
+            let share_of_batch = if id + 1 == send.letters.end { send.batch_bytes.len() } else { 0 };
             self.letters.push(Letter {
                 partition,
-                envelope: self.encode(id, &draft, send.is_half),
+                stored_bytes: send.batch.map_or(envelope.len(), |_| share_of_batch),
+                envelope,
                 send: self.sends.len(),
                 key,
                 body_bytes: draft.body.len(),
@@ -121,6 +141,7 @@ impl Model {
                 has_landed: false,
                 offset: None,
                 seen: None,
+                delivered: None,
             });
             self.partition_mut(partition.id).addressed.push(id);
         }
@@ -128,10 +149,11 @@ impl Model {
         self.sends.len() - 1
     }
 
-    fn encode(&self, id: LetterId, draft: &Draft, transactional: bool) -> Vec<u8> {
+    /// As a reader of messages gets it.
+    fn encode(&self, id: LetterId, draft: &Draft, send: &Send) -> Vec<u8> {
         let mut text = String::new();
         let key = draft.key.map(|key| (properties::KEYS, key_name(key)));
-        for (name, value) in [(properties::MESSAGE_ID, id.to_string())].into_iter().chain(key) {
+        for (name, value) in key.into_iter().chain([(properties::MESSAGE_ID, id.to_string())]) {
             properties::push(&mut text, name, &value).expect("it is legal");
         }
         let message = Message {
@@ -139,21 +161,26 @@ impl Model {
             compression: Compression::None,
             properties: &text,
             tag_hash: TagHash::of(None),
-            transactional,
-            user_flag: id as i32,
+            transactional: send.is_half,
+            user_flag: 0,
             redeliveries: 0,
             born_at: 0,
-            born_host: SocketAddr::from(([127, 0, 0, 1], 1)),
+            born_host: SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)),
         };
-        let (topic, placement, mut bytes) = (self.topic_of(draft.partition), draft.partition, Vec::new());
-        let partition = topic.number_of(placement.id).expect("it is of this topic");
-        Envelope { topic: &topic.name, partition, placement, delay: draft.delay, message }.encode(&mut bytes);
+        let (topic, placement) = match send.batch {
+            Some(_) => ("", Placement { id: PartitionId(0), shard: ShardId(0) }),
+            None => (&*self.topic_of(draft.partition).name, draft.partition),
+        };
+        let (partition, mut bytes) = (self.number_of(draft.partition), Vec::new());
+        Envelope { topic, partition, placement, delay: draft.delay, message }.encode(&mut bytes);
         bytes
     }
 
     /// The letter with which these bytes begin.
     pub(super) fn recognise(&self, bytes: &[u8]) -> LetterId {
-        let id = Envelope::split_from(bytes).map(|(envelope, _)| envelope.message.user_flag as LetterId);
+        let id = Envelope::split_from(bytes)
+            .and_then(|(it, _)| properties::get(it.message.properties, properties::MESSAGE_ID));
+        let id = id.and_then(|id| id.parse::<LetterId>().ok());
         id.filter(|&id| self.letters.get(id).is_some_and(|letter| bytes.starts_with(&letter.envelope))).unwrap_or_else(
             || broken!(DamageIsNeverServed, "nobody sent these bytes, which claim to be message {id:?}"),
         )
@@ -169,8 +196,11 @@ impl Model {
 
     /// False for a copy that would rightly be a second message: of a plain send, of a half message that may be
     /// committed already, or one that comes later than a producer may repeat.
-    pub fn may_arrive(&self, id: SendId) -> bool {
+    pub(super) fn may_be_sent(&self, id: SendId) -> bool {
         let send = &self.sends[id];
+        if send.batch.is_some_and(|batch| batch.sequence.is_some()) {
+            return self.may_arrive_in_sequence(id);
+        }
         send.arrived.is_none_or(|first| match send.once {
             Some(_) => self.latest_clock < first.time + 5 * MINUTE,
             None => send.is_half && send.first_commit.is_none(),
@@ -204,6 +234,7 @@ impl Model {
     pub(super) fn send_acknowledged(&mut self, id: SendId, sent: Sent, arrived: Tick) {
         self.send_answered(id);
         let send = &mut self.sends[id];
+        send.acknowledged.get_or_insert(self.tick);
         let first = *send.result.get_or_insert(sent);
         ensure!(send.once.is_none() || first == sent, CommittedExactlyOnce, "send {id} got {first:?}, then {sent:?}");
         let (letters, is_half) = (send.letters.clone(), send.is_half);
@@ -213,26 +244,29 @@ impl Model {
         match sent {
             Sent::Held(txn) if is_half => self.learn_half(txn, id),
             Sent::Held(_) if self.letters[letters.start].delay > 0 => self.make_certain(id),
-            Sent::Appended { first_offset } if !is_half => {
-                letters.zip(first_offset..).for_each(|(letter, offset)| self.place(letter, offset));
-            }
+            Sent::Appended { first_offset } if !is_half => self.place_all(id, first_offset),
             _ => broken!(OnlyCommittedIsDelivered, "send {id} gets {sent:?}"),
         }
     }
 
-    pub(super) fn send_refused(&mut self, id: SendId, refusal: &Refusal) {
-        self.send_answered(id);
+    pub(super) fn send_refused(&mut self, id: SendId, refusal: &Refusal, arrived: Tick) {
         let send = &self.sends[id];
         let is_given_up = send.once.is_some_and(|once| once.sequence < self.producers[&once.producer].floor);
         match refusal {
             Refusal::TopicDeleted => self.ensure_may_be_deleted(self.partitions_of(id)),
             Refusal::DiskFull if self.may_be_full => {}
+            Refusal::Producer(ProducerFault::OutOfOrder) if self.may_be_out_of_order(id, arrived) => {}
             Refusal::BadRequest(_) if is_given_up => {}
             _ => broken!(RefusalsAreTrue, "send {id} gets {refusal:?}"),
         }
         let has_taken_effect = send.certain_since.is_some() || !send.halves.is_empty();
         let must_succeed = send.copies == 1 || (send.once.is_some() && !is_given_up);
         ensure!(!(has_taken_effect && must_succeed), RefusalsAreTrue, "send {id} took effect, and gets {refusal:?}");
+        self.copy_refused(id);
+    }
+
+    pub(super) fn copy_refused(&mut self, id: SendId) {
+        self.send_answered(id);
         self.sends[id].copies -= 1;
     }
 

@@ -3,12 +3,16 @@
 use halfpipe::model::{PartitionId, Placement, Retention, Topic};
 
 use super::partitions::Partition;
+use super::rising::Rising;
 use super::{Model, Tick};
 use crate::plan::TOPIC_NAMES;
 
 pub struct KnownTopic {
     topic: Topic,
     known_since: Tick,
+    /// How many partitions it has at least, and at most.
+    size: Rising,
+    largest: u32,
     may_be_deleted: bool,
     /// Since when every shard must know of its deletion.
     deleted_since: Option<Tick>,
@@ -34,6 +38,10 @@ impl Model {
         &self.known_topic(partition.id).topic
     }
 
+    pub fn number_of(&self, partition: Placement) -> u32 {
+        self.topic_of(partition).number_of(partition.id).expect("it is of this topic")
+    }
+
     /// With no request and no marker under way, the catalog's list is the truth on every shard.
     pub fn settle_deletions(&mut self, listed: &[Topic]) {
         for known in self.topics.values_mut() {
@@ -44,27 +52,52 @@ impl Model {
 
     pub(super) fn topic_created(&mut self, name: usize, topic: &Topic, arrived: Tick) {
         let plan = self.plan.topics[name];
-        let is_as_asked = *topic.name == *TOPIC_NAMES[name] && topic.partitions.len() == plan.partitions as usize;
+        let is_as_asked = *topic.name == *TOPIC_NAMES[name] && topic.first_partitions == plan.partitions;
         ensure!(is_as_asked, AcknowledgedIsDurable, "{topic:?} is not what was asked for");
-        if let Some(known) = self.topics.get(&topic.id()) {
-            ensure!(
-                known.topic.partitions == topic.partitions && known.topic.name == topic.name,
-                AcknowledgedIsDurable,
-                "{topic:?} has the id of {:?}",
-                known.topic
-            );
-            return self.ensure_not_deleted(topic.id(), arrived);
+        if self.topics.contains_key(&topic.id()) {
+            return self.topic_grown(plan.partitions, topic, arrived);
         }
         let rival = self.topics.values().find(|known| known.topic.name == topic.name && !known.may_be_deleted);
         ensure!(rival.is_none(), AcknowledgedIsDurable, "{topic:?} replaces a topic that nobody deleted");
         let shortest = Retention { time: Some(plan.retention.time_or(self.plan.settings.retention)), ..plan.retention };
-        for placement in topic.partitions.iter() {
-            let earlier = self.partitions.insert(placement.id, Partition::new(topic.id(), shortest));
+        self.add_partitions(topic.id(), &topic.partitions, shortest);
+        let mut size = Rising::default();
+        size.raise(self.tick, plan.partitions.into());
+        let known = KnownTopic {
+            topic: topic.clone(),
+            known_since: self.tick,
+            size,
+            largest: plan.partitions,
+            may_be_deleted: false,
+            deleted_since: None,
+        };
+        self.topics.insert(topic.id(), known);
+    }
+
+    pub(super) fn growth_arrived(&mut self, id: PartitionId, total: u32) {
+        self.topics.entry(id).and_modify(|known| known.largest = known.largest.max(total));
+    }
+
+    /// For a topic that is known, and must have at least that `total` now.
+    pub(super) fn topic_grown(&mut self, total: u32, topic: &Topic, arrived: Tick) {
+        self.ensure_not_deleted(topic.id(), arrived);
+        let (known, size) = (self.topics.get_mut(&topic.id()).expect("it is known"), topic.partitions.len() as u64);
+        let is_same = known.topic.name == topic.name
+            && known.topic.partitions.iter().zip(topic.partitions.iter()).all(|(known, told)| known == told)
+            && (known.size.at(arrived).max(total.into())..=known.largest.into()).contains(&size);
+        ensure!(is_same, AcknowledgedIsDurable, "{:?} has become {topic:?}", known.topic);
+        known.size.raise(self.tick, size);
+        if let Some(added) = topic.partitions.get(known.topic.partitions.len()..) {
+            known.topic.partitions = topic.partitions.clone();
+            self.add_partitions(topic.id(), added, self.partitions[&topic.id()].retention);
+        }
+    }
+
+    fn add_partitions(&mut self, topic: PartitionId, added: &[Placement], retention: Retention) {
+        for placement in added {
+            let earlier = self.partitions.insert(placement.id, Partition::new(topic, retention));
             ensure!(earlier.is_none(), OffsetsKeepTheirMeaning, "{placement:?} is given out again");
         }
-        let known =
-            KnownTopic { topic: topic.clone(), known_since: self.tick, may_be_deleted: false, deleted_since: None };
-        self.topics.insert(topic.id(), known);
     }
 
     pub(super) fn topics_listed(&mut self, listed: &[Topic], arrived: Tick) {
