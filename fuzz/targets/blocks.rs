@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use halfpipe::model::ShardId;
 use halfpipe::runtime::fake_disk::finish;
 use halfpipe::state::State;
-use halfpipe::storage::{Block, Blocks, Checkpoint, Contents, Kind, Manifest};
+use halfpipe::storage::{Block, Blocks, Contents, Kind, Manifest, Point};
 use halfpipe_fuzz::draw::Draw;
 use halfpipe_fuzz::{broker, sample};
 
@@ -37,10 +37,10 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
                 assert_eq!(Manifest::decode(&postcard::to_stdvec(&manifest).unwrap()), Some(manifest));
             }
         }
-        Kind::Checkpoint => match Checkpoint::piece_in(&block) {
-            Some(piece) => _ = State::new(ShardId(0)).restore(piece),
-            None => _ = Checkpoint::point_in(&block),
-        },
+        Kind::Checkpoint => {
+            _ = State::new(ShardId(0)).restore(&block.payload);
+            _ = postcard::from_bytes::<Point>(&block.payload);
+        }
         _ => {
             if let Some(Contents::Items(_, items)) = Contents::decode(&block) {
                 assert!(items.iter().map(|item| item.bytes.len()).sum::<usize>() < block.payload.len());

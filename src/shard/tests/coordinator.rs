@@ -2,9 +2,9 @@
 
 use super::*;
 use crate::model::batch::BatchWriter;
-use crate::model::{Phase, Placement, ProducerEpoch, ProducerFault, TxnVersion, limits};
+use crate::model::{Phase, Placement, ProducerEpoch, ProducerFault, Ticket, TxnVersion, limits};
 use crate::state::Committed;
-use crate::state::change::{Change, End, Enlist, Named, Speaker};
+use crate::state::change::{Change, Closing, Cutoffs, End, Enlist, Named, Speaker};
 
 const TIMEOUT: Millis = 10_000;
 
@@ -178,7 +178,7 @@ fn what_is_aborted_between_a_failed_seal_and_its_retry_stays_hidden_after_a_cras
     rig.wait(3_600_000);
     let by = speaker("torn", producer_of(rig.log(init("torn"))));
     rig.log(produce(by)).unwrap();
-    rig.disk.set_capacity(rig.disk.used());
+    rig.disk.set_capacity(0);
     let sealed = rig.shard.store.view().sealed;
     (0..16).for_each(|_| drop(rig.log(encoded(&[Change::NewProducer]))));
     rig.log(encoded(&[Change::End(End { by, outcome: Outcome::RolledBack })])).unwrap();
@@ -188,4 +188,40 @@ fn what_is_aborted_between_a_failed_seal_and_its_retry_stays_hidden_after_a_cras
     assert_ne!(rig.shard.store.view().sealed, sealed);
     rig.restart(settings);
     assert!(rig.delivered().is_empty());
+}
+
+#[test]
+fn changes_and_the_state_that_they_leave_keep_their_bytes() {
+    let (producer, outcome) = (ProducerEpoch { id: 1, epoch: 2 }, Outcome::Committed);
+    let by = Speaker { connection: 3, ..speaker("t", producer) };
+    let offsets = vec![(PARTITION, Some(Committed::at(7))), (PartitionId(2), None)];
+    let changes = [
+        Change::Elect,
+        Change::NewProducer,
+        Change::Init { id: "t", timeout: 5, current: Some(producer) },
+        enlist(by, 4),
+        Change::End(End { by, outcome }),
+        Change::Abort { number: 6 },
+        Change::Under(Ticket { producer, number: 6, issued_at: 7, version: TxnVersion::One }),
+        Change::Produce(PartitionId(2)),
+        Change::CommitOffsets { group: "g", offsets: offsets.clone() },
+        Change::Close(Closing { producer, number: 6, outcome, partitions: vec![PartitionId(2)].into() }),
+        Change::Expire(Cutoffs { ids: 1, transactional: 2, idempotent: 3 }),
+        Change::SaveGroup("g"),
+        Change::DeleteGroup("g"),
+        Change::AddPartitions { topic: PartitionId(2), total: 3, shards: 4 },
+    ];
+    let pinned = "1200 1201 1202017405010204 12030174020401030101066f72646572730000040104 120401740204010300 120506 \
+                  12060204060700 120702 120801670200010700000200 1209020406000102 120a010203 120b0167 120c0167 120d020304";
+    assert_eq!(changes.map(|change| const_hex::encode(encoded(&[change]))).join(" "), pinned);
+
+    let mut rig = Rig::new();
+    let [aborted, open] = ["aborted", "open"].map(|id| speaker(id, producer_of(rig.log(init(id)))));
+    rig.log(produce(aborted)).unwrap();
+    rig.log(encoded(&[Change::End(End { by: aborted, outcome: Outcome::RolledBack })])).unwrap();
+    rig.log(produce(open)).unwrap();
+    rig.log(encoded(&[enlist(open, 0), Change::CommitOffsets { group: "g", offsets }])).unwrap();
+    rig.log([encoded(&[Change::SaveGroup("g")]), b"members".to_vec()].concat()).unwrap();
+    let pieces = rig.shard.state.snapshot().vital;
+    assert_eq!(Vec::from_iter(pieces.map(|piece| crc32fast::hash(&piece))), [3_822_893_414, 371_235_546]);
 }

@@ -154,5 +154,12 @@ fn segments_checkpoints_and_the_manifest_keep_their_bytes() {
     names.retain(|name| !name.ends_with(".log") && name != "reserve");
     names.sort();
     let files = names.iter().map(|name| format!("{name} {:08x}", crc32fast::hash(&rig.disk.bytes_of(name))));
-    assert_eq!(Vec::from_iter(files), [""]);
+    let pinned = [
+        "0000000001.messages 72ebf68f",
+        "0000000002.held 0ba63ce6",
+        "0000000003.checkpoint ca3b83c9",
+        "0000000003.copy e83156cd",
+        "manifest 6a1743ca",
+    ];
+    assert_eq!(Vec::from_iter(files), pinned);
 }

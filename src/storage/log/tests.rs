@@ -55,17 +55,21 @@ fn damage(disk: &FakeDisk) -> (String, u64) {
     }
 }
 
+/// Enough to be written while another write is under way.
+fn large(byte: u8) -> Vec<u8> {
+    vec![byte; Sizes::LOG_FILE as usize / OVERLAPPING_FRAMES_PER_FILE]
+}
+
 #[test]
-fn what_arrives_during_two_writes_goes_into_one_more() {
-    let (disk, mut log) = log_of(&[vec![0]]);
-    disk.hold_writes(true);
-    for number in 1..=5 {
-        assert!(write(&mut log, &[number]).is_empty());
+fn what_arrives_during_a_small_write_or_two_large_ones_goes_into_one_more() {
+    for (record, in_flight, sizes) in [(vec![1], 1, &[1, 4][..]), (large(1), 2, &[1, 1, 3])] {
+        let (disk, mut log) = log_of(&[vec![0]]);
+        disk.hold_writes(true);
+        (0..5).for_each(|_| assert!(write(&mut log, &record).is_empty()));
+        assert_eq!(disk.in_flight(), in_flight);
+        disk.hold_writes(false);
+        assert_eq!(Vec::from_iter(frames(&mut log, 0).iter().map(|frame| frame.records().count())), sizes);
     }
-    assert_eq!(disk.in_flight(), 2);
-    disk.hold_writes(false);
-    let sizes: Vec<_> = frames(&mut log, 0).iter().map(|frame| frame.records().count()).collect();
-    assert_eq!(sizes, [1, 1, 3]);
 }
 
 #[test]
@@ -73,11 +77,11 @@ fn a_frame_waits_for_the_one_before_it() {
     let (disk, mut log) = log_of(&[vec![0]]);
     disk.hold_writes(true);
     write(&mut log, b"first");
-    write(&mut log, b"second");
+    write(&mut log, &large(2));
     disk.complete(1);
     assert!(durable(&mut log, 0).is_empty());
     disk.complete(0);
-    assert_eq!(durable(&mut log, 0), [b"first".to_vec(), b"second".to_vec()]);
+    assert_eq!(durable(&mut log, 0), [b"first".to_vec(), large(2)]);
 }
 
 #[test]
@@ -140,10 +144,10 @@ fn a_write_that_landed_behind_a_hole_never_comes_back() {
     let (disk, mut log) = log_of(&[vec![0]]);
     disk.hold_writes(true);
     write(&mut log, b"hole");
-    write(&mut log, b"ghost");
+    write(&mut log, &large(2));
     disk.complete(1);
     let disk = disk.after_power_cut(|| false);
-    // The new frame takes the hole's place and number, so the ghost would follow it perfectly.
+    // The new frame takes the hole's place and number, so the large one would follow it perfectly.
     write(&mut reopen(&disk).unwrap().0, b"new");
     assert_eq!(reopen(&disk).unwrap().1, [vec![0], b"new".to_vec()]);
 }
