@@ -5,6 +5,7 @@
 //! earlier manifest, and no backup is reading the folder.
 
 use std::cell::{Cell, RefCell};
+use std::cmp::Reverse;
 use std::collections::{BTreeSet, VecDeque};
 use std::rc::{Rc, Weak};
 
@@ -153,6 +154,8 @@ impl Store {
             others.extend(free.drain(free_log_files.min(free.len())..));
             std::mem::take(free)
         });
+        // Without a manifest, salvage would trust an unpublished checkpoint that has outlived the segments of its seal.
+        others.sort_unstable_by_key(|id| Reverse(id.number));
         for id in others {
             self.folder.remove(id).await?;
         }
