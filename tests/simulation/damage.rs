@@ -9,12 +9,13 @@ use halfpipe::runtime::{BLOCK, Disk};
 use halfpipe::storage::StorageError;
 
 use crate::salvage::verify;
-use crate::world::{Flow, World};
+use crate::world::{Flow, Halted, World};
 
 pub struct Damage {
     node: usize,
     file: String,
     was_reported: bool,
+    has_witness: bool,
     /// The disks as they were, until the broker has served from the damaged ones.
     pub undamaged: Option<Vec<FakeDisk>>,
 }
@@ -28,12 +29,12 @@ impl World {
         if self.random.one_in(3) {
             let disk = self.nodes[node].disk.clone();
             let file = self.harm(&disk, false);
-            return self.witness(Damage { node, file, was_reported: false, undamaged: None });
+            return self.witness(Damage { node, file, was_reported: false, has_witness: false, undamaged: None });
         }
         let disks = self.stop_cleanly()?;
         let undamaged = Some(disks.iter().map(|disk| disk.after_kill(|| false)).collect());
         let file = self.harm(&disks[node], true);
-        self.damage = Some(Damage { node, file, was_reported: false, undamaged });
+        self.damage = Some(Damage { node, file, was_reported: false, has_witness: true, undamaged });
         self.restart(disks);
         Ok(())
     }
@@ -50,7 +51,7 @@ impl World {
             self.record("damage: misdirected write");
             disk.misdirect(nth, |last| self.random.usize(..=last));
         }
-        self.witness(Damage { node, file, was_reported: false, undamaged: None })
+        self.witness(Damage { node, file, was_reported: false, has_witness: false, undamaged: None })
     }
 
     /// Returns the name of the file.
@@ -87,7 +88,9 @@ impl World {
         let shard = ShardId(damage.node as u16);
         self.damage = Some(damage);
         self.free_the_disks();
-        (0..2).try_for_each(|_| self.write_a_frame(shard))
+        (0..2).try_for_each(|_| self.write_a_frame(shard))?;
+        self.damage.iter_mut().for_each(|damage| damage.has_witness = true);
+        Ok(())
     }
 
     /// A shard has stopped for something other than a disk error.
@@ -106,6 +109,10 @@ impl World {
         self.record("damage reported");
         let disks = self.kill();
         if verify(&disks).findings.is_empty() {
+            if !damage.has_witness && kind_of(&damage.file) == "log" {
+                // The broker has met it so soon that it now looks like a torn write.
+                return Err(Halted);
+            }
             // A read may have met damage in a file that the manifest does without. A restart cannot.
             let is_harmless = self.is_serving && !damage.was_reported;
             ensure!(is_harmless, DamageIsNeverServed, "verify finds nothing, and the broker says: {error}");

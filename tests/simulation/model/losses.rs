@@ -7,12 +7,13 @@ use halfpipe::offline::{Loss, Owner};
 
 use super::Model;
 use super::rounds::Round;
-use super::sends::Letter;
+use super::sends::{Letter, LetterId};
 
 #[derive(Default)]
 pub struct Losses {
     offsets: Vec<(PartitionId, Range<u64>)>,
     pub outcomes: Vec<ShardId>,
+    logs: Vec<ShardId>,
     aborted: Vec<TxnId>,
 }
 
@@ -51,8 +52,17 @@ impl Model {
         }
     }
 
+    /// A held message whose delivery was in a lost log is delivered again, although a segment may have it.
+    pub(super) fn allow_second_delivery(&mut self, id: LetterId) {
+        let letter = &mut self.letters[id];
+        if self.losses.logs.contains(&letter.partition.shard) && (self.sends[letter.send].is_half || letter.delay > 0) {
+            (letter.offset, letter.seen) = (None, None);
+        }
+    }
+
     /// Of that shard's partitions, all that still holds is what each offset meant.
     fn lose_log(&mut self, shard: ShardId) {
+        self.losses.logs.push(shard);
         self.doubt_all_topics();
         self.close_rounds(|_| true);
         for placement in self.all_partitions().into_iter().filter(|placement| placement.shard == shard) {

@@ -39,6 +39,7 @@ impl Model {
 
     pub(super) fn read(&mut self, at: PartitionId, &Delivery { offset, time, ref bytes }: &Delivery, reader: Reader) {
         let id = self.recognise(bytes);
+        self.allow_second_delivery(id);
         let (letter, send) = (&self.letters[id], self.letters[id].send);
         let is_its_own = letter.partition.id == at && letter.envelope.len() == bytes.len();
         ensure!(is_its_own, DamageIsNeverServed, "offset {offset} of {at:?} has message {id} of another partition");
