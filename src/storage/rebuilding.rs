@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use super::block::Extent;
 use super::segment::ROOT;
 use super::{
-    Blocks, Checkpoint, Contents, FileId, Folder, Found, Kind, Manifest, Mark, Pace, Point, Segment, SegmentWriter,
-    Sizes, Span, StorageError,
+    Blocks, Checkpoint, Contents, Family, FileId, Folder, Found, Kind, Manifest, Mark, Pace, Point, Segment,
+    SegmentWriter, Sizes, Span, StorageError,
 };
 use crate::model::PartitionId;
 use crate::runtime::{Access, BLOCK};
@@ -19,6 +19,7 @@ impl Manifest {
     /// front to back, and of its `sealed` only the end is known.
     pub async fn rebuild(folder: &Folder) -> Result<Self, StorageError> {
         let (mut files, mut manifest) = (folder.list()?, Self::new(BLOCK as u32));
+        let mut announced = None;
         files.sort_by_key(|id| id.number);
         for id in files {
             match id.kind {
@@ -27,7 +28,9 @@ impl Manifest {
                     manifest.log_file_bytes = manifest.log_file_bytes.max(size / BLOCK as u32 * BLOCK as u32);
                 }
                 Kind::Segment(_) => {
-                    whole_segment(folder, id).await?.into_iter().for_each(|it| drop(manifest.insert(it)))
+                    let Some((segment, other)) = whole_segment(folder, id).await? else { continue };
+                    announced = other.or(announced);
+                    manifest.insert(segment);
                 }
                 Kind::Checkpoint => match Checkpoint::read(folder, id, |_| Some(())).await {
                     Ok(point) => manifest.checkpoint = Some(Checkpoint { number: id.number, size: 0, point }),
@@ -37,6 +40,7 @@ impl Manifest {
                 _ => {}
             }
         }
+        announced.into_iter().for_each(|span| manifest.drop_seal_without(&span));
         let (start, spans) = (manifest.log_start(), manifest.all_segments().map(|segment| &segment.span));
         let later = |point: Point, span: &Span| Point {
             end: point.end.max(span.log.end),
@@ -46,14 +50,24 @@ impl Manifest {
         manifest.sealed = spans.fold(start, later);
         Ok(manifest)
     }
+
+    /// If the last seal has ended before it wrote that segment, its stretch is taken from the log instead.
+    fn drop_seal_without(&mut self, announced: &Span) {
+        let is_its_first = |it: &Segment| it.span.family == Family::Messages && it.span.log == announced.log;
+        let is_alone = self.all_segments().all(|it| it.span.log.end <= announced.log.start || is_its_first(it));
+        if is_alone && self.log_start().end <= announced.log.start {
+            self.remove(Family::Messages, &announced.log);
+        }
+    }
 }
 
-async fn whole_segment(folder: &Folder, id: FileId) -> Result<Option<Segment>, StorageError> {
-    let (mut blocks, mut span, mut last_tag) = (Blocks::open(folder, id, None).await?, None, 0);
+/// With the span of the segment that it announces.
+async fn whole_segment(folder: &Folder, id: FileId) -> Result<Option<(Segment, Option<Span>)>, StorageError> {
+    let (mut blocks, mut spans, mut last_tag) = (Blocks::open(folder, id, None).await?, Vec::new(), 0);
     while let Some(found) = blocks.next().await? {
         let Found::Block(block) = found else { return Ok(None) };
         if let Some(Contents::Span(found)) = Contents::decode(&block) {
-            span = Some(found);
+            spans.push(found);
         }
         last_tag = block.tag;
     }
@@ -67,7 +81,8 @@ async fn whole_segment(folder: &Folder, id: FileId) -> Result<Option<Segment>, S
         timestamp: 0,
         root: Extent::default(),
     };
-    Ok(span.filter(|_| last_tag == ROOT).map(segment))
+    let mut spans = spans.into_iter();
+    Ok(spans.next().filter(|_| last_tag == ROOT).map(segment).map(|segment| (segment, spans.next())))
 }
 
 impl Segment {

@@ -109,18 +109,21 @@ impl Job<'_> {
     }
 
     async fn write_messages(&self, family: Family, batches: &[Unsealed]) -> Result<Option<Segment>, StorageError> {
-        let batches = || batches.iter().filter(|batch| batch.family == family);
+        let batches = |family| batches.iter().filter(move |batch| batch.family == family);
         let live = |batch: &Unsealed| {
             let first = batch.runs.first().map_or(batch.end, |run| run.first);
             let (all, live) = (batch.end.offset - first.offset, batch.end.offset - first.offset.max(batch.start));
             (live, (batch.end.bytes - first.bytes).div_ceil(all.max(1)) * live)
         };
-        let likely = batches().map(live).fold((0, 0), |sum, (items, bytes)| (sum.0 + items, sum.1 + bytes));
+        let likely = batches(family).map(live).fold((0, 0), |sum, (items, bytes)| (sum.0 + items, sum.1 + bytes));
         if likely.0 == 0 {
             return Ok(None);
         }
         let (mut writer, mut hint) = (self.draft.segment(self.span(family), likely, self.pace).await?, 0);
-        for batch in batches() {
+        if family == Family::Messages && batches(Family::Compacted).any(|batch| live(batch).0 > 0) {
+            writer.announce(&self.span(Family::Compacted)).await?;
+        }
+        for batch in batches(family) {
             let all = batch.runs.iter().flat_map(|run| run.marked()).map(|(at, _, entry)| (at, entry));
             let mut live = all.filter(|(_, it)| it.end() > batch.start && !self.lost.contains(&it.location.position));
             while let Some(step) = next_step(&mut live, |(_, entry)| &entry.location) {

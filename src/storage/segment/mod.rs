@@ -1,6 +1,7 @@
 //! A segment keeps what one stretch of the log left, ordered by partition and offset. It never changes.
 //!
-//! Its blocks are: its [`Span`]; the items of each partition; pages of keys; pages of the index; the index's root.
+//! Its blocks are: its [`Span`]; the items of each partition; pages of keys; pages of the index; the index's root. If
+//! its seal goes on to write a compacted segment, the span of that follows its own.
 //!
 //! The index has an entry for *every* partition that had live messages when the stretch ended, even if none of them is
 //! in this segment. So one probe tells whether an offset or a time lies before or behind a segment, a binary search over

@@ -61,6 +61,11 @@ impl<'a> SegmentWriter<'a> {
         })
     }
 
+    /// Before any item: names a segment without which this one's seal is not whole.
+    pub async fn announce(&mut self, other: &Span) -> Result<(), StorageError> {
+        self.file.push(SPAN, &postcard::to_stdvec(other).expect("it is plain data")).await.map(drop)
+    }
+
     pub async fn push_message(
         &mut self,
         partition: PartitionId,
