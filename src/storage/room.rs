@@ -63,6 +63,10 @@ impl Room {
         self.is_short
     }
 
+    pub fn has_reserve(&self) -> bool {
+        self.reserved > 0
+    }
+
     /// A write has failed with [`StorageError::Full`].
     pub fn ran_out(&mut self, now: Millis) {
         self.ran_out_at = Some(now);

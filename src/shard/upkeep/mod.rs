@@ -101,7 +101,11 @@ impl Upkeep {
         if self.sweeper.poll(cx, traffic, now).transpose()? == Some(false) {
             self.sweeper.wait_until(now + BACKUP_RETRY);
         }
+        let had_reserve = room.has_reserve();
         room.poll(cx, now)?;
+        if had_reserve && !room.has_reserve() {
+            self.sealer.retry_at(now);
+        }
         Ok(trims)
     }
 }

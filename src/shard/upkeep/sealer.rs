@@ -85,6 +85,11 @@ impl Sealer {
         self.lane.is_running() && self.load(state) >= self.headroom
     }
 
+    /// When the reserve has been given up. If the log took that room first, nothing could ever be freed.
+    pub(super) fn retry_at(&mut self, now: Millis) {
+        self.lane.wait_until(now);
+    }
+
     /// How many files to keep for the log to use again.
     pub(super) fn free_log_files(&self, is_short: bool, now: Millis) -> usize {
         match is_short || self.last_record + REST_AFTER <= now {
