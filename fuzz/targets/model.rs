@@ -25,7 +25,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 
     assert!(!names::excerpt(text).contains(char::is_control));
     if names::check_topic(text).is_ok() {
-        assert!(names::check_group(text).is_ok() && !text.contains(['/', '.']));
+        assert!(names::check_group(text).is_ok() && !text.contains('/') && !matches!(text, "." | ".."));
     }
 
     if let Ok(txn) = text.parse::<TxnId>() {
