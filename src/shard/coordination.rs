@@ -177,10 +177,16 @@ impl Shard {
     /// After each frame. What is new expires later than all the rest, so the sweep comes sooner only for lack of room.
     pub(super) fn plan_sweep(&mut self) {
         let (ids, states) = (self.state.coordinator.sessions().len(), self.state.writers.count());
-        let (settings, swept_at) = (self.settings.transactions, self.coordination.swept_at);
         if ids > limits::TRANSACTIONAL_IDS_PER_SHARD || states > limits::PRODUCER_STATES_PER_SHARD {
-            self.sweep_by(swept_at + MAKE_ROOM_EVERY);
-        } else if ids + states > 0 && self.coordination.next_sweep.is_none() {
+            self.sweep_by(self.coordination.swept_at + MAKE_ROOM_EVERY);
+        } else if self.coordination.next_sweep.is_none() {
+            self.plan_expiry();
+        }
+    }
+
+    fn plan_expiry(&mut self) {
+        let settings = self.settings.transactions;
+        if self.state.coordinator.sessions().len() + self.state.writers.count() > 0 {
             self.sweep_by(self.now + SWEEP_EVERY.min(settings.id_expiry).min(settings.producer_expiry));
         }
     }
@@ -217,8 +223,6 @@ impl Shard {
             // Nothing can be forgotten yet, so a search for room would only be repeated.
             self.coordination.swept_at = now + SWEEP_EVERY / 60;
         }
-        if self.state.coordinator.sessions().len() + self.state.writers.count() > 0 {
-            self.sweep_by(now + SWEEP_EVERY.min(settings.id_expiry).min(settings.producer_expiry));
-        }
+        self.plan_expiry();
     }
 }
