@@ -80,7 +80,7 @@ impl<S: Session> Connection<S> {
                 Ok(Progress::Consumed(bytes)) => drop(self.input.drain(..bytes)),
                 Ok(Progress::NeedsInput) => break,
                 Ok(Progress::Waits) => return true,
-                Err(_) => self.is_closed = true,
+                Ok(Progress::Ends) | Err(_) => self.is_closed = true,
             }
         }
         false

@@ -1,6 +1,6 @@
 //! One connection's way into the broker: events, fetches and flow control. Its other calls are in the files beside.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,9 +9,13 @@ use std::task::Context;
 use foldhash::{HashMap, HashSet};
 
 use super::Core;
+use super::asking::Askers;
+use super::filters::Filters;
 use super::inbox::{Event, Inbox};
-use crate::model::{ClientId, Millis, Placement, Refusal, ShardId, TagFilter, limits};
-use crate::shard::{Backlog, Caller, Fetch, Lookup, Notice, Peek, Pulse, Query, Reader, Reply, Request, Seek};
+use crate::model::{ClientId, Filter, Millis, Placement, Refusal, ShardId, limits};
+use crate::shard::{
+    Backlog, Caller, CheckerKind, Fetch, Lookup, Notice, Peek, Pulse, Query, Reader, Reply, Request, Seek,
+};
 use crate::state::change::Change;
 use crate::state::record::Record;
 
@@ -51,42 +55,48 @@ impl FetchLimits {
     }
 }
 
+/// With the topics that the connection has sent to.
+type Checking = (Pulse, HashSet<Arc<str>>);
+
 pub struct Client {
     pub(super) core: Rc<Core>,
     pub(super) id: ClientId,
     pub(super) order: u64,
     inbox: Rc<Inbox>,
     pub(super) backlog: Backlog,
+    pub(super) askers: RefCell<Askers>,
     /// The shard of each unanswered fetch, by its token.
-    fetches: HashMap<u32, ShardId>,
-    deferred: VecDeque<(u32, Fetch)>,
+    fetches: RefCell<HashMap<u32, ShardId>>,
+    deferred: RefCell<VecDeque<(u32, Fetch)>>,
     /// Groups whose news waits for room in the backlog.
-    rebalances: BTreeSet<Arc<str>>,
-    filters: HashMap<Box<str>, Arc<TagFilter>>,
-    filter_bytes: usize,
+    rebalances: RefCell<BTreeSet<Arc<str>>>,
+    pub(super) filters: RefCell<Filters>,
     writes_since_reply: Cell<usize>,
-    /// The topics that it has sent to, for each producer group that it checks for.
-    pub(super) producer_groups: HashMap<Arc<str>, (Pulse, HashSet<Arc<str>>)>,
+    pub(super) checker_kind: Cell<CheckerKind>,
+    /// By the producer groups that it checks for.
+    pub(super) producer_groups: RefCell<HashMap<Arc<str>, Checking>>,
     /// How many topics it reads, for each consumer group that it is in.
-    pub(super) consumer_groups: HashMap<Arc<str>, usize>,
+    pub(super) consumer_groups: RefCell<HashMap<Arc<str>, usize>>,
 }
 
 impl Client {
     pub fn connect(core: Rc<Core>) -> Self {
         let (id, inbox) = core.connect();
-        let (backlog, fetches, deferred, rebalances, filters, producer_groups, consumer_groups) = Default::default();
+        let (backlog, askers, fetches, deferred, rebalances, filters, producer_groups, consumer_groups) =
+            Default::default();
         Self {
             order: core.next_order(),
             core,
             id,
             inbox,
             backlog,
+            askers,
             fetches,
             deferred,
             rebalances,
             filters,
-            filter_bytes: 0,
             writes_since_reply: Cell::new(0),
+            checker_kind: Cell::new(CheckerKind::Answering),
             producer_groups,
             consumer_groups,
         }
@@ -106,32 +116,33 @@ impl Client {
         self.inbox.bell.listen(cx.waker());
     }
 
-    pub fn next_event(&mut self) -> Option<Event> {
+    pub fn next_event(&self) -> Option<Event> {
         loop {
             let Some(event) = self.inbox.events.borrow_mut().pop_front() else {
-                return self.has_rebalance().then(|| self.rebalances.pop_first()).flatten().map(Event::Rebalance);
+                let rebalance = || self.has_rebalance().then(|| self.rebalances.borrow_mut().pop_first()).flatten();
+                return self.askers.borrow_mut().take_news().or_else(|| rebalance().map(Event::Rebalance));
             };
-            if let Event::Reply(..) = event {
+            if let Event::Reply(token, reply) = &event {
                 self.writes_since_reply.set(0);
+                if let Ok(Reply::Fetched(_)) | Err(_) = reply {
+                    self.fetches.borrow_mut().remove(token);
+                }
             }
             match event {
-                Event::Reply(token, Ok(Reply::Deferred(fetch))) => self.deferred.push_back((token, fetch)),
-                Event::Reply(token, Ok(Reply::Fetched(_)) | Err(_)) => {
-                    self.fetches.remove(&token);
-                    return Some(event);
-                }
-                Event::Rebalance(group) => drop(self.rebalances.insert(group)),
+                Event::Reply(token, Ok(Reply::Deferred(fetch))) => self.deferred.borrow_mut().push_back((token, fetch)),
+                Event::Reply(token, reply) if Askers::owns(token) => self.askers.borrow_mut().answer(token, reply),
+                Event::Rebalance(group) => drop(self.rebalances.borrow_mut().insert(group)),
                 event => return Some(event),
             }
         }
     }
 
     pub fn has_events(&self) -> bool {
-        !self.inbox.events.borrow().is_empty() || self.has_rebalance()
+        !self.inbox.events.borrow().is_empty() || self.askers.borrow().has_news() || self.has_rebalance()
     }
 
     fn has_rebalance(&self) -> bool {
-        !self.rebalances.is_empty() && !self.backlog.is_full()
+        !self.rebalances.borrow().is_empty() && !self.backlog.is_full()
     }
 
     /// Whether to take another request from the connection.
@@ -155,40 +166,25 @@ impl Client {
     }
 
     /// Asks again for fetches that found the backlog full, if it no longer is.
-    pub fn resume_fetches(&mut self) {
+    pub fn resume_fetches(&self) {
         for _ in 0..REFETCHES {
-            let Some((token, fetch)) = self.deferred.pop_front_if(|_| !self.backlog.is_full()) else { break };
-            self.submit(self.fetches[&token], token, Request::Fetch(fetch), &[]);
+            let next = self.deferred.borrow_mut().pop_front_if(|_| !self.backlog.is_full());
+            let Some((token, fetch)) = next else { break };
+            self.submit(self.fetches.borrow()[&token], token, Request::Fetch(fetch), &[]);
         }
-    }
-
-    /// Reads `*`, which needs no filter, or tags joined by `||`. All that use one expression share one filter.
-    pub fn filter(&mut self, expression: &str) -> Result<Option<Arc<TagFilter>>, Refusal> {
-        if let Some(filter) = self.filters.get(expression) {
-            return Ok(Some(filter.clone()));
-        }
-        let Some(filter) = TagFilter::parse(expression)?.map(Arc::new) else { return Ok(None) };
-        if self.filter_bytes + expression.len() >= limits::FILTER_BYTES_PER_CONNECTION {
-            let unused = self.filters.extract_if(|_, filter| Arc::strong_count(filter) == 1);
-            self.filter_bytes -= unused.map(|(expression, _)| expression.len()).sum::<usize>();
-        }
-        let what = "bytes of filters on one connection";
-        Refusal::unless_room(self.filter_bytes + expression.len(), limits::FILTER_BYTES_PER_CONNECTION, what)?;
-        self.filter_bytes += expression.len();
-        self.filters.insert(expression.into(), filter.clone());
-        Ok(Some(filter))
     }
 
     pub fn fetch(
-        &mut self,
+        &self,
         token: u32,
         from: Placement,
         offset: u64,
-        filter: Option<Arc<TagFilter>>,
+        filter: Option<Arc<Filter>>,
         wanted: FetchLimits,
     ) -> Result<(), Refusal> {
-        Refusal::unless_room(self.fetches.len(), limits::FETCHES_PER_CONNECTION, "open fetches on one connection")?;
-        self.fetches.insert(token, from.shard);
+        let open = self.fetches.borrow().len();
+        Refusal::unless_room(open, limits::FETCHES_PER_CONNECTION, "open fetches on one connection")?;
+        self.fetches.borrow_mut().insert(token, from.shard);
         let fetch = Fetch { filter, backlog: self.backlog.clone(), ..wanted.of(from, offset, Reader::Messages) };
         self.submit(from.shard, token, Request::Fetch(fetch), &[]);
         Ok(())
@@ -258,6 +254,7 @@ impl Client {
                 | Query::TopicOf(_)
                 | Query::Offset { .. }
                 | Query::GroupOffset { .. }
+                | Query::GroupSettings(_)
                 | Query::Bounds(_)
                 | Query::Find(Lookup::Timestamp { .. }),
             ) => REQUEST_COST,

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Client;
-use crate::model::{PartitionId, Refusal, ShardId, Topic, limits, names};
-use crate::shard::{GroupCall, Member, Notice, Query, Request};
+use crate::model::{GroupSettings, PartitionId, Refusal, ShardId, Topic, limits, names};
+use crate::shard::{Check, CheckerKind, GroupCall, Member, Notice, Query, Request};
 use crate::state::change::Change;
 use crate::state::record::Record;
 
@@ -51,7 +51,18 @@ impl Client {
         Ok(())
     }
 
-    /// With its offsets. It must have no members.
+    /// Replies with them.
+    pub fn group_settings(&self, token: u32, group: &str) -> Result<(), Refusal> {
+        self.query(self.shard_of_group(group)?, token, Query::GroupSettings(group.into()));
+        Ok(())
+    }
+
+    pub fn configure_group(&self, token: u32, group: &str, settings: GroupSettings) -> Result<(), Refusal> {
+        self.change(self.shard_of_group(group)?, token, &Change::ConfigureGroup { group, settings });
+        Ok(())
+    }
+
+    /// With its offsets and settings. It must have no members.
     pub fn delete_group(&self, token: u32, group: &str) -> Result<(), Refusal> {
         self.change(self.shard_of_group(group)?, token, &Change::DeleteGroup(group));
         Ok(())
@@ -64,7 +75,7 @@ impl Client {
 
     /// Makes the connection a member of a consumer group, until it leaves or closes.
     pub fn join<'a>(
-        &mut self,
+        &self,
         token: u32,
         group: &str,
         name: &str,
@@ -76,7 +87,8 @@ impl Client {
         }
         let shard = self.shard_of_group(group)?;
         let topics: BTreeSet<_> = topics.filter(|topic| names::check_topic(topic).is_ok()).map(Box::from).collect();
-        let others = self.consumer_groups.iter().filter(|(other, _)| ***other != *group).map(|(_, topics)| topics);
+        let mut groups = self.consumer_groups.borrow_mut();
+        let others = groups.iter().filter(|(other, _)| ***other != *group).map(|(_, topics)| topics);
         Refusal::unless_room(
             others.clone().count(),
             limits::GROUPS_PER_CONNECTION,
@@ -84,13 +96,15 @@ impl Client {
         )?;
         let subscribed = others.sum::<usize>() + topics.len().saturating_sub(1);
         Refusal::unless_room(subscribed, limits::FETCHES_PER_CONNECTION, "subscribed topics on one connection")?;
-        self.consumer_groups.insert(group.into(), topics.len());
+        groups.insert(group.into(), topics.len());
         self.submit(shard, token, Request::Join(Member { name: name.into(), topics, claims }), group.as_bytes());
         Ok(())
     }
 
-    pub fn leave(&mut self, group: &str) {
-        if let (Some((group, _)), Ok(shard)) = (self.consumer_groups.remove_entry(group), self.shard_of_group(group)) {
+    pub fn leave(&self, group: &str) {
+        if let (Some((group, _)), Ok(shard)) =
+            (self.consumer_groups.borrow_mut().remove_entry(group), self.shard_of_group(group))
+        {
             self.core.notify(shard, self.id, Notice::MemberLeft { group });
         }
     }
@@ -121,13 +135,24 @@ impl Client {
         Ok(())
     }
 
+    /// Before its first [`Self::offer_checks`].
+    pub fn check_as(&self, kind: CheckerKind) {
+        self.checker_kind.set(kind);
+    }
+
+    /// The connection could not get an answer. That frees the check's place in its window, and spends no check.
+    pub fn give_up_check(&self, check: &Check) {
+        self.core.notify(check.txn.shard, self.id, Notice::CheckFailed { group: check.group.clone() });
+    }
+
     pub fn is_checker(&self, group: &str) -> bool {
-        self.producer_groups.contains_key(group)
+        self.producer_groups.borrow().contains_key(group)
     }
 
     /// Makes the connection a checker for a producer group, which has just used `topic`.
-    pub fn offer_checks(&mut self, group: &str, topic: Option<&Arc<str>>) -> Result<(), Refusal> {
-        match self.producer_groups.get(group) {
+    pub fn offer_checks(&self, group: &str, topic: Option<&Arc<str>>) -> Result<(), Refusal> {
+        let mut groups = self.producer_groups.borrow_mut();
+        match groups.get(group) {
             Some((_, known)) if topic.is_none_or(|new| known.contains(new) || known.len() >= TOPICS_PER_CHECKER) => {
                 return Ok(());
             }
@@ -135,19 +160,25 @@ impl Client {
             None => {
                 names::check_group(group)?;
                 let what = "producer groups on one connection";
-                Refusal::unless_room(self.producer_groups.len(), limits::GROUPS_PER_CONNECTION, what)?;
+                Refusal::unless_room(groups.len(), limits::GROUPS_PER_CONNECTION, what)?;
             }
         }
         let group = Arc::<str>::from(group);
-        let (pulse, topics) = self.producer_groups.entry(group.clone()).or_default();
+        let (pulse, topics) = groups.entry(group.clone()).or_default();
         topics.extend(topic.cloned());
         let pulse = pulse.clone();
-        self.tell_all(&Notice::Checker { group, topic: topic.cloned(), backlog: self.backlog.clone(), pulse });
+        self.tell_all(&Notice::Checker {
+            group,
+            topic: topic.cloned(),
+            backlog: self.backlog.clone(),
+            pulse,
+            kind: self.checker_kind.get(),
+        });
         Ok(())
     }
 
-    pub fn stop_checks(&mut self, group: &str) {
-        if let Some((group, _)) = self.producer_groups.remove_entry(group) {
+    pub fn stop_checks(&self, group: &str) {
+        if let Some((group, _)) = self.producer_groups.borrow_mut().remove_entry(group) {
             self.tell_all(&Notice::CheckerLeft { group });
         }
     }

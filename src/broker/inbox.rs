@@ -9,6 +9,8 @@ use crate::shard::{Check, Reply};
 #[derive(Debug)]
 pub enum Event {
     Reply(u32, Result<Reply, Refusal>),
+    /// Some of the calls that were made through [`super::Client::ask`] have their replies.
+    Answered,
     Check(Box<Check>),
     /// The members of this consumer group have changed.
     Rebalance(Arc<str>),

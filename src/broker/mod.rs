@@ -2,26 +2,33 @@
 //!
 //! Each thread has a [`Core`], which runs that thread's shards and routes to the others. Each connection has a
 //! [`Client`]. A call on it takes a token and returns at once; the reply comes later as an [`Event`] with that token.
+//! [`Client::ask`] makes a future of that.
 
 mod admin;
+mod asking;
 mod client;
 mod core;
+mod filters;
 mod groups;
 mod inbox;
 mod producers;
+mod retries;
 mod router;
 mod send;
 
 pub use self::core::{Core, CoreError, Settings, TICK};
 pub use crate::shard::{
-    Bounds, Check, Committer, Delivery, Fetched, GroupCall, GroupOffset, GroupPhase, GroupReply, GroupView, Identity,
-    Join, MemberView, Peek, Profile, Reader, Reply, Search, Seek, Story, WriterView,
+    Bounds, Check, CheckerKind, Committer, Delivery, Fetched, GroupCall, GroupOffset, GroupPhase, GroupReply,
+    GroupView, Identity, Join, MemberView, Peek, Profile, Reader, Reply, Search, Seek, Story, WriterView,
 };
 pub use crate::state::change::{Enlist, Named, Speaker};
 pub use crate::state::record::Once;
 pub use crate::state::{Committed, Sent, Session as TxnSession};
+pub use asking::Asked;
+pub(crate) use asking::replied;
 pub use client::{Client, FetchLimits};
 pub use inbox::Event;
 pub use producers::Within;
+pub use retries::{Fate, Original};
 pub use router::Router;
 pub use send::{Labels, Outgoing, Shipment};

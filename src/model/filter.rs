@@ -1,16 +1,25 @@
 use super::{Message, Refusal, TagHash, limits, properties};
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FilterLanguage {
+    Tags,
+    Sql,
+}
+
 /// Passes the messages that have one of some tags.
 #[derive(Debug)]
-pub struct TagFilter {
+pub struct Filter {
     tags: Vec<Box<str>>,
     sorted_hashes: Vec<TagHash>,
     bits: u64,
 }
 
-impl TagFilter {
+impl Filter {
     /// Reads `*`, which needs no filter, or tags joined by `||`.
-    pub fn parse(expression: &str) -> Result<Option<Self>, Refusal> {
+    pub fn parse(language: FilterLanguage, expression: &str) -> Result<Option<Self>, Refusal> {
+        if language == FilterLanguage::Sql {
+            return Err(Refusal::IllegalFilter("SQL92 is not supported; filter by tag".to_owned()));
+        }
         if expression.trim() == "*" {
             return Ok(None);
         }

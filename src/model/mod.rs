@@ -4,6 +4,7 @@
 pub mod batch;
 mod envelope;
 mod filter;
+mod group;
 mod growth;
 mod ids;
 #[cfg(feature = "broker")]
@@ -24,7 +25,8 @@ pub mod varint;
 #[cfg(feature = "broker")]
 pub use batch::Batch;
 pub use envelope::Envelope;
-pub use filter::TagFilter;
+pub use filter::{Filter, FilterLanguage};
+pub use group::GroupSettings;
 pub use growth::room_to_reserve;
 pub use ids::{ClientId, Handle, PartitionId, ShardId, TxnId};
 pub use message::{Compression, Message, TagHash};

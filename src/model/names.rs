@@ -2,6 +2,10 @@
 
 use super::{Refusal, limits};
 
+/// With a consumer group's name behind them, these name its topics for retries and for dead letters.
+pub const RETRY_PREFIX: &str = "%RETRY%";
+pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
+
 /// A table, because every send has its group's name checked.
 const ALLOWED: [bool; 256] = {
     let (mut allowed, mut byte) = ([false; 256], 0_u8);

@@ -1,6 +1,6 @@
 //! What has offsets in a partition. It is kept as it came, and converted only when another protocol reads it.
 
-use super::{Batch, Envelope, Millis, TagFilter, properties};
+use super::{Batch, Envelope, Filter, Millis, properties};
 
 #[derive(Clone, Copy)]
 pub enum Payload<'a> {
@@ -30,7 +30,7 @@ impl<'a> Payload<'a> {
     }
 
     /// A batch's records are filtered when they have become messages.
-    pub fn may_pass(&self, filter: &TagFilter) -> bool {
+    pub fn may_pass(&self, filter: &Filter) -> bool {
         match self {
             Self::Message(envelope) => filter.passes(&envelope.message),
             Self::Batch(_) => true,

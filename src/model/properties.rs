@@ -8,6 +8,9 @@ pub const TAG: &str = "TAGS";
 pub const KEYS: &str = "KEYS";
 pub const ORDER_KEY: &str = "HALFPIPE_ORDER_KEY";
 pub const DELAY_MS: &str = "HALFPIPE_DELAY_MS";
+/// Of a retry or a dead letter: the topic and the id of the message that it is a copy of.
+pub const FIRST_TOPIC: &str = "RETRY_TOPIC";
+pub const FIRST_ID: &str = "ORIGIN_MESSAGE_ID";
 
 const AFTER_NAME: u8 = 1;
 const AFTER_VALUE: u8 = 2;

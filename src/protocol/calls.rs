@@ -48,7 +48,7 @@ enum Pending<P> {
 
 /// `P` says what to do with a reply.
 pub struct Calls<P> {
-    pub client: Client,
+    pub client: Rc<Client>,
     pub peer: SocketAddr,
     /// By token.
     pending: Slab<Pending<P>>,
@@ -66,13 +66,13 @@ pub struct Calls<P> {
 impl<P> Calls<P> {
     pub fn new(client: Client, peer: SocketAddr) -> Self {
         let (pending, needs, failures, tickets) = Default::default();
-        Self { client, peer, pending, needs, failures, is_halted: false, tickets, refusals: 0 }
+        Self { client: Rc::new(client), peer, pending, needs, failures, is_halted: false, tickets, refusals: 0 }
     }
 
     /// Makes a call with a fresh token, and keeps what it returns until the reply comes.
-    pub fn call(&mut self, call: impl FnOnce(&mut Client, u32) -> Result<P, Refusal>) -> Result<(), Refusal> {
+    pub fn call(&mut self, call: impl FnOnce(&Client, u32) -> Result<P, Refusal>) -> Result<(), Refusal> {
         let entry = self.pending.vacant_entry();
-        let pending = call(&mut self.client, entry.key() as u32)?;
+        let pending = call(&self.client, entry.key() as u32)?;
         entry.insert(Pending::Call(pending));
         Ok(())
     }

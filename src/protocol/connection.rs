@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 use std::future::poll_fn;
-use std::ops::DerefMut;
 use std::task::{Context, Poll};
 
 use super::input::Input;
@@ -24,7 +23,7 @@ pub trait Session {
     /// Why the connection cannot go on.
     type Fault: Display;
 
-    fn client(&mut self) -> impl DerefMut<Target = Client>;
+    fn client(&self) -> &Client;
 
     /// How long the client may be silent, if there is a limit now.
     fn idle_limit(&self) -> Option<Millis> {
@@ -49,6 +48,8 @@ pub enum Progress {
     NeedsInput,
     /// The request is to be offered again after the next event.
     Waits,
+    /// The session is over, as it should be.
+    Ends,
 }
 
 /// Returns when the connection has closed.
@@ -94,7 +95,7 @@ impl<S: Session> Connection<S> {
             tracing::info!(peer = %self.socket.peer, "closed a connection that had been idle for {} s", limit / 1000);
             return Poll::Ready(());
         }
-        let (unsent, mut client) = (self.unsent(), self.session.client());
+        let (unsent, client) = (self.unsent(), self.session.client());
         if self.is_closing && unsent == 0 && client.is_answered() {
             return Poll::Ready(());
         }
@@ -135,6 +136,7 @@ impl<S: Session> Connection<S> {
                 {
                     break;
                 }
+                Ok(Progress::Ends) => self.is_closing = true,
                 Ok(Progress::NeedsInput) if self.has_left => self.is_closing = true,
                 Ok(Progress::NeedsInput) if self.is_trickling() => break,
                 Ok(Progress::NeedsInput | Progress::Waits) => match self.socket.poll_read(cx, self.input.room()) {

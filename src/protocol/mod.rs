@@ -6,5 +6,7 @@ mod input;
 pub mod kafka;
 pub mod native;
 pub mod rocketmq;
+mod tasks;
+pub mod web;
 
 pub use connection::{Progress, Session, serve};

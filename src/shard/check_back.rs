@@ -3,14 +3,14 @@
 //! A pending message that falls due is given to one checker, waits for room in that checker's window, and is asked.
 //! If an interval passes and that checker is not working its way towards it, the message moves on to the next one.
 //! With no checker connected it is overdue: it has no timer, costs nothing, and is asked when one appears.
-//! None of this is logged. Only an answer is, so silence and absence spend no check.
+//! None of this is logged. Only an answer is, so absence spends no check, and silence only where it means "unknown".
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
 
 use super::backlog::Reservation;
-use super::checkers::{CheckerId, Checkers};
+use super::checkers::{CheckerId, CheckerKind, Checkers};
 use super::watches::{Queue, Stage, Watches};
 use super::{Backlog, Pulse, Settings, Timer};
 use crate::model::{ClientId, Decider, Millis, Waiting, limits};
@@ -39,6 +39,14 @@ pub(super) struct PlannedCheck {
     pub reservation: Reservation,
 }
 
+#[derive(PartialEq, Eq)]
+#[must_use]
+pub(super) enum Due {
+    Handled,
+    /// It is to be logged as the answer "unknown".
+    SilenceCounts,
+}
+
 pub(super) struct CheckBack {
     settings: Settings,
     watches: Watches,
@@ -62,7 +70,11 @@ impl CheckBack {
     /// The message's status has changed, or a check of it was answered "unknown".
     pub fn changed(&mut self, key: HeldKey, scope: &mut Scope<'_>) {
         self.move_on(key);
-        self.schedule(key, scope);
+        // The interval has passed in that silence.
+        match self.watches[key].stage == Stage::Silent && scope.held[key].status == Status::Pending {
+            true => self.assign(key, scope),
+            false => self.schedule(key, scope),
+        }
     }
 
     pub fn forget(&mut self, key: HeldKey, wheel: &mut Wheel<Timer>) {
@@ -82,18 +94,18 @@ impl CheckBack {
     }
 
     pub fn is_due(&self, key: HeldKey) -> bool {
-        self.watches[key].stage != Stage::NotDue
+        !matches!(self.watches[key].stage, Stage::NotDue | Stage::Silent)
     }
 
     /// The timer of a pending message has fired.
-    pub fn due(&mut self, key: HeldKey, scope: &mut Scope<'_>) {
+    pub fn due(&mut self, key: HeldKey, scope: &mut Scope<'_>) -> Due {
         if let Some(id) = self.checker_of(key) {
             self.checkers[id].window.update(scope.now);
         }
         let connected = |id| self.checkers.get(id);
         let an_interval_ago = scope.now.saturating_sub(self.settings.check_interval);
         let keeps_its_place = match self.watches[key].stage {
-            Stage::NotDue | Stage::Overdue => false,
+            Stage::NotDue | Stage::Overdue | Stage::Silent => false,
             Stage::Waiting(id) => connected(id).is_some_and(|checker| {
                 checker.window.has_answered_since(an_interval_ago) || self.checkers.of_group(&checker.group).len() == 1
             }),
@@ -101,13 +113,24 @@ impl CheckBack {
                 checker.window.has_answered_since(an_interval_ago) && checker.window.is_before(place)
             }),
         };
-        if keeps_its_place {
-            return self.wait_an_interval(key, scope);
+        match self.checker_of(key).map(|id| (id, self.checkers[id].kind, self.watches[key].stage)) {
+            _ if keeps_its_place => self.wait_an_interval(key, scope),
+            Some((id, CheckerKind::SilentWhenUnknown, Stage::Asked { .. })) => {
+                self.take_back(id);
+                self.watches.enter(key, Stage::Silent);
+                return Due::SilenceCounts;
+            }
+            Some(_) => {
+                self.move_on(key);
+                self.assign(key, scope);
+            }
+            None => self.assign(key, scope),
         }
-        if self.checker_of(key).is_some() {
-            self.move_on(key);
-        }
-        self.assign(key, scope);
+        Due::Handled
+    }
+
+    pub fn failed(&mut self, client: ClientId, group: &str) {
+        self.checkers.find(client, group).into_iter().for_each(|id| self.take_back(id));
     }
 
     /// A client has answered a check. `key` is the message, if it is still pending.
@@ -121,7 +144,7 @@ impl CheckBack {
         }
     }
 
-    /// A planned check is not sent, as its message was decided while it was read.
+    /// A check will get no answer.
     pub fn take_back(&mut self, id: CheckerId) {
         if self.checkers.get(id).is_some() {
             self.checkers[id].window.take_back();
@@ -131,7 +154,7 @@ impl CheckBack {
 
     pub fn add_checker(
         &mut self,
-        client: ClientId,
+        client: (ClientId, CheckerKind),
         group: Arc<str>,
         topic: Option<Arc<str>>,
         backlog: Backlog,
@@ -280,7 +303,7 @@ impl CheckBack {
     fn checker_of(&self, key: HeldKey) -> Option<CheckerId> {
         match self.watches[key].stage {
             Stage::Waiting(checker) | Stage::Asked { checker, .. } => self.checkers.get(checker).map(|_| checker),
-            Stage::NotDue | Stage::Overdue => None,
+            Stage::NotDue | Stage::Overdue | Stage::Silent => None,
         }
     }
 }

@@ -16,9 +16,19 @@ use crate::timer::TimerKey;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct CheckerId(u32);
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CheckerKind {
+    Answering,
+    /// If it stays connected for an interval and says nothing, that spends a check.
+    SilentWhenUnknown,
+    /// It is asked only while the group has no checker of another kind.
+    StandIn,
+}
+
 /// One connection in its role for one producer group.
 pub(super) struct Checker {
     pub client: ClientId,
+    pub kind: CheckerKind,
     pub group: Arc<str>,
     pub backlog: Backlog,
     pub window: Window,
@@ -57,7 +67,14 @@ impl Checkers {
         self.of_client(client).iter().copied().find(|&id| *self[id].group == *group)
     }
 
-    pub fn add(&mut self, client: ClientId, group: Arc<str>, topic: Option<Arc<str>>, backlog: Backlog, pulse: Pulse) {
+    pub fn add(
+        &mut self,
+        (client, kind): (ClientId, CheckerKind),
+        group: Arc<str>,
+        topic: Option<Arc<str>>,
+        backlog: Backlog,
+        pulse: Pulse,
+    ) {
         let id = self.find(client, &group).unwrap_or_else(|| {
             self.last_id = self.last_id.wrapping_add(1);
             let id = CheckerId(self.last_id);
@@ -65,7 +82,7 @@ impl Checkers {
             self.by_client.entry(client).or_default().push(id);
             let (window, (waiting, asked, topics)) = (Window::new(pulse), Default::default());
             let checker =
-                Checker { client, group, backlog, window, waiting, asked, retry: None, topics, is_ready: false };
+                Checker { client, kind, group, backlog, window, waiting, asked, retry: None, topics, is_ready: false };
             self.checkers.insert(id, checker);
             id
         });
@@ -90,11 +107,14 @@ impl Checkers {
         }
         let members = self.of_group(group);
         let rank = |id: CheckerId| match &self[id] {
+            checker if checker.kind == CheckerKind::StandIn => 3,
             checker if checker.client == sender => 0,
             checker if checker.topics.contains(topic) => 1,
             _ => 2,
         };
-        let mut skip = usize::from(turn).checked_rem(members.len())?;
+        let Some(mut skip) = usize::from(turn).checked_rem(members.iter().filter(|&&id| rank(id) < 3).count()) else {
+            return members.get((spread as usize).checked_rem(members.len())?).copied();
+        };
         (0..3).find_map(|wanted| {
             let mut equals = members.iter().copied().filter(|&id| rank(id) == wanted);
             let count = equals.clone().count();

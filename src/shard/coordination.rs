@@ -132,6 +132,9 @@ impl Shard {
                     committed.as_ref().map_or(Ok(()), |it| self.room_for_offset(group, *partition, it))?;
                 }
             }
+            Change::ConfigureGroup { group, .. } if !state.offsets.has_group(group) => {
+                Refusal::unless_room(state.offsets.group_count(), limits::OFFSETS_PER_SHARD, "groups on one shard")?;
+            }
             Change::DeleteGroup(group) => self.ensure_no_members(group)?,
             Change::AddPartitions { topic, total, .. } => {
                 let count = state.catalog.topic_of(topic).map_or(0, |topic| topic.partitions.len());

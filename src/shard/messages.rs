@@ -6,10 +6,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::backlog::{Backlog, Reservation};
-use super::{GroupCall, GroupReply, Identity, Pulse};
+use super::{CheckerKind, GroupCall, GroupReply, Identity, Pulse};
 use crate::model::{
-    Answer, ClientId, Conflict, Decider, Handle, Millis, Outcome, PartitionId, ProducerEpoch, Refusal, ShardId,
-    TagFilter, Ticket, Topic, TxnId, TxnState, Verdict, Waiting,
+    Answer, ClientId, Conflict, Decider, Filter, GroupSettings, Handle, Millis, Outcome, PartitionId, ProducerEpoch,
+    Refusal, ShardId, Ticket, Topic, TxnId, TxnState, Verdict, Waiting,
 };
 use crate::state::change::Named;
 use crate::state::{Applied, Committed, Sent, Session};
@@ -110,6 +110,7 @@ pub enum Query {
     },
     /// Those in which the group has an offset.
     GroupPartitions(Arc<str>),
+    GroupSettings(Arc<str>),
     Groups {
         after: Arc<str>,
     },
@@ -166,7 +167,7 @@ pub struct Fetch {
     pub wait: Millis,
     pub reader: Reader,
     /// Only for a reader of messages.
-    pub filter: Option<Arc<TagFilter>>,
+    pub filter: Option<Arc<Filter>>,
     pub backlog: Backlog,
 }
 
@@ -224,6 +225,10 @@ pub enum Notice {
         topic: Option<Arc<str>>,
         backlog: Backlog,
         pulse: Pulse,
+        kind: CheckerKind,
+    },
+    CheckFailed {
+        group: Arc<str>,
     },
     CheckerLeft {
         group: Arc<str>,
@@ -281,6 +286,7 @@ pub enum Reply {
     /// An offset and its timestamp.
     Stamped(Option<(u64, Millis)>),
     GroupOffsets(Vec<GroupOffset>),
+    GroupSettings(GroupSettings),
     Group(Box<GroupReply>),
     Sessions(Vec<(Arc<str>, Session)>),
     Writers(Vec<WriterView>),

@@ -35,6 +35,7 @@ use std::rc::Rc;
 use std::task::Context;
 
 pub use backlog::Backlog;
+pub use checkers::CheckerKind;
 pub use groups::{GroupCall, GroupPhase, GroupReply, GroupView, Identity, Join, MemberView, Profile};
 pub use messages::{
     Bounds, Caller, Check, Committer, Delivery, Fetch, Fetched, GroupOffset, Lookup, Member, Notice, Output, Peek,

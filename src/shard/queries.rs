@@ -59,6 +59,7 @@ impl Shard {
                 self.state.partitions.get(partition).map(|_| Reply::Writers(self.writers(partition)))
             }
             Query::GroupPartitions(group) => Ok(Reply::Partitions(offsets.partitions_of(&group).collect())),
+            Query::GroupSettings(group) => Ok(Reply::GroupSettings(offsets.settings(&group))),
             Query::Groups { after } => {
                 let with_members =
                     self.members.groups_after(&after).take(PAGE).chain(self.groups.after(&after).take(PAGE));

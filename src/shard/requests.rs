@@ -96,9 +96,10 @@ impl Shard {
     /// The owner must poll soon after.
     pub fn notice(&mut self, client: ClientId, notice: Notice) {
         match notice {
-            Notice::Checker { group, topic, backlog, pulse } => {
-                self.check_back.add_checker(client, group, topic, backlog, pulse)
+            Notice::Checker { group, topic, backlog, pulse, kind } => {
+                self.check_back.add_checker((client, kind), group, topic, backlog, pulse)
             }
+            Notice::CheckFailed { group } => self.check_back.failed(client, &group),
             Notice::CheckerLeft { group } => self.check_back.remove_checker(client, Some(&group), &mut self.wheel),
             Notice::MemberLeft { group } => self.members.leave(&group, client, &mut self.outputs),
             Notice::StopWaiting => self.peeks.end_all_of(client, &self.state, &mut self.wheel, &mut self.outputs),
@@ -275,10 +276,13 @@ impl Shard {
         if let Some(key) = pending {
             self.check_back.suspend(key, txn.sequence, by, &mut self.wheel);
         }
-        let decide =
-            Decide { sequence: txn.sequence, nonce: txn.nonce, verdict, by, check_max: self.settings.check_max };
-        self.stage(Record::Decide(decide), Some(caller));
+        self.stage_verdict(txn, verdict, by, Some(caller));
         Ok(None)
+    }
+
+    pub(super) fn stage_verdict(&mut self, txn: TxnId, verdict: Verdict, by: Decider, caller: Option<Caller>) {
+        let (TxnId { sequence, nonce, .. }, check_max) = (txn, self.settings.check_max);
+        self.stage(Record::Decide(Decide { sequence, nonce, verdict, by, check_max }), caller);
     }
 
     pub(super) fn fetch(&mut self, Waiter { caller, fetch, deadline }: Waiter) {

@@ -5,11 +5,11 @@ use std::task::Context;
 
 use bytes::Bytes;
 
-use super::check_back::PlannedCheck;
+use super::check_back::{Due, PlannedCheck};
 use super::fetches::Raw;
 use super::reads::{Parked, Purpose, Read};
 use super::{Caller, Check, Output, PeerMessage, Reply, Shard, Timer};
-use crate::model::{Answer, ClientId, Conflict, Envelope, Millis, properties};
+use crate::model::{Answer, ClientId, Conflict, Decider, Envelope, Millis, Verdict, properties};
 use crate::state::record::Record;
 use crate::state::{Effect, HeldKey, Shelves, Status};
 use crate::storage::{Frame, StorageError};
@@ -131,7 +131,9 @@ impl Shard {
         match held.status {
             Status::Pending => {
                 let (check_back, mut scope) = self.check_back();
-                check_back.due(key, &mut scope);
+                if check_back.due(key, &mut scope) == Due::SilenceCounts {
+                    self.stage_verdict(self.state.transactions.id(key), Verdict::Unknown, Decider::Checker, None);
+                }
             }
             Status::Withdrawn => self.stage(Record::Lapse { sequence }, None),
             Status::Delayed => self.stage(Record::Release { sequence }, None),

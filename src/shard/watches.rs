@@ -19,6 +19,8 @@ pub(super) enum Stage {
         checker: CheckerId,
         place: u16,
     },
+    /// Its checker said nothing, and that is on its way to the log.
+    Silent,
 }
 
 #[derive(Clone, Copy)]

@@ -3,12 +3,16 @@
 //!
 //! These bytes are stored, and their meaning never changes. A new rule is a new variant, at the end.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::Committed;
 use super::record::Record;
-use crate::model::{Millis, Outcome, PartitionId, Placement, ProducerEpoch, ShardId, Ticket, TxnVersion};
+use crate::model::{
+    GroupSettings, Millis, Outcome, PartitionId, Placement, ProducerEpoch, ShardId, Ticket, TxnVersion,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Change<'a> {
@@ -51,6 +55,16 @@ pub enum Change<'a> {
         topic: PartitionId,
         total: u32,
         shards: u16,
+    },
+    ConfigureGroup {
+        group: &'a str,
+        settings: GroupSettings,
+    },
+    /// The group needs none of these offsets again. Its stored offset moves over them once it reaches them.
+    Acknowledge {
+        group: &'a str,
+        partition: PartitionId,
+        offsets: SmallVec<[Range<u64>; 2]>,
     },
 }
 

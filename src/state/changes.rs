@@ -88,6 +88,13 @@ impl State {
                 Ok(Applied::Done)
             }
             Change::DeleteGroup(group) => self.offsets.delete(group).map(done).map_err(Refusal::from),
+            Change::ConfigureGroup { group, settings } => {
+                self.offsets.configure(group, settings);
+                Ok(Applied::Done)
+            }
+            Change::Acknowledge { group, partition, offsets } => {
+                self.partitions.get(partition).map(|_| self.offsets.acknowledge(group, partition, &offsets)).map(done)
+            }
             Change::AddPartitions { topic, total, shards } => {
                 self.add_partitions(topic, total, shards, effects).map(Applied::Topic)
             }

@@ -23,6 +23,7 @@ pub mod record;
 mod repair;
 mod shelves;
 mod snapshot;
+mod spans;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -46,6 +47,7 @@ pub use partitions::{Partition, Partitions, Stored};
 pub use producers::Producers;
 pub use repair::Owner;
 pub use shelves::{Shelves, Sleeper};
+pub use spans::Spans;
 pub use transactions::Transactions;
 pub use writers::Writers;
 

@@ -1,5 +1,5 @@
 //! What is stored of consumer groups: the next offset that each will read in each partition, the offsets that wait for
-//! a transaction's end, and the members of Kafka's groups.
+//! a transaction's end, what has been acknowledged out of order, their settings, and the members of Kafka's groups.
 
 use std::collections::BTreeMap;
 use std::ops::{Bound, Range};
@@ -8,7 +8,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{GroupFault, Outcome, PartitionId};
+use super::Spans;
+use crate::model::{GroupFault, GroupSettings, Outcome, PartitionId};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Committed {
@@ -51,11 +52,22 @@ struct Group {
     offsets: BTreeMap<PartitionId, Committed>,
     proposed: BTreeMap<PartitionId, Proposals>,
     members: Bytes,
+    /// A checkpoint has it in a piece of its own.
+    #[serde(skip)]
+    leasing: Leasing,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Leasing {
+    settings: Option<GroupSettings>,
+    /// Beyond the stored offset.
+    acknowledged: BTreeMap<PartitionId, Spans>,
 }
 
 impl Group {
     fn set(&mut self, partition: PartitionId, committed: Option<Committed>, usage: &mut Usage) {
         usage.add(committed.as_ref());
+        self.leasing.acknowledged.remove(&partition);
         let replaced = match committed {
             Some(committed) => self.offsets.insert(partition, committed),
             None => self.offsets.remove(&partition),
@@ -64,6 +76,7 @@ impl Group {
     }
 
     fn drop(&mut self, ids: Range<PartitionId>, usage: &mut Usage) {
+        self.leasing.acknowledged.extract_if(ids.clone(), |_, _| true).for_each(drop);
         self.offsets.extract_if(ids.clone(), |_, _| true).for_each(|(_, it)| usage.remove(Some(&it)));
         self.proposed
             .extract_if(ids, |_, _| true)
@@ -72,7 +85,10 @@ impl Group {
     }
 
     fn is_empty(&self) -> bool {
-        self.offsets.is_empty() && self.proposed.is_empty() && self.members.is_empty()
+        self.offsets.is_empty()
+            && self.proposed.is_empty()
+            && self.members.is_empty()
+            && self.leasing.settings.is_none()
     }
 }
 
@@ -92,8 +108,20 @@ impl Offsets {
         self.groups.get(group).is_some_and(|group| group.proposed.contains_key(&partition))
     }
 
+    pub fn acknowledged(&self, group: &str, partition: PartitionId) -> Option<&Spans> {
+        self.groups.get(group)?.leasing.acknowledged.get(&partition)
+    }
+
+    pub fn settings(&self, group: &str) -> GroupSettings {
+        self.groups.get(group).and_then(|group| group.leasing.settings).unwrap_or_default()
+    }
+
     pub fn has_group(&self, group: &str) -> bool {
         self.groups.contains_key(group)
+    }
+
+    pub fn group_count(&self) -> usize {
+        self.groups.len()
     }
 
     pub fn usage(&self) -> Usage {
@@ -118,6 +146,29 @@ impl Offsets {
             group.proposed.remove(&partition).into_iter().flatten().for_each(|(_, it)| usage.remove(it.as_ref()));
             group.set(partition, committed, usage);
         });
+    }
+
+    pub(super) fn acknowledge(&mut self, group: &str, partition: PartitionId, offsets: &[Range<u64>]) {
+        self.edit(group, |group, usage| {
+            let mut spans = group.leasing.acknowledged.remove(&partition).unwrap_or_default();
+            offsets.iter().for_each(|run| spans.insert(run.clone()));
+            let offset = spans.pass(group.offsets.get(&partition).map_or(0, |it| it.offset));
+            group.set(partition, Some(Committed::at(offset)), usage);
+            group.leasing.acknowledged.extend((!spans.is_empty()).then_some((partition, spans)));
+        });
+    }
+
+    pub(super) fn configure(&mut self, group: &str, settings: GroupSettings) {
+        self.edit(group, |group, _| group.leasing.settings = Some(settings));
+    }
+
+    pub(super) fn leasings(&self) -> Vec<(&str, &Leasing)> {
+        let all = self.groups.iter().map(|(name, group)| (&**name, &group.leasing));
+        all.filter(|(_, leasing)| **leasing != Leasing::default()).collect()
+    }
+
+    pub(super) fn restore_leasing(&mut self, group: &str, leasing: Leasing) {
+        self.edit(group, |group, _| group.leasing = leasing);
     }
 
     pub(super) fn propose(&mut self, group: &str, partition: PartitionId, producer: i64, committed: Option<Committed>) {

@@ -21,6 +21,8 @@ enum Kind {
     Outcomes,
     /// The coordinator and the writers.
     Kafka,
+    /// What groups have besides their offsets. It is left out if none has any.
+    Leasing,
 }
 
 fn piece(kind: Kind, contents: impl Serialize) -> Vec<u8> {
@@ -39,6 +41,7 @@ impl State {
         let own = (transactions.next_sequence, &transactions.history);
         let core = piece(Kind::Core, (catalog, partitions, markers, producers, offsets, own));
         let kafka = piece(Kind::Kafka, (coordinator, writers));
+        let leasing = Some(offsets.leasings()).filter(|all| !all.is_empty()).map(|all| piece(Kind::Leasing, all));
         let (parts, shelves) = (transactions.parts.clone(), transactions.shelves.all().clone());
         let held = transactions.held.snapshot().map(move |saved| {
             let with_parts: Vec<_> = saved.into_iter().map(|it| (parts.get(&it.sequence()).cloned(), it)).collect();
@@ -51,7 +54,7 @@ impl State {
             piece
         });
         Snapshot {
-            vital: Box::new([core, kafka].into_iter().chain(held).chain(shelves)),
+            vital: Box::new([core, kafka].into_iter().chain(leasing).chain(held).chain(shelves)),
             forgettable: Box::new(outcomes),
         }
     }
@@ -66,6 +69,11 @@ impl State {
                 (transactions.next_sequence, transactions.history) = own;
             }
             Kind::Kafka => (self.coordinator, self.writers) = whole(bytes)?,
+            Kind::Leasing => {
+                for (group, leasing) in whole::<Vec<(String, _)>>(bytes)? {
+                    self.offsets.restore_leasing(&group, leasing);
+                }
+            }
             Kind::Held => {
                 for (parts, saved) in whole::<Vec<(Option<Rc<[_]>>, SavedHeld)>>(bytes)? {
                     let key = transactions.held.restore(saved);

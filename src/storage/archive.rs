@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::{Family, IndexEntry, Item, Manifest, Mark, Pace, Segment, StorageError, Store};
-use crate::model::{Millis, PartitionId, Payload, TagFilter};
+use crate::model::{Filter, Millis, PartitionId, Payload};
 
 /// One read ends when it has looked at this much, even if its filter has passed nothing.
 const SCAN_BYTES: usize = 1 << 20;
@@ -22,7 +22,7 @@ pub struct Wanted<'a> {
     pub messages: usize,
     /// The first message is returned whatever its size.
     pub bytes: usize,
-    pub filter: Option<&'a TagFilter>,
+    pub filter: Option<&'a Filter>,
     pub with_void: bool,
     /// The offset to stop at.
     pub end: u64,
@@ -52,7 +52,7 @@ impl Archive {
         let mut segments = self.view.segments(self.family);
         while let Some(entries) = self.search(&mut segments, partition, Mark::at(next)).await? {
             for (number, entry) in entries.iter().enumerate() {
-                if entry.tags() & wanted.filter.map_or(u64::MAX, TagFilter::bits) != 0 {
+                if entry.tags() & wanted.filter.map_or(u64::MAX, Filter::bits) != 0 {
                     for item in self.items(&segments[0], entry, &entries[number + 1..]).await? {
                         if item.at.offset >= wanted.end {
                             return Ok((items, Some(wanted.end)));

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::{Item, Location, Mark};
-use crate::model::{Millis, TagFilter, TagHash};
+use crate::model::{Filter, Millis, TagHash};
 
 const IS_BATCH: u64 = 1;
 const IS_VOID: u64 = 2;
@@ -44,7 +44,7 @@ impl Entry {
         Item { at, offsets: (self.end() - offset) as u32, is_void: self.is_void(), bytes }
     }
 
-    pub fn may_pass(&self, filter: &TagFilter) -> bool {
+    pub fn may_pass(&self, filter: &Filter) -> bool {
         self.end_and_flags & IS_BATCH != 0 || filter.may_pass(TagHash(self.time_and_tag as u16))
     }
 

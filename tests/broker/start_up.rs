@@ -93,10 +93,11 @@ fn low_limits_are_named_with_how_to_raise_them_and_the_next_start_works() {
     broker.stop(Signal::TERM);
     fs::remove_dir_all(broker.data()).unwrap();
     for (limit, advice) in [("-l 64", "ulimit -l"), ("-n 64", "ulimit -n")] {
-        let script = format!(
-            "ulimit {limit} && exec \"$0\" serve --rocketmq-port 0 --kafka-port 0 --native-port 0 --data-dir \"$1\""
-        );
-        assert_says(&failure(Command::new("sh").args(["-c", &script, BINARY]).arg(broker.data()), 1), &[advice]);
+        let (script, serve) = (format!("ulimit {limit} && exec \"$0\" \"$@\""), serve(&broker.data()));
+        let mut limited = Command::new("sh");
+        limited.args(["-c", &script, BINARY]).args(serve.get_args());
+        limited.envs(serve.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        assert_says(&failure(&mut limited, 1), &[advice]);
     }
     broker.restart("");
     broker.client().send("t", 0, &[], "body");

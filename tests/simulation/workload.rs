@@ -284,7 +284,16 @@ impl World {
         let client = ClientId::new(0, self.clients.connections);
         self.clients.checkers.push(client);
         let (backlog, pulse) = (Backlog::default(), Pulse::default());
-        self.notify(client, &Notice::Checker { group: group.into(), topic: None, backlog, pulse });
+        self.notify(
+            client,
+            &Notice::Checker {
+                group: group.into(),
+                topic: None,
+                backlog,
+                pulse,
+                kind: halfpipe::shard::CheckerKind::Answering,
+            },
+        );
     }
 
     /// False if there is none.

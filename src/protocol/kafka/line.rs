@@ -1,14 +1,12 @@
 //! What the handler of a request is given: its header, and a way to call the broker and await the replies.
 
 use std::cell::{Cell, RefCell};
-use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 
 use bytes::BufMut;
 use foldhash::HashMap;
-use futures_channel::oneshot;
+use futures_util::future::{ErrInto, TryFutureExt};
 use kafka_protocol::ResponseError as Error;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::StrBytes;
@@ -21,27 +19,13 @@ use crate::broker::{Client, Named, Reply};
 use crate::model::{GroupFault, PartitionId, Placement, Refusal, Topic};
 use crate::protocol::calls::Calls;
 
-/// Takes the reply that a call must get, and passes on its failure.
-macro_rules! replied {
-    ($reply:expr, $pattern:pat => $value:expr) => {
-        $reply.map(|reply| match reply {
-            $pattern => $value,
-            other => unreachable!("this call cannot get the reply {other:?}"),
-        })
-    };
-}
-pub(super) use replied;
-
-/// Who waits for a reply.
-pub enum Waiter {
-    /// By the number of the request on its connection, and the place of the partition in that.
-    Produce(u64, usize),
-    Handler(oneshot::Sender<Result<Reply, Refusal>>),
-}
+pub(super) use crate::broker::replied;
 
 /// What lasts as long as the connection.
 pub struct Shared {
-    pub calls: RefCell<Calls<Waiter>>,
+    pub client: Rc<Client>,
+    /// Each is for a `Produce`: the number of the request on its connection, and the place of the partition in that.
+    pub calls: RefCell<Calls<(u64, usize)>>,
     /// The address that clients are given.
     pub host: StrBytes,
     pub port: i32,
@@ -88,15 +72,12 @@ impl Line {
     }
 
     pub fn client<T>(&self, look: impl FnOnce(&Client) -> T) -> T {
-        look(&self.shared.calls.borrow().client)
+        look(&self.shared.client)
     }
 
     /// The call is made at once, so many can be under way before the first is awaited.
     pub fn ask(&self, call: impl FnOnce(&Client, u32) -> Result<(), Refusal>) -> Asked {
-        let (sender, reply) = oneshot::channel();
-        let made =
-            self.shared.calls.borrow_mut().call(|client, token| call(client, token).map(|()| Waiter::Handler(sender)));
-        Asked(made.map(|()| reply).map_err(Some))
+        self.shared.client.ask(call).err_into()
     }
 
     /// For a result's `error_code`.
@@ -116,17 +97,12 @@ impl Line {
         failure.error(self.head.api, self.head.version).code()
     }
 
-    /// As this core knows it.
     pub async fn topic(&self, name: &str) -> Result<Rc<Topic>, Failure> {
-        match self.client(|client| client.known_topic(name)) {
-            Some(topic) => Ok(topic),
-            None => self.current_topic(name, false).await,
-        }
+        Ok(self.shared.client.topic(name, false).await?)
     }
 
-    /// As the catalog has it now.
     pub async fn current_topic(&self, name: &str, is_use: bool) -> Result<Rc<Topic>, Failure> {
-        replied!(self.ask(|client, token| client.look_up_topic(token, name, is_use)).await, Reply::Topic(it) => Rc::new(it))
+        Ok(self.shared.client.current_topic(name, is_use).await?)
     }
 
     pub async fn topic_by_id(&self, uuid: Uuid) -> Result<Rc<Topic>, Failure> {
@@ -145,10 +121,7 @@ impl Line {
 
     /// As [`Self::ask`], for a call that cannot be refused at once.
     pub fn tell(&self, call: impl FnOnce(&Client, u32)) -> Asked {
-        self.ask(|client, token| {
-            call(client, token);
-            Ok(())
-        })
+        self.shared.client.tell(call).err_into()
     }
 
     pub fn uuid(&self, topic: &Topic) -> Uuid {
@@ -156,19 +129,7 @@ impl Line {
     }
 }
 
-/// A reply that is on its way, or the refusal of its call.
-pub struct Asked(Result<oneshot::Receiver<Result<Reply, Refusal>>, Option<Refusal>>);
-
-impl Future for Asked {
-    type Output = Result<Reply, Failure>;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        match &mut self.0 {
-            Ok(reply) => Pin::new(reply).poll(cx).map(|reply| Ok(reply.expect("each call gets a reply")?)),
-            Err(refusal) => Err(refusal.take().expect("it is awaited once").into()).into(),
-        }
-    }
-}
+pub type Asked = ErrInto<crate::broker::Asked, Failure>;
 
 pub fn placement(topic: &Result<Rc<Topic>, Failure>, number: i32) -> Result<Placement, Failure> {
     named(topic, number).map(|named| named.placement)

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::codec::{Reader, Writer};
 use super::configs::Rules;
 use super::errors::{Failure, fail};
-use super::line::{Line, Waiter, named, replied};
+use super::line::{Line, named, replied};
 use super::session::Fault;
 use crate::broker::{Reply, Sent, Within};
 use crate::model::batch::Codec;
@@ -86,7 +86,7 @@ impl Producing {
         let (number, mut outcomes) = (self.finished + self.responses.len() as u64, Few::new());
         let mut budget = limits::INFLATED_BYTES_PER_REQUEST;
         for (place, partition, bytes) in request.batches() {
-            let waiter = Waiter::Produce(number, outcomes.len());
+            let waiter = (number, outcomes.len());
             let sent = check_request(&line, &request)
                 .and_then(|()| send(&line, (&topics[place], partition), &within, (bytes, &mut budget), waiter));
             outcomes.push(Outcome { partition, append_time: sent.clone().ok().flatten(), offset: sent.map(|_| 0) });
@@ -165,7 +165,7 @@ fn send(
     (topic, partition): (&Result<Rc<Topic>, Failure>, i32),
     within: &Result<Within<'_>, Failure>,
     (bytes, budget): (&[u8], &mut usize),
-    waiter: Waiter,
+    waiter: (u64, usize),
 ) -> Result<Option<Millis>, Failure> {
     let (to, topic) = (named(topic, partition)?, topic.as_ref().map_err(Clone::clone)?);
     let rules = Rules::of(topic);

@@ -3,10 +3,9 @@
 //! `Produce` requests follow one another without waiting, and so do `OffsetCommit`s. Any other has the connection to itself,
 //! so it sees what all before it did. A handler is a future that waits for nothing but the broker's replies, and is polled with each.
 
-use std::cell::{Cell, RefCell, RefMut};
+use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::net::SocketAddr;
-use std::ops::DerefMut;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Waker};
@@ -19,7 +18,7 @@ use kafka_protocol::messages::ApiKey;
 
 use super::apis::{self, Handler};
 use super::codec::{Reader, Writer};
-use super::line::{Head, Line, Shared, Waiter};
+use super::line::{Head, Line, Shared};
 use super::produce::Producing;
 use crate::broker::{Client, Event};
 use crate::model::Millis;
@@ -59,8 +58,8 @@ impl Session for Kafka {
 
     const WATCHES_FOR_END: bool = true;
 
-    fn client(&mut self) -> impl DerefMut<Target = Client> {
-        RefMut::map(self.shared.calls.borrow_mut(), |calls| &mut calls.client)
+    fn client(&self) -> &Client {
+        &self.shared.client
     }
 
     /// A join may wait for as long as its group's slowest member asks.
@@ -115,15 +114,11 @@ impl Session for Kafka {
         match event {
             Event::Reply(token, reply) => {
                 let waiter = self.shared.calls.borrow_mut().take(token, &reply);
-                match waiter {
-                    Some(Waiter::Produce(request, place)) => self.producing.answered(request, place, reply, out),
-                    Some(Waiter::Handler(sender)) => {
-                        sender.send(reply).ok();
-                        self.advance(out);
-                    }
-                    None => {}
+                if let Some((request, place)) = waiter {
+                    self.producing.answered(request, place, reply, out);
                 }
             }
+            Event::Answered => self.advance(out),
             Event::Tick => {
                 self.shared.calls.borrow_mut().tick();
                 self.shared.names.take();
@@ -137,8 +132,10 @@ impl Kafka {
     /// `advertise` is the host for metadata, if not the address that the client dialled.
     pub fn new(client: Client, local: SocketAddr, peer: SocketAddr, advertise: Option<&str>) -> Self {
         let host = advertise.map_or_else(|| local.ip().to_string(), |host| host.trim_matches(['[', ']']).to_owned());
+        let calls = Calls::new(client, peer);
         let shared = Shared {
-            calls: RefCell::new(Calls::new(client, peer)),
+            client: calls.client.clone(),
+            calls: RefCell::new(calls),
             host: host.into(),
             port: local.port().into(),
             fault: Cell::new(None),

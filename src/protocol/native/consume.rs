@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::message::{self, View};
 use super::session::{Native, Then};
 use crate::broker::{FetchLimits, Fetched, Reply, Seek};
-use crate::model::{Envelope, Millis, Placement, Refusal, TagFilter, limits};
+use crate::model::{Envelope, Filter, FilterLanguage, Millis, Placement, Refusal, limits};
 use crate::protocol::calls::Halt;
 use crate::wire::{self, Header, Kind};
 
@@ -19,7 +19,7 @@ pub(super) const SUBSCRIPTIONS: usize = limits::FETCHES_PER_CONNECTION / 2;
 pub(super) struct Subscription {
     from: Placement,
     offset: u64,
-    filter: Option<Arc<TagFilter>>,
+    filter: Option<Arc<Filter>>,
     /// The last delivery may overdraw it, so that no message is too large to be sent.
     credit: i64,
     is_fetching: bool,
@@ -36,7 +36,7 @@ impl Native {
         out: &mut Vec<u8>,
     ) -> Result<(), Halt> {
         let from = self.placement(subscribe.topic(), subscribe.topic_id(), subscribe.partition())?;
-        let filter = self.calls.client.filter(subscribe.tags().unwrap_or("*"))?;
+        let filter = self.calls.client.filter(FilterLanguage::Tags, subscribe.tags().unwrap_or("*"))?;
         Refusal::unless_room(self.subscriptions.len(), SUBSCRIPTIONS, "subscriptions on one connection")?;
         self.generations = self.generations.wrapping_add(1);
         let (offset, credit, generation) = (subscribe.offset(), subscribe.credit().into(), self.generations);

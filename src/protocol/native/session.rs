@@ -1,7 +1,6 @@
 //! One connection: the hello, which request goes to which handler, and which reply belongs to which request.
 
 use std::net::SocketAddr;
-use std::ops::DerefMut;
 
 use flatbuffers::WIPOffset;
 use foldhash::HashMap;
@@ -62,8 +61,8 @@ pub struct Native {
 impl Session for Native {
     type Fault = Fault;
 
-    fn client(&mut self) -> impl DerefMut<Target = Client> {
-        &mut self.calls.client
+    fn client(&self) -> &Client {
+        &self.calls.client
     }
 
     fn receive(&mut self, input: &[u8], out: &mut Vec<u8>) -> Result<Progress, Fault> {
@@ -84,6 +83,7 @@ impl Session for Native {
                 }
             }
             Event::Check(check) => self.write(out, 0, |builder| produce::check(builder, &check)),
+            Event::Answered => unreachable!("it awaits nothing"),
             Event::Rebalance(group) => self.write(out, 0, |builder| {
                 let group = Some(builder.create_string(&group));
                 wire::Rebalance::create(builder, &wire::RebalanceArgs { group })
@@ -240,7 +240,7 @@ impl Native {
         &mut self,
         request: Header,
         then: Then,
-        call: impl FnOnce(&mut Client, u32) -> Result<(), Refusal>,
+        call: impl FnOnce(&Client, u32) -> Result<(), Refusal>,
     ) -> Result<(), Halt> {
         Ok(self.calls.call(|client, token| call(client, token).map(|()| (request, then)))?)
     }

@@ -35,13 +35,13 @@ impl RocketMq {
         let flags: u32 = fields.optional(Field::SysFlag)?.unwrap_or(0);
         let language = fields.optional_text(Field::ExpressionType);
         let filter = if flags & CARRIES_SUBSCRIPTION != 0 {
-            parse_filter(&mut self.calls.client, language, fields.optional_text(Field::Subscription))?
+            parse_filter(&self.calls.client, language, fields.optional_text(Field::Subscription))?
         } else {
             let version = fields.optional(Field::SubVersion)?.unwrap_or(0);
             match self.consumers.filter(group, &queue.topic.name, version) {
                 Some(filter) => filter?,
                 // Java's client names its kind of filter and checks tags itself, so it need not wait for its heartbeat.
-                None if version > 0 => parse_filter(&mut self.calls.client, language, None)?,
+                None if version > 0 => parse_filter(&self.calls.client, language, None)?,
                 // Go's names no version, and calls every filter one of tags.
                 None => return Err(Refusal::NotMember.into()),
             }

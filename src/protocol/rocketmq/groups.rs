@@ -13,7 +13,7 @@ use super::route::TEMPLATE_TOPIC;
 use super::session::{Origin, Pending, Request, RocketMq};
 use crate::broker::{Client, TICK};
 use crate::model::names::{self, excerpt};
-use crate::model::{Millis, Refusal, TagFilter, limits};
+use crate::model::{self, FilterLanguage, Millis, Refusal, limits};
 
 /// Also the limit for all the subscriptions of one connection together.
 const HEARTBEAT_BYTES: usize = 1 << 20;
@@ -24,7 +24,7 @@ const NEW_TOPICS: usize = 64;
 /// Every Java client has this producer, and it answers no checks.
 const INNER_PRODUCER: &str = "CLIENT_INNER_PRODUCER";
 
-type Filter = Result<Option<Arc<TagFilter>>, Refusal>;
+type Filter = Result<Option<Arc<model::Filter>>, Refusal>;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -53,7 +53,7 @@ struct SubscriptionData {
 }
 
 impl SubscriptionData {
-    fn filter(&self, client: &mut Client) -> Filter {
+    fn filter(&self, client: &Client) -> Filter {
         parse_filter(client, self.expression_type.as_deref(), self.sub_string.as_deref())
     }
 
@@ -84,7 +84,7 @@ impl Consumers {
         (*known_version >= version).then(|| filter.clone())
     }
 
-    pub fn tick(&mut self, client: &mut Client) {
+    pub fn tick(&mut self, client: &Client) {
         self.groups.values_mut().for_each(|consumer| consumer.unheard_for += TICK);
         for (group, consumer) in self.groups.extract_if(|_, consumer| consumer.unheard_for > MEMBERSHIP_LASTS) {
             self.size -= consumer.size;
@@ -96,7 +96,7 @@ impl Consumers {
         self.size -= self.groups.remove(group).map_or(0, |consumer| consumer.size);
     }
 
-    fn renew(&mut self, client: &mut Client, group: &str, subscriptions: &[SubscriptionData]) -> Result<(), Refusal> {
+    fn renew(&mut self, client: &Client, group: &str, subscriptions: &[SubscriptionData]) -> Result<(), Refusal> {
         let size = subscriptions.iter().map(SubscriptionData::size).sum();
         let earlier = self.groups.get(group).map(|consumer| consumer.size);
         let total = self.size - earlier.unwrap_or(0) + size;
@@ -123,7 +123,7 @@ impl RocketMq {
         let mut new_topics = 0;
         for (index, consumer) in consumers.iter().enumerate() {
             let subscriptions = consumer.subscription_data_set.as_deref().unwrap_or_default();
-            self.consumers.renew(&mut self.calls.client, &consumer.group_name, subscriptions)?;
+            self.consumers.renew(&self.calls.client, &consumer.group_name, subscriptions)?;
             for data in subscriptions {
                 new_topics += usize::from(new_topics < NEW_TOPICS && self.use_topic(request.origin, &data.topic));
             }
@@ -147,8 +147,7 @@ impl RocketMq {
         let is_new = self.calls.client.creates_topics()
             && name != TEMPLATE_TOPIC
             && self.calls.client.known_topic(name).is_none();
-        let create =
-            |client: &mut Client, token| client.look_up_topic(token, name, true).map(|()| Pending::Acknowledge);
+        let create = |client: &Client, token| client.look_up_topic(token, name, true).map(|()| Pending::Acknowledge);
         is_new && self.call(origin.silent(), create).is_ok()
     }
 
@@ -179,7 +178,7 @@ pub(super) fn answer_members(origin: Origin, names: &[Arc<str>], out: &mut Vec<u
     origin.answer(out, response::SUCCESS, |frame| frame.finish_with_json(&json!({"consumerIdList": names})));
 }
 
-pub(super) fn check_subscription(client: &mut Client, request: &Request<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
+pub(super) fn check_subscription(client: &Client, request: &Request<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
     struct Body {
@@ -190,9 +189,9 @@ pub(super) fn check_subscription(client: &mut Client, request: &Request<'_>, out
     Ok(())
 }
 
-pub(super) fn parse_filter(client: &mut Client, language: Option<&str>, expression: Option<&str>) -> Filter {
+pub(super) fn parse_filter(client: &Client, language: Option<&str>, expression: Option<&str>) -> Filter {
     match language {
-        None | Some("TAG" | "") => client.filter(expression.unwrap_or("*")),
+        None | Some("TAG" | "") => client.filter(FilterLanguage::Tags, expression.unwrap_or("*")),
         Some(other) => Err(Refusal::IllegalFilter(format!("type {} is not supported; filter by tag", excerpt(other)))),
     }
 }

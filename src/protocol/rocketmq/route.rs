@@ -6,7 +6,6 @@ use serde_json::json;
 
 use super::codes::response;
 use super::fields::Field;
-use super::send_back::RETRY_PREFIX;
 use super::session::{Request, RocketMq};
 use crate::model::{Topic, limits, names};
 use crate::protocol::calls::Halt;
@@ -33,7 +32,7 @@ impl RocketMq {
             (limits::NEW_TOPIC_PARTITIONS as usize, READ_AND_WRITE | INHERIT)
         } else {
             // Its retry topic is how a consumer finds the broker when none of its other topics exists yet.
-            (self.topic(name, name.starts_with(RETRY_PREFIX))?.partitions.len(), READ_AND_WRITE)
+            (self.topic(name, name.starts_with(names::RETRY_PREFIX))?.partitions.len(), READ_AND_WRITE)
         };
         let route = json!({
             "brokerDatas": [{"cluster": "DefaultCluster", "brokerName": BROKER_NAME, "brokerAddrs": {"0": self.address}}],

@@ -1,7 +1,6 @@
 //! One connection: which request goes to which handler, and which reply belongs to which request.
 
 use std::net::SocketAddr;
-use std::ops::DerefMut;
 
 use super::codes::{self, request, response};
 use super::consume::PendingPull;
@@ -9,12 +8,15 @@ use super::fields::Fields;
 use super::frame::{self, Form, FrameError, Header, ONE_WAY, RESPONSE};
 use super::groups::Consumers;
 use super::produce::PendingSend;
-use super::send_back::SendBack;
 use super::writer::FrameWriter;
 use crate::broker::{Client, Event, Reply, Seek};
 use crate::model::Refusal;
 use crate::protocol::calls::{Calls, Halt};
+use crate::protocol::tasks::Tasks;
 use crate::protocol::{Progress, Session};
+
+/// No more requests are taken while this many of several steps are under way.
+const TASKS: usize = 4096;
 
 /// Where the answer to a request goes.
 #[derive(Clone, Copy)]
@@ -69,11 +71,22 @@ pub(super) enum Pending {
     Pull(PendingPull),
     Offset { or_else: Option<u64> },
     Members,
-    SendBack(Box<SendBack>),
+}
+
+/// Writes the answer to a request whose handler took several steps.
+pub(super) struct Answer(pub Box<WriteAnswer>);
+
+type WriteAnswer = dyn FnOnce(Origin, &mut Vec<u8>);
+
+impl Answer {
+    pub fn success() -> Self {
+        Self(Box::new(Origin::succeed))
+    }
 }
 
 pub struct RocketMq {
     pub(super) calls: Calls<(Origin, Pending)>,
+    tasks: Tasks<(Origin, Result<Answer, Refusal>)>,
     pub(super) local: SocketAddr,
     /// The broker's address in routes.
     pub(super) address: String,
@@ -87,12 +100,12 @@ pub struct RocketMq {
 impl Session for RocketMq {
     type Fault = FrameError;
 
-    fn client(&mut self) -> impl DerefMut<Target = Client> {
-        &mut self.calls.client
+    fn client(&self) -> &Client {
+        &self.calls.client
     }
 
     fn receive(&mut self, input: &[u8], out: &mut Vec<u8>) -> Result<Progress, FrameError> {
-        if self.calls.is_waiting() {
+        if self.calls.is_waiting() || self.tasks.len() >= TASKS {
             return Ok(Progress::Waits);
         }
         let mut fields = self.fields.take().unwrap_or_default();
@@ -111,6 +124,7 @@ impl Session for RocketMq {
             }
         };
         self.fields = Some(fields);
+        self.advance(out);
         Ok(progress)
     }
 
@@ -123,12 +137,13 @@ impl Session for RocketMq {
                     self.refuse(origin, &refusal, out);
                 }
             }
+            Event::Answered => self.advance(out),
             Event::Check(check) => self.check(&check, out),
             Event::Rebalance(group) => self.tell(out, request::MEMBERS_CHANGED).text("consumerGroup", &group).finish(),
             Event::Tick => {
                 self.calls.tick();
                 self.fields = None;
-                self.consumers.tick(&mut self.calls.client);
+                self.consumers.tick(&self.calls.client);
             }
         }
     }
@@ -139,6 +154,7 @@ impl RocketMq {
     pub fn new(client: Client, local: SocketAddr, peer: SocketAddr, advertise: Option<&str>) -> Self {
         Self {
             calls: Calls::new(client, peer),
+            tasks: Tasks::default(),
             local,
             address: advertise.map_or_else(|| local.to_string(), |host| format!("{host}:{}", local.port())),
             consumers: Consumers::default(),
@@ -162,7 +178,7 @@ impl RocketMq {
             request::HEARTBEAT => Ok(self.heartbeat(request, out)?),
             request::UNREGISTER => Ok(self.unregister(request, out)?),
             request::GROUP_MEMBERS => Ok(self.members(request)?),
-            request::CHECK_SUBSCRIPTION => Ok(super::groups::check_subscription(&mut self.calls.client, request, out)?),
+            request::CHECK_SUBSCRIPTION => Ok(super::groups::check_subscription(&self.calls.client, request, out)?),
             request::ROUTE => self.route(request, out),
             code => Err(Refusal::Unsupported(format!("request code {code}")).into()),
         }
@@ -178,7 +194,6 @@ impl RocketMq {
                 None => origin.fail(out, response::NOT_FOUND, "the group has no offset in this queue"),
             },
             (Pending::Members, Reply::Names(names)) => super::groups::answer_members(origin, &names, out),
-            (Pending::SendBack(send_back), reply) => self.continue_send_back(origin, send_back, reply, out)?,
             (_, reply) => unreachable!("request {} cannot get the reply {reply:?}", origin.code),
         }
         Ok(())
@@ -188,9 +203,28 @@ impl RocketMq {
     pub(super) fn call(
         &mut self,
         origin: Origin,
-        call: impl FnOnce(&mut Client, u32) -> Result<Pending, Refusal>,
+        call: impl FnOnce(&Client, u32) -> Result<Pending, Refusal>,
     ) -> Result<(), Refusal> {
         self.calls.call(|client, token| Ok((origin, call(client, token)?)))
+    }
+
+    /// Starts a handler of several steps. Later requests may overtake it.
+    pub(super) fn start(
+        &self,
+        origin: Origin,
+        handler: impl AsyncFnOnce(&Client) -> Result<Answer, Refusal> + 'static,
+    ) {
+        let client = self.calls.client.clone();
+        self.tasks.spawner().spawn(async move { (origin, handler(&client).await) });
+    }
+
+    fn advance(&mut self, out: &mut Vec<u8>) {
+        while let Some((origin, answer)) = self.tasks.next_done() {
+            match answer {
+                Ok(Answer(write)) => write(origin, out),
+                Err(refusal) => self.refuse(origin, &refusal, out),
+            }
+        }
     }
 
     /// Begins a one-way request to the client.

@@ -242,7 +242,13 @@ fn shards_and_groups_share_a_connections_window() {
     rig.checker(sender, None);
     rig.notice(
         sender,
-        Notice::Checker { group: "other".into(), topic: None, backlog: Backlog::default(), pulse: Pulse::default() },
+        Notice::Checker {
+            group: "other".into(),
+            topic: None,
+            backlog: Backlog::default(),
+            pulse: Pulse::default(),
+            kind: crate::shard::CheckerKind::Answering,
+        },
     );
     many_halves(&mut rig, sender, HOLD, 1000);
     rig.wait(10_000);
@@ -336,7 +342,16 @@ fn a_checker_that_is_busy_with_another_shards_checks_is_not_asked_twice() {
         ([0, 1].map(|id| Rig::numbered(ShardId(id), SETTINGS)), Pulse::default(), client(1));
     for rig in &mut rigs {
         let (group, pulse) = (HOLD.group.into(), pulse.clone());
-        rig.notice(sender, Notice::Checker { group, topic: None, backlog: Backlog::default(), pulse });
+        rig.notice(
+            sender,
+            Notice::Checker {
+                group,
+                topic: None,
+                backlog: Backlog::default(),
+                pulse,
+                kind: crate::shard::CheckerKind::Answering,
+            },
+        );
         many_halves(rig, sender, HOLD, 10);
         rig.wait(6001);
     }
@@ -354,7 +369,13 @@ fn a_silent_group_that_filled_the_window_leaves_a_later_group_some_room() {
     rig.wait(6001);
     rig.notice(
         sender,
-        Notice::Checker { group: "other".into(), topic: None, backlog: Backlog::default(), pulse: Pulse::default() },
+        Notice::Checker {
+            group: "other".into(),
+            topic: None,
+            backlog: Backlog::default(),
+            pulse: Pulse::default(),
+            kind: crate::shard::CheckerKind::Answering,
+        },
     );
     many_halves(&mut rig, sender, Hold { group: "other", ..HOLD }, 100);
     rig.wait(6001);

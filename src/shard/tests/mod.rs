@@ -184,6 +184,7 @@ impl Rig {
     fn checker(&mut self, from: ClientId, topic: Option<&str>) -> Backlog {
         let backlog = Backlog::default();
         let notice = Notice::Checker {
+            kind: super::CheckerKind::Answering,
             group: HOLD.group.into(),
             topic: topic.map(Arc::from),
             backlog: backlog.clone(),

@@ -1,5 +1,5 @@
 use super::*;
-use crate::model::{TagFilter, TagHash};
+use crate::model::{Filter, TagHash};
 
 fn append_tagged(rig: &mut Rig, tag: &str, hashed_as: &str) {
     let (properties, tag_hash) = (&format!("TAGS\u{1}{tag}"), TagHash::of(Some(hashed_as)));
@@ -7,7 +7,11 @@ fn append_tagged(rig: &mut Rig, tag: &str, hashed_as: &str) {
 }
 
 fn filtered(expression: &str, offset: u64) -> Fetch {
-    Fetch { filter: TagFilter::parse(expression).unwrap().map(Arc::new), wait: 15_000, ..fetch_from(offset) }
+    Fetch {
+        filter: Filter::parse(crate::model::FilterLanguage::Tags, expression).unwrap().map(Arc::new),
+        wait: 15_000,
+        ..fetch_from(offset)
+    }
 }
 
 #[test]

@@ -19,7 +19,7 @@ pub fn scratch() -> TempDir {
 pub fn serve(data: &Path) -> Command {
     let mut command = Command::new(BINARY);
     command.arg("serve").arg("--data-dir").arg(data);
-    command.env("HALFPIPE_ROCKETMQ_PORT", "0").env("HALFPIPE_KAFKA_PORT", "0").env("HALFPIPE_NATIVE_PORT", "0");
+    command.envs(["ROCKETMQ", "GRPC", "KAFKA", "NATIVE", "HTTP"].map(|name| (format!("HALFPIPE_{name}_PORT"), "0")));
     command.env("HALFPIPE_CORES", "2").env("HALFPIPE_SHARDS", "3");
     command
 }
@@ -81,6 +81,10 @@ impl Broker {
 
     pub fn exit_status(&mut self) -> ExitStatus {
         wait_for("the broker to exit", || self.child.try_wait().unwrap())
+    }
+
+    pub fn address_of(&self, listener: &str) -> SocketAddr {
+        listening(&fs::read_to_string(self.folder.path().join("stdout")).unwrap(), listener)
     }
 
     pub fn client(&self) -> Client {
@@ -176,7 +180,9 @@ fn launch(folder: &Path, adjust: impl FnOnce(&mut Command)) -> (Child, [SocketAd
         assert!(child.try_wait().unwrap().is_none(), "{}", fs::read_to_string(&log).unwrap());
         fs::read_to_string(&output).unwrap().strip_suffix("\nready\n").map(String::from)
     });
-    let address =
-        |name| announced.lines().find_map(|line| line.strip_prefix(&format!("listening {name} "))?.parse().ok());
-    (child, ["rocketmq", "kafka", "native"].map(|name| address(name).unwrap()))
+    (child, ["rocketmq", "kafka", "native"].map(|name| listening(&announced, name)))
+}
+
+fn listening(announced: &str, name: &str) -> SocketAddr {
+    announced.lines().find_map(|line| line.strip_prefix(&format!("listening {name} "))?.parse().ok()).unwrap()
 }
