@@ -15,6 +15,7 @@ mod producers;
 mod retries;
 mod router;
 mod send;
+mod surveys;
 
 pub use self::core::{Core, CoreError, Settings, TICK};
 pub use crate::shard::{
@@ -32,3 +33,4 @@ pub use producers::Within;
 pub use retries::{Fate, Original};
 pub use router::Router;
 pub use send::{Labels, Outgoing, Shipment};
+pub use surveys::{Progress, Standing};

@@ -15,7 +15,7 @@ use super::errors::{Failure, fail, message};
 use super::groups::call;
 use super::line::{Line, placement, replied, text};
 use super::metadata::{GROUP_OPERATIONS, operations_if};
-use crate::broker::{Client, GroupCall, GroupPhase, GroupReply, GroupView, MemberView, Reply};
+use crate::broker::{GroupCall, GroupPhase, GroupReply, GroupView, MemberView};
 use crate::model::{GroupFault, Refusal};
 
 const CONSUMER: &str = "consumer";
@@ -68,21 +68,14 @@ pub async fn list(line: &Line, request: ListGroupsRequest) -> ListGroupsResponse
     let passes =
         |filter: &[StrBytes], value: &str| filter.is_empty() || filter.iter().any(|it| it.eq_ignore_ascii_case(value));
     let mut groups = Vec::new();
-    for shard in (0..line.client(Client::shards)).filter(|_| passes(&request.types_filter, CLASSIC)) {
-        let mut after = Some("".into());
-        while let Some(last) = after.take() {
-            let last: std::sync::Arc<str> = last;
-            let page = replied!(line.ask(|client, token| client.list_groups(token, shard, &last)).await, Reply::Names(it) => it);
-            for name in page.unwrap_or_default() {
-                if let Ok(view) = view(line, &name).await
-                    && let state = format!("{:?}", view.phase)
-                    && passes(&request.states_filter, &state)
-                {
-                    let group = ListedGroup::default().with_group_id(text(&name).into()).with_group_state(state.into());
-                    groups.push(group.with_protocol_type(text(&view.protocol_type)).with_group_type(CLASSIC.into()));
-                }
-                after = Some(name);
-            }
+    let names = if passes(&request.types_filter, CLASSIC) { line.shared.client.all_groups().await } else { Ok(vec![]) };
+    for name in names.unwrap_or_default() {
+        if let Ok(view) = view(line, &name).await
+            && let state = format!("{:?}", view.phase)
+            && passes(&request.states_filter, &state)
+        {
+            let group = ListedGroup::default().with_group_id(text(&name).into()).with_group_state(state.into());
+            groups.push(group.with_protocol_type(text(&view.protocol_type)).with_group_type(CLASSIC.into()));
         }
     }
     ListGroupsResponse::default().with_groups(groups)
@@ -126,7 +119,7 @@ pub async fn delete_offsets(line: &Line, request: OffsetDeleteRequest) -> Offset
 /// It fails if there is a member of which that is not known.
 async fn subscribed_topics(line: &Line, group: &str) -> Result<BTreeSet<Box<str>>, Failure> {
     let (view, mut topics) = (view(line, group).await?, BTreeSet::new());
-    let all = replied!(line.ask(|client, token| client.members(token, group, None)).await, Reply::Names(it) => it)?;
+    let all = line.shared.client.member_names(group, None).await?;
     let read = |member: &MemberView| {
         let mut reader = Reader { rest: &member.subscription, is_flexible: false };
         reader

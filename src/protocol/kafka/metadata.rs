@@ -14,9 +14,9 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
 
 use super::errors::{Failure, fail, message};
-use super::line::{Line, replied, text};
+use super::line::{Line, text};
 use super::{LEADER_EPOCH, NODE_ID};
-use crate::broker::{Client, Reply};
+use crate::broker::Client;
 use crate::model::{Refusal, Topic};
 
 const NODE: BrokerId = BrokerId(NODE_ID);
@@ -50,14 +50,7 @@ pub async fn metadata(line: &Line, request: MetadataRequest) -> MetadataResponse
                 topics.push(topic.as_ref().map_or(missing, |it| describe(line, it)).with_error_code(line.code(&topic)));
             }
         }
-        None => loop {
-            let after = topics.last().and_then(|last| last.name.clone()).unwrap_or_default();
-            match replied!(line.tell(|client, token| client.list_topics(token, &after)).await, Reply::Topics(it) => it)
-            {
-                Ok(page) if !page.is_empty() => topics.extend(page.iter().map(|topic| describe(line, topic))),
-                _ => break,
-            }
-        },
+        None => topics.extend(line.shared.client.all_topics().await.iter().flatten().map(|it| describe(line, it))),
     }
     let operations = operations_if(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
     topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = operations);
