@@ -14,7 +14,8 @@ use super::filters::Filters;
 use super::inbox::{Event, Inbox};
 use crate::model::{ClientId, Filter, Millis, Placement, Refusal, ShardId, limits};
 use crate::shard::{
-    Backlog, Caller, CheckerKind, Fetch, Lookup, Notice, Peek, Pulse, Query, Reader, Reply, Request, Seek,
+    Backlog, Caller, CheckerKind, Fetch, LeaseCall, Lookup, Notice, Peek, Pulse, Query, Reader, Reply, Request,
+    Reservation, Seek,
 };
 use crate::state::change::Change;
 use crate::state::record::Record;
@@ -165,6 +166,11 @@ impl Client {
         self.backlog.set_unsent(bytes);
     }
 
+    /// For bytes that wait for something other than the socket, until the result is dropped.
+    pub fn count_as_backlog(&self, bytes: usize) -> Reservation {
+        self.backlog.reserve(bytes)
+    }
+
     /// Asks again for fetches that found the backlog full, if it no longer is.
     pub fn resume_fetches(&self) {
         for _ in 0..REFETCHES {
@@ -245,6 +251,7 @@ impl Client {
         let cost = match request {
             // These may wait for minutes, so they are limited by count.
             Request::Fetch(_) | Request::Peek(_) | Request::Group(_) => 0,
+            Request::Lease(ref call) if matches!(**call, LeaseCall::Receive(_)) => 0,
             Request::Query(Query::GroupOffsets { partitions: Some(ref partitions), .. }) => {
                 REQUEST_COST * partitions.len().max(1)
             }

@@ -11,6 +11,7 @@ mod core;
 mod filters;
 mod groups;
 mod inbox;
+mod leases;
 mod producers;
 mod retries;
 mod router;
@@ -20,7 +21,7 @@ mod surveys;
 pub use self::core::{Core, CoreError, Settings, TICK};
 pub use crate::shard::{
     Bounds, Check, CheckerKind, Committer, Delivery, Fetched, GroupCall, GroupOffset, GroupPhase, GroupReply,
-    GroupView, Identity, Join, MemberView, Peek, Profile, Reader, Reply, Search, Seek, Story, WriterView,
+    GroupView, Identity, Join, MemberView, Peek, Profile, Reader, Reply, Search, Seek, Story, Term, WriterView,
 };
 pub use crate::state::change::{Enlist, Named, Speaker};
 pub use crate::state::record::Once;
@@ -29,6 +30,7 @@ pub use asking::Asked;
 pub(crate) use asking::replied;
 pub use client::{Client, FetchLimits};
 pub use inbox::Event;
+pub use leases::{LeaseGroup, Lent, Received, Wish};
 pub use producers::Within;
 pub use retries::{Fate, Original};
 pub use router::Router;

@@ -58,6 +58,16 @@ pub const PRODUCER_STATES_PER_SHARD: usize = 200_000;
 /// Of all open transactions that a shard coordinates.
 pub const ENLISTED_PARTITIONS_PER_SHARD: usize = 200_000;
 
+/// Running and lapsed. The second is for one topic on one shard.
+pub const LEASES_PER_SHARD: usize = 1_000_000;
+pub const LEASES_PER_GROUP: usize = 250_000;
+pub const LENDING_PARTITIONS_PER_SHARD: usize = 200_000;
+pub const LEASE: Millis = 12 * 3_600_000;
+/// A consumer that is present and never answers loses a message after this long.
+pub const RENEWED_LEASE: Millis = 3 * 3_600_000;
+pub const RECEIVE_MESSAGES: u32 = 1024;
+pub const RECEIVE_WAIT: Millis = 60_000;
+
 pub const CONNECTIONS: usize = 65_536;
 pub const GROUPS_PER_CONNECTION: usize = 1024;
 pub const FILTER_BYTES_PER_CONNECTION: usize = 256 << 10;

@@ -27,6 +27,10 @@ pub enum Refusal {
     NotMember,
     #[error("no message has this id")]
     UnknownMessage,
+    #[error("this receipt names no running lease: the message was acknowledged, or will be delivered again")]
+    StaleReceipt,
+    #[error("a message can be invisible for 1 ms to 12 hours")]
+    IllegalLease,
     #[error("no transaction has this id, or it belongs to another producer group")]
     UnknownTransaction,
     #[error("the transaction was decided too long ago to know its outcome")]

@@ -7,11 +7,10 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use slab::Slab;
 
+use super::refusals::RefusalLog;
 use crate::broker::{Client, Enlist, Named, Reply, Speaker, Within};
 use crate::model::{PartitionId, ProducerEpoch, Refusal, ShardId, Ticket, Topic, TxnVersion};
 
-/// Refusals of one connection that are logged between two ticks.
-const LOGGED_REFUSALS: u32 = 100;
 const KEPT_TICKETS: usize = 64;
 
 /// Why a request's handler did not get to its end.
@@ -60,13 +59,22 @@ pub struct Calls<P> {
     is_halted: bool,
     /// Each with where it is good. In the first version the next transaction has the same epoch, so one lasts a request.
     tickets: HashMap<ProducerEpoch, (Ticket, BTreeSet<Place>)>,
-    refusals: u32,
+    refusals: RefusalLog,
 }
 
 impl<P> Calls<P> {
     pub fn new(client: Client, peer: SocketAddr) -> Self {
         let (pending, needs, failures, tickets) = Default::default();
-        Self { client: Rc::new(client), peer, pending, needs, failures, is_halted: false, tickets, refusals: 0 }
+        Self {
+            client: Rc::new(client),
+            peer,
+            pending,
+            needs,
+            failures,
+            is_halted: false,
+            tickets,
+            refusals: RefusalLog::new(peer),
+        }
     }
 
     /// Makes a call with a fresh token, and keeps what it returns until the reply comes.
@@ -173,14 +181,11 @@ impl<P> Calls<P> {
     }
 
     pub fn log_failure(&mut self, request: impl std::fmt::Debug, cause: &impl std::fmt::Display) {
-        if self.refusals < LOGGED_REFUSALS {
-            self.refusals += 1;
-            tracing::warn!(peer = %self.peer, ?request, "refused a request: {cause}");
-        }
+        self.refusals.log(request, cause);
     }
 
     pub fn tick(&mut self) {
-        self.refusals = 0;
+        self.refusals.tick();
         if !self.is_halted {
             self.tickets = HashMap::default();
         }

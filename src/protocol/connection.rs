@@ -2,12 +2,13 @@
 
 use std::fmt::Display;
 use std::future::poll_fn;
+use std::io::ErrorKind;
 use std::task::{Context, Poll};
 
+use super::Transport;
 use super::input::Input;
 use crate::broker::{Client, Event, TICK};
 use crate::model::Millis;
-use crate::runtime::Socket;
 
 /// Clients call at least every 30 s, so one that is silent for this long is gone.
 const IDLE_LIMIT: Millis = 120_000;
@@ -53,7 +54,7 @@ pub enum Progress {
 }
 
 /// Returns when the connection has closed.
-pub async fn serve(socket: Socket, session: impl Session) {
+pub async fn serve(socket: Transport, session: impl Session) {
     let (input, out) = Default::default();
     let mut connection = Connection {
         socket,
@@ -70,7 +71,7 @@ pub async fn serve(socket: Socket, session: impl Session) {
 }
 
 struct Connection<S> {
-    socket: Socket,
+    socket: Transport,
     session: S,
     input: Input,
     out: Vec<u8>,
@@ -91,12 +92,14 @@ impl<S: Session> Connection<S> {
         self.take_input(cx);
         let was_choked = self.unsent() >= UNSENT_BYTES;
         self.write(cx);
+        let is_flushed = self.socket.poll_flush(cx).is_ready();
         if let Some(limit) = self.session.idle_limit().filter(|&limit| self.idle > limit) {
-            tracing::info!(peer = %self.socket.peer, "closed a connection that had been idle for {} s", limit / 1000);
+            tracing::info!(peer = %self.socket.peer(), "closed a connection that had been idle for {} s", limit / 1000);
             return Poll::Ready(());
         }
         let (unsent, client) = (self.unsent(), self.session.client());
-        if self.is_closing && unsent == 0 && client.is_answered() {
+        if self.is_closing && unsent == 0 && is_flushed && client.is_answered() {
+            self.socket.close(cx);
             return Poll::Ready(());
         }
         client.set_unsent(unsent);
@@ -141,7 +144,10 @@ impl<S: Session> Connection<S> {
                 Ok(Progress::NeedsInput) if self.is_trickling() => break,
                 Ok(Progress::NeedsInput | Progress::Waits) => match self.socket.poll_read(cx, self.input.room()) {
                     Poll::Pending => break,
-                    Poll::Ready(Ok(0) | Err(_)) => {
+                    Poll::Ready(ended @ (Ok(0) | Err(_))) => {
+                        if let Some(fault) = ended.err().filter(|error| error.kind() == ErrorKind::InvalidData) {
+                            tracing::warn!(peer = %self.socket.peer(), "closed a connection: {fault}");
+                        }
                         self.has_left = true;
                         self.session.client_left();
                     }
@@ -151,7 +157,7 @@ impl<S: Session> Connection<S> {
                     }
                 },
                 Err(fault) => {
-                    tracing::warn!(peer = %self.socket.peer, "closed a connection: {fault}");
+                    tracing::warn!(peer = %self.socket.peer(), "closed a connection: {fault}");
                     self.is_closing = true;
                 }
             }
@@ -184,6 +190,7 @@ impl<S: Session> Connection<S> {
     fn tick(&mut self) {
         self.idle += self.session.idle_limit().map_or(0, |_| TICK);
         self.input.shrink();
+        self.socket.shrink();
         self.out.shrink_to_fit();
     }
 

@@ -15,6 +15,7 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
     RocketMq,
+    Grpc,
     Kafka,
     Native,
 }
@@ -23,6 +24,7 @@ impl std::fmt::Display for Protocol {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(match self {
             Self::RocketMq => "rocketmq",
+            Self::Grpc => "grpc",
             Self::Kafka => "kafka",
             Self::Native => "native",
         })

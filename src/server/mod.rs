@@ -2,6 +2,7 @@
 
 mod listener;
 mod settings;
+mod tls;
 mod worker;
 
 use std::io;
@@ -34,6 +35,8 @@ pub enum ServerError {
         "the limit of {have} open files is too low: this broker needs {need}. Raise it with `ulimit -n` or systemd's LimitNOFILE"
     )]
     OpenFiles { have: usize, need: usize },
+    #[error(transparent)]
+    Tls(#[from] tls::TlsError),
     #[error(transparent)]
     Directory(#[from] DirectoryError),
     #[error(transparent)]
@@ -74,10 +77,12 @@ impl Server {
         if !settings.host.to_canonical().is_loopback() && !settings.allow_anonymous {
             return Err(ServerError::OpenToAll(settings.host));
         }
+        let certificate = Arc::new(tls::Certificate::new(&settings)?);
         abort_on_panic();
         let mut listeners = Vec::new();
         for (protocol, port) in [
             (Protocol::RocketMq, settings.rocketmq_port),
+            (Protocol::Grpc, settings.grpc_port),
             (Protocol::Kafka, settings.kafka_port),
             (Protocol::Native, settings.native_port),
         ] {
@@ -99,7 +104,7 @@ impl Server {
         for router in Router::for_cores(cores) {
             let cpu = cpus.as_ref().map(|cpus| cpus[router.index()]);
             let (clock, settings, directory) = (clock.clone(), settings.clone(), directory.clone());
-            let worker = Worker { router, cpu, clock, settings, directory };
+            let worker = Worker { router, cpu, clock, settings, directory, certificate: certificate.clone() };
             doors.push(worker.spawn(reporter.clone())?);
         }
         let mut latest = 0;

@@ -8,6 +8,7 @@ use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args, Command, FromArgMatches, value_parser};
 
+use super::tls::Plaintext;
 use crate::model::{Millis, Retention, limits};
 use crate::shard;
 use crate::storage::Sizes;
@@ -27,6 +28,18 @@ pub struct Settings {
     #[arg(action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
     pub allow_anonymous: bool,
 
+    /// A certificate chain in PEM, with which every listener takes TLS
+    #[arg(long, env = "HALFPIPE_TLS_CERT", value_name = "FILE")]
+    pub tls_cert: Option<PathBuf>,
+
+    /// The certificate's private key in PEM
+    #[arg(long, env = "HALFPIPE_TLS_KEY", value_name = "FILE")]
+    pub tls_key: Option<PathBuf>,
+
+    /// Who may connect without TLS when there is a certificate
+    #[arg(long, env = "HALFPIPE_PLAINTEXT", value_name = "WHO", default_value = "loopback", ignore_case = true)]
+    pub plaintext: Plaintext,
+
     /// The host name given to clients [default: the address that the client dialled]
     #[arg(long, env = "HALFPIPE_ADVERTISE", value_name = "HOST", value_parser = advertised_host)]
     pub advertise: Option<String>,
@@ -34,6 +47,10 @@ pub struct Settings {
     /// RocketMQ name server and broker in one; 0 takes a free port, and "off" none
     #[arg(long, env = "HALFPIPE_ROCKETMQ_PORT", value_name = "PORT", default_value = "9876")]
     pub rocketmq_port: Port,
+
+    /// RocketMQ 5's gRPC service; 0 takes a free port, and "off" none
+    #[arg(long, env = "HALFPIPE_GRPC_PORT", value_name = "PORT", default_value = "8081")]
+    pub grpc_port: Port,
 
     /// Kafka's protocol; 0 takes a free port, and "off" none
     #[arg(long, env = "HALFPIPE_KAFKA_PORT", value_name = "PORT", default_value = "9092")]
@@ -100,7 +117,7 @@ pub struct Settings {
 impl Settings {
     /// For a broker that lasts as long as a demonstration: one core, the native port only, and checks after a second.
     pub fn for_trial(data_dir: &Path) -> Self {
-        let flags = "--rocketmq-port off --kafka-port off --native-port 0 --cores 1 --shards 2 --check-after 1s";
+        let flags = "--rocketmq-port off --grpc-port off --kafka-port off --native-port 0 --cores 1 --shards 2 --check-after 1s";
         // The user's variables are meant for their own broker.
         let command = Self::augment_args(Command::new("trial").no_binary_name(true)).mut_args(|flag| flag.env(None));
         let defaults =

@@ -8,10 +8,11 @@ use futures_channel::mpsc::{UnboundedReceiver, unbounded};
 use futures_util::StreamExt;
 
 use super::listener::{Accepted, Door, Protocol};
+use super::tls::Certificate;
 use super::{News, ServerError, Settings};
 use crate::broker::{self, Client, Core, Router};
 use crate::model::ShardId;
-use crate::protocol::{self, Session, kafka::Kafka, native::Native, rocketmq::RocketMq};
+use crate::protocol::{self, Session, Transport, grpc::Grpc, kafka::Kafka, native::Native, rocketmq::RocketMq};
 use crate::runtime::{self, Clock, Executor, Socket};
 use crate::shard::Shard;
 use crate::storage::{Directory, StorageError};
@@ -23,6 +24,7 @@ pub(super) struct Worker {
     pub clock: Arc<OnceLock<Clock>>,
     pub settings: Arc<Settings>,
     pub directory: Arc<Directory>,
+    pub certificate: Arc<Certificate>,
 }
 
 impl Worker {
@@ -54,7 +56,7 @@ impl Worker {
         };
         reporter.send(News::Opened(shards.iter().map(Shard::time).max().unwrap_or(0))).ok();
         let core = Core::new(self.router, shards, settings, *self.clock.wait());
-        runtime::spawn(admit(connections, core.clone(), self.settings));
+        runtime::spawn(admit(connections, core.clone(), self.settings, self.certificate));
         Ok(core.run().await?)
     }
 
@@ -67,12 +69,19 @@ impl Worker {
     }
 }
 
-async fn admit(mut connections: UnboundedReceiver<Accepted>, core: Rc<Core>, settings: Arc<Settings>) {
+async fn admit(
+    mut connections: UnboundedReceiver<Accepted>,
+    core: Rc<Core>,
+    settings: Arc<Settings>,
+    certificate: Arc<Certificate>,
+) {
     while let Some(Accepted { protocol, stream, seat }) = connections.next().await {
         // This fails only if the client has gone already.
         let Ok(socket) = Socket::adopt(stream) else { continue };
         let (client, local, peer) = (Client::connect(core.clone()), socket.local, socket.peer);
+        let socket = Transport::new(socket, certificate.offer(protocol, peer.ip()));
         match protocol {
+            Protocol::Grpc => seat_for(socket, Grpc::new(client, local, peer, settings.advertise.as_deref()), seat),
             Protocol::RocketMq => {
                 seat_for(socket, RocketMq::new(client, local, peer, settings.advertise.as_deref()), seat)
             }
@@ -83,7 +92,7 @@ async fn admit(mut connections: UnboundedReceiver<Accepted>, core: Rc<Core>, set
     core.stop();
 }
 
-fn seat_for(socket: Socket, session: impl Session + 'static, seat: Arc<()>) {
+fn seat_for(socket: Transport, session: impl Session + 'static, seat: Arc<()>) {
     runtime::spawn(async move {
         protocol::serve(socket, session).await;
         drop(seat);

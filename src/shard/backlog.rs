@@ -25,7 +25,7 @@ impl Backlog {
         self.0.unsent.store(bytes, Relaxed);
     }
 
-    pub(super) fn reserve(&self, bytes: usize) -> Reservation {
+    pub fn reserve(&self, bytes: usize) -> Reservation {
         self.0.reserved.fetch_add(bytes, Relaxed);
         Reservation { backlog: self.clone(), bytes }
     }
@@ -33,7 +33,7 @@ impl Backlog {
 
 /// Counts messages against a [`Backlog`] from when their read is planned until they are encoded.
 #[derive(Debug)]
-pub(super) struct Reservation {
+pub struct Reservation {
     backlog: Backlog,
     bytes: usize,
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::backlog::{Backlog, Reservation};
-use super::{CheckerKind, GroupCall, GroupReply, Identity, Pulse};
+use super::{CheckerKind, GroupCall, GroupReply, Identity, LeaseCall, LeaseMail, Leased, Pulse};
 use crate::model::{
     Answer, ClientId, Conflict, Decider, Filter, GroupSettings, Handle, Millis, Outcome, PartitionId, ProducerEpoch,
     Refusal, ShardId, Ticket, Topic, TxnId, TxnState, Verdict, Waiting,
@@ -21,6 +21,11 @@ pub struct Caller {
     pub token: u32,
     /// What the request counts against its core's budget until it is answered.
     pub cost: u32,
+}
+
+impl Caller {
+    /// For what a shard waits for on its own behalf.
+    pub(super) const NOBODY: Self = Self { client: ClientId::NOBODY, token: 0, cost: 0 };
 }
 
 /// Each gets exactly one reply. It comes with some bytes, so that it needs no allocation: the record of a `Write` or a `Commit`, or
@@ -42,6 +47,7 @@ pub enum Request {
     /// Its record has offsets of that group.
     Commit(Box<Committer>),
     Group(Box<GroupCall>),
+    Lease(Box<LeaseCall>),
     /// Moves a partition's start up to that offset, or else to its end.
     Trim {
         partition: PartitionId,
@@ -238,6 +244,8 @@ pub enum Notice {
     },
     /// Its peeks are to be answered now.
     StopWaiting,
+    /// One of its consumers, whose leases were renewed under that number.
+    BorrowerLeft(u32),
     Disconnected,
 }
 
@@ -250,6 +258,8 @@ pub enum PeerMessage {
         by: ShardId,
         number: u64,
     },
+    /// About that group.
+    Lease(Arc<str>, LeaseMail),
 }
 
 #[derive(Debug)]
@@ -263,6 +273,11 @@ pub enum Reply {
     Fetched(Fetched),
     /// The client's backlog is full. It is to ask again when there is room.
     Deferred(Fetch),
+    Leased(Box<Leased>),
+    Lease {
+        attempts: u32,
+        is_renewed: bool,
+    },
     Offset(Option<u64>),
     Names(Vec<Arc<str>>),
     Partitions(Vec<PartitionId>),

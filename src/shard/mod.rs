@@ -13,6 +13,7 @@ mod coordination;
 mod courier;
 mod fetches;
 mod groups;
+mod leases;
 mod lookups;
 mod members;
 mod messages;
@@ -34,9 +35,10 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::task::Context;
 
-pub use backlog::Backlog;
+pub use backlog::{Backlog, Reservation};
 pub use checkers::CheckerKind;
 pub use groups::{GroupCall, GroupPhase, GroupReply, GroupView, Identity, Join, MemberView, Profile};
+pub use leases::{Baton, LeaseCall, LeaseMail, Leased, Loan, Receive, Term};
 pub use messages::{
     Bounds, Caller, Check, Committer, Delivery, Fetch, Fetched, GroupOffset, Lookup, Member, Notice, Output, Peek,
     PeerMessage, Query, Reader, Reply, Request, Search, Seek, Story, WriterView,
@@ -82,6 +84,10 @@ enum Timer {
     Group(u32),
     Transaction(u64),
     Sweep,
+    Feed(u32),
+    Pause(u32),
+    /// With its source and its offset.
+    Lease(u32, u64),
 }
 
 pub struct Shard {
@@ -107,6 +113,8 @@ pub struct Shard {
     lookups: lookups::Lookups,
     waiters: fetches::Waiters,
     peeks: peeks::Peeks,
+    leases: leases::Leases,
+    lenders: leases::Lenders,
     unpacker: unpacking::Unpacker,
     check_back: CheckBack,
     coordination: coordination::Coordination,

@@ -89,6 +89,8 @@ impl Shard {
             lookups: Default::default(),
             waiters: Default::default(),
             peeks: Default::default(),
+            leases: Default::default(),
+            lenders: Default::default(),
             unpacker: Default::default(),
             check_back,
             coordination: Default::default(),

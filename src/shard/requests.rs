@@ -18,6 +18,7 @@ pub(super) enum Postponed {
     /// The refusal of a send that may be a repeat of one of those. If it is, it gets that one's result.
     Refusal(Once, Refusal),
     Reply(Result<Reply, Refusal>),
+    Opening(super::leases::Opening),
 }
 
 impl Shard {
@@ -39,6 +40,7 @@ impl Shard {
             }
             Request::Commit(committer) => self.check(caller, *committer).and_then(|()| self.write(caller, bytes, true)),
             Request::Group(call) => self.call_group(caller, group(), *call),
+            Request::Lease(call) => self.call_lease(caller, group(), *call),
             Request::Trim { partition, to } => self.trim(caller, partition, to),
             Request::Query(query) => return self.postpone(caller, Postponed::Query(query)),
             Request::CommitClaimed { partition, offset } if self.members.holds(group(), caller.client, partition) => {
@@ -86,6 +88,7 @@ impl Shard {
     pub(super) fn resume(&mut self, caller: Caller, postponed: Postponed) {
         match postponed {
             Postponed::Query(query) => self.answer(caller, query),
+            Postponed::Opening(opening) => self.answer_opening(opening),
             Postponed::Reply(reply) => self.reply(caller, reply),
             Postponed::Refusal(once, refusal) => {
                 self.reply(caller, self.state.producers.result(once).map(Reply::Sent).ok_or(refusal));
@@ -103,7 +106,9 @@ impl Shard {
             Notice::CheckerLeft { group } => self.check_back.remove_checker(client, Some(&group), &mut self.wheel),
             Notice::MemberLeft { group } => self.members.leave(&group, client, &mut self.outputs),
             Notice::StopWaiting => self.peeks.end_all_of(client, &self.state, &mut self.wheel, &mut self.outputs),
+            Notice::BorrowerLeft(consumer) => self.borrower_left(client, Some(consumer)),
             Notice::Disconnected => {
+                self.borrower_left(client, None);
                 self.peeks.end_all_of(client, &self.state, &mut self.wheel, &mut Vec::new());
                 self.check_back.remove_checker(client, None, &mut self.wheel);
                 self.members.disconnect(client, &mut self.outputs);
@@ -119,6 +124,7 @@ impl Shard {
                 records.iter().for_each(|record| self.stage_bytes(record, None));
                 self.log.hurry();
             }
+            PeerMessage::Lease(group, mail) => self.receive_lease_mail(group, mail),
             PeerMessage::Confirmed { by, number } => {
                 self.courier.confirmed(by, number);
                 // If this note is lost, the markers are merely sent again.
@@ -167,6 +173,9 @@ impl Shard {
                 return Ok(None);
             }
             answered => return answered,
+        }
+        if !self.lenders.is_empty() {
+            self.rewind_for(record);
         }
         match Change::of_ending(record) {
             Some(change) => self.stage_change(&change, Some(caller)),

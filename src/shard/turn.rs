@@ -57,6 +57,8 @@ impl Shard {
                 self.read(Purpose::Markers(to, markers));
             } else if let Some(sequence) = self.parked.pop_front_if(|_| self.reads.under_way() < READS_TO_NAME) {
                 self.name_parked(sequence);
+            } else if let Some(feed) = self.leases.pop_stirred() {
+                self.serve(feed);
             } else if let Some(read) = self.reads.poll(cx)? {
                 self.finish(read);
             } else {
@@ -119,6 +121,9 @@ impl Shard {
                 Timer::Peek(key) => self.outputs.push(self.peeks.end(key, &self.state, &mut self.wheel)),
                 Timer::Group(key) => self.expire_group(key),
                 Timer::Transaction(number) => self.time_out(number),
+                Timer::Feed(key) => self.tend(key),
+                Timer::Pause(key) => self.end_pause(key),
+                Timer::Lease(source, offset) => self.lapse(source, offset),
                 Timer::Sweep => self.sweep(),
                 Timer::Fetch(key) => self.woken.push(self.waiters.remove(key, &mut self.wheel)),
             }
@@ -171,6 +176,7 @@ impl Shard {
             Effect::Touched(partition) => {
                 self.waiters.wake(partition, &mut self.wheel, &mut self.woken);
                 self.peeks.stir(partition);
+                self.leases.stir(partition);
             }
             Effect::Opened(number) => self.note_opened(number),
             Effect::Ended(number) => self.note_ended(number),
@@ -244,7 +250,11 @@ impl Shard {
     }
 
     fn deliver(&mut self, caller: Caller, raw: Raw) {
-        self.outputs.push(Output::Reply(caller, Ok(Reply::Fetched(self.unpacker.finish(raw)))));
+        let fetched = self.unpacker.finish(raw);
+        match self.leases.take_reading(caller) {
+            Some(reading) => self.lend(caller, reading, fetched),
+            None => self.reply(caller, Ok(Reply::Fetched(fetched))),
+        }
     }
 
     fn send_check(&mut self, planned: PlannedCheck, envelopes: Bytes) {

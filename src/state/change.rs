@@ -64,7 +64,7 @@ pub enum Change<'a> {
     Acknowledge {
         group: &'a str,
         partition: PartitionId,
-        offsets: SmallVec<[Range<u64>; 2]>,
+        offsets: Range<u64>,
     },
 }
 

@@ -93,7 +93,7 @@ impl State {
                 Ok(Applied::Done)
             }
             Change::Acknowledge { group, partition, offsets } => {
-                self.partitions.get(partition).map(|_| self.offsets.acknowledge(group, partition, &offsets)).map(done)
+                self.partitions.get(partition).map(|_| self.offsets.acknowledge(group, partition, offsets)).map(done)
             }
             Change::AddPartitions { topic, total, shards } => {
                 self.add_partitions(topic, total, shards, effects).map(Applied::Topic)

@@ -148,10 +148,10 @@ impl Offsets {
         });
     }
 
-    pub(super) fn acknowledge(&mut self, group: &str, partition: PartitionId, offsets: &[Range<u64>]) {
+    pub(super) fn acknowledge(&mut self, group: &str, partition: PartitionId, offsets: Range<u64>) {
         self.edit(group, |group, usage| {
             let mut spans = group.leasing.acknowledged.remove(&partition).unwrap_or_default();
-            offsets.iter().for_each(|run| spans.insert(run.clone()));
+            spans.insert(offsets);
             let offset = spans.pass(group.offsets.get(&partition).map_or(0, |it| it.offset));
             group.set(partition, Some(Committed::at(offset)), usage);
             group.leasing.acknowledged.extend((!spans.is_empty()).then_some((partition, spans)));

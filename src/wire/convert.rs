@@ -120,7 +120,9 @@ impl From<wire::Retention<'_>> for model::Retention {
 impl From<&Refusal> for wire::ErrorCode {
     fn from(refusal: &Refusal) -> Self {
         match refusal {
-            Refusal::BadRequest(_) | Refusal::UnknownMessage => Self::BadRequest,
+            Refusal::BadRequest(_) | Refusal::UnknownMessage | Refusal::StaleReceipt | Refusal::IllegalLease => {
+                Self::BadRequest
+            }
             Refusal::Unsupported(_) => Self::Unsupported,
             Refusal::IllegalName { .. } => Self::IllegalName,
             Refusal::IllegalMessage(_) => Self::IllegalMessage,

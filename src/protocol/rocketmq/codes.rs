@@ -60,6 +60,8 @@ pub fn of_refusal(refusal: &Refusal) -> i32 {
     match refusal {
         Refusal::IllegalName { .. }
         | Refusal::BadRequest(_)
+        | Refusal::StaleReceipt
+        | Refusal::IllegalLease
         | Refusal::OffsetOutOfRange
         | Refusal::Group(_)
         | Refusal::Producer(_) => response::BAD_PARAMETER,

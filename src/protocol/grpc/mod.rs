@@ -1,0 +1,14 @@
+//! RocketMQ 5's gRPC service, `apache.rocketmq.v2.MessagingService`.
+
+mod consume;
+mod framing;
+mod message;
+mod peers;
+mod produce;
+mod route;
+mod session;
+mod status;
+mod telemetry;
+pub mod types;
+
+pub use session::Grpc;

@@ -1,0 +1,184 @@
+//! One connection: its bounds, and which method goes to which handler.
+
+use std::cell::{Cell, RefCell};
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::rc::Rc;
+
+use foldhash::HashMap;
+use hyper::body::Incoming;
+use hyper::server::conn::http2;
+use hyper::service::service_fn;
+use hyper::{HeaderMap, Request, Uri};
+
+use super::framing::{self, Answer, Requests};
+use super::peers::Peers;
+use super::status;
+use super::types::{Outcome, Status};
+use crate::broker::{CheckerKind, Client, Event};
+use crate::model::names::excerpt;
+use crate::model::{GroupSettings, limits};
+use crate::protocol::refusals::RefusalLog;
+use crate::protocol::web::{Streams, Web};
+use crate::protocol::{Progress, Session};
+
+const SERVICE: &str = "/apache.rocketmq.v2.MessagingService/";
+const STREAMS: u32 = 1024;
+const HEADER_BYTES: u32 = 16 << 10;
+const STREAM_WINDOW: u32 = 1 << 20;
+const CONNECTION_WINDOW: u32 = 8 << 20;
+/// The largest body, with room for all else.
+const SEND_BYTES: usize = limits::BODY_BYTES + SMALL_REQUEST_BYTES;
+pub(super) const SMALL_REQUEST_BYTES: usize = 256 << 10;
+
+/// What lasts as long as the connection.
+pub(super) struct Line {
+    client: Client,
+    pub local: SocketAddr,
+    pub peer: SocketAddr,
+    pub advertise: Option<String>,
+    pub streams: Streams,
+    pub peers: RefCell<Peers>,
+    pub groups: RefCell<HashMap<Box<str>, GroupSettings>>,
+    pub receives: Cell<usize>,
+    unfinished_bytes: Rc<Cell<usize>>,
+    refusals: RefusalLog,
+}
+
+/// One request.
+pub(super) struct Call {
+    pub line: Rc<Line>,
+    pub headers: HeaderMap,
+    uri: Uri,
+}
+
+pub struct Grpc {
+    web: Web,
+    line: Rc<Line>,
+}
+
+impl Session for Grpc {
+    type Fault = String;
+
+    fn client(&self) -> &Client {
+        &self.line.client
+    }
+
+    fn receive(&mut self, input: &[u8], out: &mut Vec<u8>) -> Result<Progress, String> {
+        let explain = |error: hyper::Error| {
+            let cause = std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string);
+            format!("{}; is the client speaking gRPC?", excerpt(&cause))
+        };
+        self.web.receive(input, out).map_err(explain)
+    }
+
+    fn on_event(&mut self, event: Event, out: &mut Vec<u8>) {
+        match event {
+            Event::Check(check) => self.line.peers.borrow().ask(check),
+            Event::Tick => {
+                self.line.peers.borrow_mut().tick(&self.line.client);
+                self.line.groups.take();
+                self.line.refusals.tick();
+            }
+            // Consumers share all partitions, so there is nothing to rebalance.
+            Event::Answered | Event::Rebalance(_) => {}
+            Event::Reply(..) => unreachable!("it awaits all its replies"),
+        }
+        self.web.advance(out);
+    }
+}
+
+impl Grpc {
+    /// `advertise` is the host for routes, if not the address that the client dialled.
+    pub fn new(client: Client, local: SocketAddr, peer: SocketAddr, advertise: Option<&str>) -> Self {
+        client.check_as(CheckerKind::SilentWhenUnknown);
+        let mut shared = None;
+        let web = Web::new(|pipe, streams| {
+            let (peers, groups, receives, unfinished_bytes) = Default::default();
+            let line = shared.insert(Rc::new(Line {
+                client,
+                local,
+                peer,
+                advertise: advertise.map(Into::into),
+                streams: streams.clone(),
+                peers,
+                groups,
+                receives,
+                unfinished_bytes,
+                refusals: RefusalLog::new(peer),
+            }));
+            let line = line.clone();
+            http2::Builder::new(streams)
+                .max_concurrent_streams(STREAMS)
+                .max_pending_accept_reset_streams(STREAMS as usize)
+                .max_header_list_size(HEADER_BYTES)
+                .initial_stream_window_size(STREAM_WINDOW)
+                .initial_connection_window_size(CONNECTION_WINDOW)
+                .auto_date_header(false)
+                .serve_connection(pipe, service_fn(move |request| serve(line.clone(), request)))
+        });
+        Self { web, line: shared.expect("the connection has been made") }
+    }
+}
+
+async fn serve(line: Rc<Line>, request: Request<Incoming>) -> Result<Answer, Infallible> {
+    let (head, body) = request.into_parts();
+    let requests = Requests::new(body, line.unfinished_bytes.clone());
+    let call = Rc::new(Call { line, headers: head.headers, uri: head.uri });
+    Ok(call.handle(requests).await.unwrap_or_else(|status| unary(Outcome { status: Some(call.logged(status)) })))
+}
+
+fn unary(response: impl prost::Message) -> Answer {
+    framing::answer(framing::encode(&response).into())
+}
+
+impl Call {
+    async fn handle(self: &Rc<Self>, requests: Requests) -> Result<Answer, Status> {
+        let Some(method) = self.uri.path().strip_prefix(SERVICE) else { return Ok(framing::unimplemented()) };
+        let (small, done) = (SMALL_REQUEST_BYTES, |()| unary(Outcome { status: Some(Status::ok()) }));
+        match method {
+            "SendMessage" => self.send(requests.only(SEND_BYTES).await?).await.map(unary),
+            "EndTransaction" => self.end_transaction(requests.only(small).await?).await.map(done),
+            "ReceiveMessage" => self.clone().receive(requests.only(small).await?).await.map(framing::answer),
+            "AckMessage" => self.acknowledge(requests.only(small).await?).await.map(unary),
+            "ChangeInvisibleDuration" => self.change_invisible_time(requests.only(small).await?).await.map(unary),
+            "ForwardMessageToDeadLetterQueue" => {
+                self.forward_to_dead_letters(requests.only(small).await?).await.map(done)
+            }
+            "QueryRoute" => self.route(requests.only(small).await?).await.map(unary),
+            "QueryAssignment" => self.assignment(requests.only(small).await?).await.map(unary),
+            "Telemetry" => self.clone().telemetry(requests).map(framing::answer_with),
+            "Heartbeat" => {
+                requests.only::<()>(small).await?;
+                Ok(self.line.peers.borrow_mut().hear(self.peer_id()?).map(drop).map(done)?)
+            }
+            "NotifyClientTermination" => {
+                requests.only::<()>(small).await?;
+                self.line.peers.borrow_mut().remove(self.client(), self.peer_id()?);
+                Ok(done(()))
+            }
+            "PullMessage" | "UpdateOffset" | "GetOffset" | "QueryOffset" | "RecallMessage" | "SyncLiteSubscription" => {
+                requests.only::<()>(small).await?;
+                Err(Status::new(status::NOT_IMPLEMENTED, format!("{method} is not supported")))
+            }
+            _ => Ok(framing::unimplemented()),
+        }
+    }
+
+    pub fn client(&self) -> &Client {
+        &self.line.client
+    }
+
+    pub fn peer_id(&self) -> Result<&str, Status> {
+        let id = self.headers.get("x-mq-client-id").and_then(|id| str::from_utf8(id.as_bytes()).ok());
+        id.filter(|id| (1..=limits::CLIENT_NAME_BYTES).contains(&id.len())).ok_or_else(|| {
+            let cause = format!("the header x-mq-client-id needs 1 to {} bytes", limits::CLIENT_NAME_BYTES);
+            Status::new(status::CLIENT_ID_REQUIRED, cause)
+        })
+    }
+
+    pub fn logged(&self, status: Status) -> Status {
+        self.line.refusals.log(self.uri.path().rsplit('/').next().unwrap_or(""), &status.message);
+        status
+    }
+}

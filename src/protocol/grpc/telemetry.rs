@@ -1,0 +1,114 @@
+//! The stream that lasts as long as a client: it asks for its settings there, and gets its checks.
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use futures_channel::mpsc::UnboundedReceiver;
+use futures_util::future::Either;
+use futures_util::{Stream, StreamExt, stream};
+
+use super::framing::{self, Requests};
+use super::produce::check_command;
+use super::session::{Call, SMALL_REQUEST_BYTES};
+use super::types::{
+    ExponentialBackoff, ListedBackoff, Metric, Publishing, RetryPolicy, Settings, Status, Subscription, Telemetry,
+    duration, name_of,
+};
+use crate::broker::Check;
+use crate::model::{DELAY_LEVELS, Millis, Refusal, limits};
+
+const SEND_ATTEMPTS: i32 = 3;
+const BATCH_SIZE: i32 = 32;
+pub(super) const POLL_TIME: Millis = 20_000;
+
+/// Tells the connection when the stream is dropped.
+struct Checks {
+    call: Rc<Call>,
+    checks: UnboundedReceiver<Box<Check>>,
+}
+
+impl Drop for Checks {
+    fn drop(&mut self) {
+        self.checks.close();
+        self.call.line.peers.borrow().stream_closed(self.call.client(), self.call.peer_id().unwrap_or(""));
+    }
+}
+
+impl Call {
+    /// The client's messages are read only as fast as it takes the answers.
+    pub(super) fn telemetry(self: Rc<Self>, requests: Requests) -> Result<impl Stream<Item = Bytes>, Status> {
+        let checks = self.line.peers.borrow_mut().open_stream(self.client(), self.peer_id()?)?;
+        let checks = stream::unfold(Checks { call: self.clone(), checks }, async |mut open| {
+            Some((Either::Left(check_command(open.checks.next().await?)), open))
+        });
+        let answers = stream::unfold(Some((self, requests)), async |open| {
+            let (call, mut requests) = open?;
+            let (answer, goes_on) = loop {
+                match requests.next::<Telemetry>(SMALL_REQUEST_BYTES).await {
+                    Ok(Some(Telemetry { settings: Some(settings), .. })) => {
+                        break (call.settings(settings).await, true);
+                    }
+                    Ok(Some(_)) => {}
+                    Ok(None) => return None,
+                    Err(refusal) => break (Err(refusal.into()), false),
+                }
+            };
+            let status = Some(answer.as_ref().map_or_else(|status| call.logged(status.clone()), |_| Status::ok()));
+            let answer = framing::encode(&Telemetry { status, settings: answer.ok(), check: None });
+            Some((Either::Left(answer.into()), goes_on.then_some((call, requests))))
+        });
+        let all = stream::select(checks, answers.chain(stream::iter([Either::Right(())])));
+        Ok(all.scan((), |(), next| std::future::ready(if let Either::Left(bytes) = next { Some(bytes) } else { None })))
+    }
+
+    async fn settings(&self, asked: Settings) -> Result<Settings, Status> {
+        let common =
+            Settings { client_type: asked.client_type, metric: Some(Metric { is_on: false }), ..Settings::default() };
+        match (asked.publishing, asked.subscription) {
+            (Some(publishing), _) => self.producer_settings(publishing, common),
+            (_, Some(subscription)) => self.consumer_settings(subscription, common).await,
+            _ => Err(Refusal::BadRequest("the settings are neither a producer's nor a consumer's".to_owned()).into()),
+        }
+    }
+
+    fn producer_settings(&self, publishing: Publishing, common: Settings) -> Result<Settings, Status> {
+        for topic in &publishing.topics {
+            self.line.peers.borrow_mut().publishes(self.client(), self.peer_id()?, &topic.name)?;
+        }
+        // Any other kind of policy keeps Java's producer from starting.
+        let exponential =
+            ExponentialBackoff { initial: Some(duration(10)), max: Some(duration(1000)), multiplier: 2.0 };
+        Ok(Settings {
+            retry_policy: Some(RetryPolicy {
+                max_attempts: SEND_ATTEMPTS,
+                exponential: Some(exponential),
+                listed: None,
+            }),
+            publishing: Some(Publishing {
+                max_body_size: limits::BODY_BYTES as i32,
+                validates_types: true,
+                ..publishing
+            }),
+            ..common
+        })
+    }
+
+    async fn consumer_settings(&self, subscription: Subscription, common: Settings) -> Result<Settings, Status> {
+        let name = name_of(&subscription.group);
+        subscription.entries.iter().try_for_each(|entry| self.filter(entry.filter.as_ref()).map(drop))?;
+        self.line.groups.borrow_mut().remove(name);
+        let group = self.group(name).await?.settings;
+        let listed = ListedBackoff { delays: DELAY_LEVELS.iter().map(|seconds| duration(seconds * 1000)).collect() };
+        let max_attempts = i32::from(group.max_retries) + 1;
+        Ok(Settings {
+            retry_policy: Some(RetryPolicy { max_attempts, exponential: None, listed: Some(listed) }),
+            subscription: Some(Subscription {
+                is_fifo: Some(group.is_fifo),
+                batch_size: Some(BATCH_SIZE),
+                wait: Some(duration(POLL_TIME)),
+                ..subscription
+            }),
+            ..common
+        })
+    }
+}

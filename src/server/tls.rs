@@ -1,0 +1,94 @@
+//! The broker's certificate, and which connections must use it.
+
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustls::ServerConfig;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+use super::{Protocol, Settings};
+use crate::protocol::Offer;
+
+/// Who may connect without TLS once there is a certificate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Plaintext {
+    Loopback,
+    Anyone,
+    Nobody,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum TlsError {
+    #[error("cannot use {path:?} as {what}: {cause}")]
+    File { path: PathBuf, what: &'static str, cause: String },
+    #[error("--tls-cert and --tls-key go together, and --plaintext nobody needs both")]
+    Incomplete,
+    #[error("cannot make a self-signed certificate: {0}")]
+    SelfSigned(String),
+}
+
+pub(super) struct Certificate {
+    plain: Arc<ServerConfig>,
+    /// gRPC's clients insist that the server chooses HTTP/2, which HTTP's own listener does not speak.
+    grpc: Arc<ServerConfig>,
+    /// None for a self-signed one, which is there only because Java's gRPC SDK starts with TLS.
+    plaintext: Option<Plaintext>,
+}
+
+impl Certificate {
+    pub fn new(settings: &Settings) -> Result<Self, TlsError> {
+        let (config, plaintext) = match (&settings.tls_cert, &settings.tls_key) {
+            (Some(chain), Some(key)) => (read(chain, key)?, Some(settings.plaintext)),
+            (None, None) if settings.plaintext != Plaintext::Nobody => (self_signed()?, None),
+            _ => return Err(TlsError::Incomplete),
+        };
+        let mut grpc = config.clone();
+        grpc.alpn_protocols = vec![b"h2".to_vec()];
+        Ok(Self { plain: Arc::new(config), grpc: Arc::new(grpc), plaintext })
+    }
+
+    pub fn offer(&self, protocol: Protocol, peer: IpAddr) -> Offer {
+        let tls = if protocol == Protocol::Grpc { Some(&self.grpc) } else { self.plaintext.map(|_| &self.plain) };
+        let takes_plaintext = match self.plaintext {
+            None | Some(Plaintext::Anyone) => true,
+            Some(Plaintext::Loopback) => peer.is_loopback(),
+            Some(Plaintext::Nobody) => false,
+        };
+        Offer { tls: tls.cloned(), takes_plaintext }
+    }
+}
+
+fn read(chain: &Path, key: &Path) -> Result<ServerConfig, TlsError> {
+    let bad_chain = |cause: String| TlsError::File { path: chain.to_owned(), what: "a certificate", cause };
+    let bad_key = |cause: String| TlsError::File { path: key.to_owned(), what: "the certificate's key", cause };
+    let text = |path| std::fs::read_to_string(path).map(|text| text.trim_start_matches('\u{feff}').to_owned());
+    let pem = text(chain).map_err(|error| bad_chain(error.to_string()))?;
+    let certificates: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
+    let certificates = certificates.ok().filter(|all| !all.is_empty());
+    let certificates = certificates.ok_or_else(|| bad_chain("it has no well-formed certificate in PEM".to_owned()))?;
+    // The parser's errors may quote the file.
+    let secret = PrivateKeyDer::from_pem_slice(text(key).map_err(|error| bad_key(error.to_string()))?.as_bytes())
+        .map_err(|_| bad_key("it has no well-formed private key in PEM, or one with a passphrase".to_owned()))?;
+    configure(certificates, secret).map_err(|error| match error {
+        rustls::Error::InvalidCertificate(_) => bad_chain(error.to_string()),
+        rustls::Error::InconsistentKeys(_) => {
+            bad_key(format!("it is not the key of the first certificate in {chain:?}"))
+        }
+        _ => bad_key(error.to_string()),
+    })
+}
+
+fn self_signed() -> Result<ServerConfig, TlsError> {
+    let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]);
+    let made = made.map_err(|error| TlsError::SelfSigned(error.to_string()))?;
+    configure(vec![made.cert.into()], made.signing_key.into()).map_err(|error| TlsError::SelfSigned(error.to_string()))
+}
+
+fn configure(chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) -> Result<ServerConfig, rustls::Error> {
+    // Named, because an application's other dependencies may bring a second provider.
+    #[allow(deprecated, reason = "it lacks post-quantum key exchange, and builds without a large C library")]
+    let builder = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(chain, key)
+}
