@@ -3,17 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from harness.brokers import Broker, Kafka, RocketMQ
+from harness.brokers import Broker, Kafka, ProxiedRocketMQ, RocketMQ
 
+BROKERS = ("halfpipe", "stock", "stock-flush")
 SMALLEST_BODY = 12  # A body starts with its number and the time at which it was due.
 
 
 @dataclass(frozen=True)
 class Target:
-    """Halfpipe's `figure` must be this many times better than that of each stock configuration."""
+    """Halfpipe's `figure` must be this many times better than that of each stock configuration, and `at_most`."""
 
     figure: str
     times_better_than: dict[str, float]
+    at_most: int | None = None
 
 
 @dataclass(frozen=True)
@@ -29,13 +31,16 @@ class Cell:
 
 @dataclass(frozen=True)
 class Suite:
-    """Everything that is particular to one protocol."""
+    """Everything that is particular to one comparison. Its last fields are the defaults of options."""
 
     protocol: str
     jar_set: str
     stock_broker: Callable[[bool, str], Broker]  # Takes whether it flushes each write, and its cores.
     cells: dict[str, Cell]
     warm_up_cell: str
+    brokers: tuple[str, ...] = BROKERS
+    warm: int = 25
+    warm_stock: int = 90
 
     def cell(self, spec: str) -> Cell:
         """A named cell, or a variation such as `many:bytes=256:senders=8`, which has no targets."""
@@ -88,4 +93,31 @@ KAFKA = Suite(
     },
     warm_up_cell="many",
 )
-SUITES = {suite.protocol: suite for suite in (ROCKETMQ, KAFKA)}
+GRPC = Suite(
+    protocol="grpc",
+    jar_set="grpc-load",
+    stock_broker=ProxiedRocketMQ,
+    cells={
+        "many": Cell("GrpcLoad", 32, (Target("txn_per_s", {}), Target("cpu_us", {}))),
+        "paced": Cell("GrpcLoad", 8, (target("cpu_us", 3), target("p99_us", 2)), rate=300),
+    },
+    warm_up_cell="many",
+    brokers=("halfpipe", "stock"),
+)
+ON_TIME = (Target("p99_us", {}, at_most=10_000),)
+CONSUMERS = Suite(
+    protocol="rocketmq",
+    jar_set="rocketmq-load",
+    stock_broker=lambda flush, cores: RocketMQ(flush, cores, enablePropertyFilter="true"),
+    cells={
+        "filter-tag": Cell("FilterLoad$ByTag", 4, (target("txn_per_s", 2),), can_be_paced=False),
+        "filter-sql": Cell("FilterLoad$BySql", 4, (target("txn_per_s", 2),), can_be_paced=False),
+        "timers": Cell("DelayLoad$Timers", 2, ON_TIME, rate=500),
+        "retries": Cell("DelayLoad$Retries", 2, ON_TIME, rate=500),
+    },
+    warm_up_cell="filter-sql",
+    brokers=("halfpipe", "stock"),
+    warm=6,
+    warm_stock=15,
+)
+SUITES = {"rocketmq": ROCKETMQ, "kafka": KAFKA, "grpc": GRPC, "consumers": CONSUMERS}

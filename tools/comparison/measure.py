@@ -5,12 +5,13 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterable
 from pathlib import Path
 
 from comparison.cells import Cell, Suite
 from harness import java
-from harness.brokers import Broker
+from harness.brokers import Broker, ProxiedRocketMQ
 
 BROKER_CORE = "0"
 CLIENT_CORE = "1"
@@ -22,10 +23,13 @@ Figures = dict[str, float]
 
 def measure(broker: Broker, suite: Suite, cell: Cell, warm: int, seconds: int) -> Figures:
     class_path = java.compiled(suite.jar_set, LOADS / "Load.java", LOADS / suite.protocol)
+    topic = f"load{time.time_ns() // 1_000_000}"
+    if isinstance(broker, ProxiedRocketMQ):
+        broker.create_topic(topic, "TRANSACTION")
     jvm = ["java", "-Xms1g", "-Xmx1g", "-XX:+UseParallelGC", "-cp", class_path]
     quiet = [f"-Duser.home={broker.folder}", "-Drocketmq.log.level=ERROR", "-Drocketmq.client.logLevel=ERROR"]
     shape = (cell.senders, cell.bytes, cell.messages_per_transaction, cell.rate, warm, seconds)
-    command = ["taskset", "-c", CLIENT_CORE, *jvm, *quiet, cell.program, broker.address[suite.protocol]]
+    command = ["taskset", "-c", CLIENT_CORE, *jvm, *quiet, cell.program, broker.address[suite.protocol], topic]
     with subprocess.Popen([*command, *map(str, shape)], stdout=subprocess.PIPE, text=True) as load:
         watchdog = threading.Timer(warm + seconds + GRACE_SECONDS, load.kill)
         watchdog.start()
@@ -49,7 +53,7 @@ def follow(load: subprocess.Popen[str], broker: Broker, seconds: int) -> Figures
             transactions = max(figures["txn_per_s"] * seconds, 1)
             for index, name in enumerate(("cpu_us", "client_cpu_us")):
                 spent = clocks["measured"][index] - clocks["measuring"][index]
-                figures[name] = round(spent * 1e6 / transactions, 1)
+                figures[name] = round(spent * 1e6 / transactions, 3)
             figures["memory_mib"] = round(memory_mib(broker_pids))
             return figures
         else:

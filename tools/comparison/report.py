@@ -10,6 +10,11 @@ from comparison.verdicts import FAULTS, Verdict
 COLUMNS = ("txn_per_s", "p50_us", "p99_us", "cpu_us", "client_cpu_us", "memory_mib", *FAULTS)
 
 
+def shown(column: str, value: float) -> str:
+    decimals = 0 if "cpu" not in column else 1 if value >= 1 else 3
+    return f"{value:.{decimals}f}"
+
+
 class Tables:
     def __init__(self, cell_names: Iterable[str]) -> None:
         self._cell_width = max(len(name) for name in ("cell", *cell_names)) + 2
@@ -19,7 +24,7 @@ class Tables:
         self._row("broker", "cell", COLUMNS)
 
     def figures(self, broker: str, cell: str, figures: Figures) -> None:
-        self._row(broker, cell, (f"{figures[column]:.{1 if 'cpu' in column else 0}f}" for column in COLUMNS))
+        self._row(broker, cell, (shown(column, figures[column]) for column in COLUMNS))
 
     def verdicts(self, verdicts: list[Verdict]) -> None:
         print("\nHow many times better Halfpipe is")

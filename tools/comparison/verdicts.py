@@ -8,7 +8,9 @@ from comparison.cells import Cell
 from comparison.measure import Figures
 
 FAULTS = ("undelivered", "duplicated", "errors")
+FAULTY = "messages were undelivered, duplicated or failed"
 FULL_CLIENT = 0.9
+KEPT_RATE = 0.9
 
 
 @dataclass(frozen=True)
@@ -37,13 +39,20 @@ def times_better(figure: str, ours: Figures, theirs: Figures) -> float:
 
 def judge(name: str, cell: Cell, ours: Figures, stock: dict[str, Figures]) -> Iterator[Verdict]:
     client_busy = ours["client_cpu_us"] * ours["txn_per_s"] / 1e6
+    is_faulty = any(ours[fault] for fault in FAULTS)
     for target in cell.targets:
+        if target.at_most is not None:
+            ratio = times_better(target.figure, ours, {target.figure: target.at_most})
+            in_bound, note = ratio >= 1 and not is_faulty, FAULTY if is_faulty else ""
+            yield Verdict(name, target.figure, str(target.at_most), round(ratio, 2), 1, in_bound, note)
         for against, theirs in stock.items():
             ratio = times_better(target.figure, ours, theirs)
             wanted = target.times_better_than.get(against)
             met, note = None if wanted is None else ratio >= wanted, ""
-            if any(ours[fault] for fault in FAULTS):
-                met, note = False, "messages were undelivered, duplicated or failed"
+            if is_faulty:
+                met, note = False, FAULTY
+            elif theirs["txn_per_s"] < KEPT_RATE * cell.rate:
+                met, note = None, f"not judged, since {against} did not keep the rate"
             elif target.figure == "txn_per_s" and client_busy > FULL_CLIENT and not met:
                 # The rate is then the client's limit, and only the broker's CPU time says what the broker could do.
                 cpu_ratio = times_better("cpu_us", ours, theirs)

@@ -1,5 +1,6 @@
 """Starts Halfpipe or a stock broker on loopback, in a temporary directory."""
 
+import json
 import shutil
 import socket
 import subprocess
@@ -125,13 +126,47 @@ class RocketMQ(Broker):
         )
 
     def start(self) -> None:
-        opens = [f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in self.OPENED_PACKAGES]
-        homes = [f"-Duser.home={self.folder}", f"-Drocketmq.home.dir={self.folder}"]
-        jvm = ["java", *opens, *homes, "-XX:+UseG1GC", "-cp", self._jars]
         name_server = ["-Xmx256m", "org.apache.rocketmq.namesrv.NamesrvStartup", "-c", "names.conf"]
         broker = ["-Xms2g", "-Xmx2g", "org.apache.rocketmq.broker.BrokerStartup", "-c", "broker.conf"]
         for program in (name_server, broker):
-            self._spawn([*jvm, *program], lambda output: "boot success" in output)
+            self._spawn([*self._jvm(self._jars), *program], lambda output: "boot success" in output)
+
+    def _jvm(self, jars: str) -> list[str]:
+        opens = [f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in self.OPENED_PACKAGES]
+        homes = [f"-Duser.home={self.folder}", f"-Drocketmq.home.dir={self.folder}"]
+        return ["java", *opens, *homes, "-XX:+UseG1GC", "-cp", jars]
+
+
+class ProxiedRocketMQ(RocketMQ):
+    """With the proxy that serves gRPC, as a third process."""
+
+    def __init__(self, flush: bool, cores: str | None = None) -> None:
+        self._proxy_jars, self._tool_jars = java.jars("rocketmq-proxy"), java.jars("rocketmq-tools")
+        super().__init__(flush, cores)
+        port = free_port()
+        self.address["grpc"] = f"127.0.0.1:{port}"
+        settings = {
+            "proxyMode": "cluster",
+            "rocketMQClusterName": "DefaultCluster",
+            "namesrvAddr": self.address["rocketmq"],
+            "localServeAddr": "127.0.0.1",
+            "grpcServerPort": port,
+            "remotingListenPort": free_port(),
+        }
+        (self.folder / "proxy.json").write_text(json.dumps(settings))
+
+    def start(self) -> None:
+        super().start()
+        proxy = ["-Xms2g", "-Xmx2g", "org.apache.rocketmq.proxy.ProxyStartup", "-pc", "proxy.json"]
+        self._spawn([*self._jvm(self._proxy_jars), *proxy], lambda output: "startup successfully" in output)
+
+    def create_topic(self, topic: str, message_type: str) -> None:
+        """The proxy creates none, and takes only the one type of message that a topic is made for."""
+        tool = ["org.apache.rocketmq.tools.command.MQAdminStartup", "updateTopic", "-n", self.address["rocketmq"]]
+        shape = ["-c", "DefaultCluster", "-t", topic, "-r", "4", "-w", "4", "-a", f"+message.type={message_type}"]
+        run = subprocess.run([*self._jvm(self._tool_jars), *tool, *shape], capture_output=True, text=True, check=False)
+        if "success" not in run.stdout:
+            raise RuntimeError(f"mqadmin did not create {topic}: {run.stdout}{run.stderr[-1500:]}")
 
 
 class Kafka(Broker):

@@ -10,6 +10,7 @@ from pathlib import Path
 from harness.paths import CACHE
 
 HISTOGRAM = "org.hdrhistogram:HdrHistogram:2.2.2"
+GRPC_SDK = "org.apache.rocketmq:rocketmq-client-java:5.2.0"
 KAFKA = "org.apache.kafka:{}:4.4.0"
 # Kafka's clients log through whichever of these they find.
 NO_LOG, PLAIN_LOG = "org.slf4j:slf4j-nop:1.7.36", "org.slf4j:slf4j-simple:1.7.36"
@@ -18,6 +19,10 @@ JAR_SETS = {
         "org.apache.rocketmq:rocketmq-broker:5.5.1",
         "org.apache.rocketmq:rocketmq-namesrv:5.5.1",
     ],
+    "rocketmq-proxy": ["org.apache.rocketmq:rocketmq-proxy:5.5.1"],
+    "rocketmq-tools": ["org.apache.rocketmq:rocketmq-tools:5.5.1"],
+    "grpc": [GRPC_SDK],
+    "grpc-load": [GRPC_SDK, HISTOGRAM],
     "rocketmq-load": ["org.apache.rocketmq:rocketmq-client:5.5.1", HISTOGRAM],
     "rocketmq-5": ["org.apache.rocketmq:rocketmq-client:5.5.1"],
     "rocketmq-4": ["org.apache.rocketmq:rocketmq-client:4.9.8"],
