@@ -22,6 +22,10 @@ pub const ROCKETMQ_TOPIC_NAME_BYTES: usize = i8::MAX as usize;
 pub const GROUP_NAME_BYTES: usize = 255;
 pub const CLIENT_NAME_BYTES: usize = 255;
 pub const FILTER_TAGS: usize = 1024;
+/// Of an SQL92 filter. A list after IN is one comparison.
+pub const SQL_BYTES: usize = 16 << 10;
+pub const SQL_DEPTH: usize = 32;
+pub const SQL_COMPARISONS: usize = 256;
 /// Of one message, for looking it up.
 pub const KEYS: usize = 64;
 /// What one look-up by key returns from a shard.

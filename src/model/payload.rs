@@ -29,10 +29,13 @@ impl<'a> Payload<'a> {
         }
     }
 
-    /// A batch's records are filtered when they have become messages.
-    pub fn may_pass(&self, filter: &Filter) -> bool {
+    /// A batch's records are filtered when they have become messages. It adds its [`Filter::cost`] to `spent`.
+    pub fn may_pass(&self, filter: &Filter, spent: &mut usize) -> bool {
         match self {
-            Self::Message(envelope) => filter.passes(&envelope.message),
+            Self::Message(Envelope { message, .. }) => {
+                *spent += filter.cost(message.properties.len());
+                filter.passes(message)
+            }
             Self::Batch(_) => true,
         }
     }

@@ -1,13 +1,13 @@
 //! Planning the read for a fetch, and keeping the fetches that wait for messages.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 
 use bytes::Bytes;
 use slab::Slab;
 
 use super::{Caller, Delivery, Fetch, Fetched, Reader, Timer};
-use crate::model::{ClientId, Millis, PartitionId};
+use crate::model::{ClientId, Filter, FilterLanguage, Millis, PartitionId, Payload};
 use crate::state::{Aborted, Partition};
 use crate::storage::{Archive, Entry, Item, Location, StorageError, Store, Wanted};
 use crate::timer::{TimerKey, Wheel};
@@ -26,6 +26,11 @@ impl Fetch {
     pub(super) fn wanted(&self, end: u64) -> Wanted<'_> {
         let (messages, bytes) = (self.max_messages as usize, self.max_bytes as usize);
         Wanted { messages, bytes, filter: self.filter.as_deref(), with_void: self.reader == Reader::Uncommitted, end }
+    }
+
+    /// The index cannot tell what an SQL92 filter passes, so that has to look at each message.
+    fn scanning_filter(&self) -> Option<&Filter> {
+        self.filter.as_deref().filter(|filter| filter.language() == FilterLanguage::Sql)
     }
 
     /// For one whose first message is in a segment.
@@ -70,16 +75,30 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub fn new(fetch: Fetch, partition: &Partition) -> Self {
+    pub fn new(fetch: Fetch, partition: &Partition, store: &Store, scans: &mut Scans) -> Self {
         let (start_offset, end_offset) = (partition.start.offset, fetch.end_in(partition));
         let (start, wanted) = (fetch.offset.clamp(start_offset, partition.end.offset), fetch.wanted(end_offset));
         let mut entries = Vec::with_capacity(end_offset.saturating_sub(start).min(fetch.max_messages.into()) as usize);
-        let (mut next_offset, mut bytes) = (start, 0);
+        let (mut next_offset, mut bytes, mut spent, mut hint) = (start, 0, 0, 0);
         let readable =
             partition.runs().flat_map(|run| run.from(start)).take_while(|(_, entry)| entry.end() <= end_offset);
         for (offset, entry) in readable.take(SCAN_ENTRIES) {
-            if (wanted.with_void || !entry.is_void()) && wanted.filter.is_none_or(|filter| entry.may_pass(filter)) {
-                let size = entry.location.size();
+            if spent >= Filter::SLICE {
+                break;
+            }
+            let size = entry.location.size();
+            let may_pass = |filter: &Filter| {
+                let look = |bytes: &[u8]| Payload::stored(bytes).may_pass(filter, &mut spent);
+                // One that is not in the cache is filtered when it has been read.
+                store.inspect(&entry.location, &mut hint, look).unwrap_or_else(|| {
+                    spent += filter.cost(size);
+                    true
+                })
+            };
+            if (wanted.with_void || !entry.is_void())
+                && wanted.filter.is_none_or(|filter| entry.may_pass(filter))
+                && fetch.scanning_filter().is_none_or(may_pass)
+            {
                 if wanted.ends_before(size, entries.len(), bytes) {
                     break;
                 }
@@ -88,6 +107,7 @@ impl Plan {
             }
             next_offset = entry.end();
         }
+        scans.spent += spent;
         let _reservation = (bytes > 0).then(|| fetch.backlog.reserve(bytes));
         let fetched = Fetched { messages: Vec::new(), next_offset, start_offset, end_offset, _reservation };
         Self { raw: Raw { fetch, aborted: partition.isolation.aborted.clone(), fetched }, entries }
@@ -118,6 +138,36 @@ pub(super) struct Waiter {
     pub caller: Caller,
     pub fetch: Fetch,
     pub deadline: Millis,
+}
+
+/// Fetches that scan take turns, so that many of them hold the shard no longer than one.
+#[derive(Default)]
+pub(super) struct Scans {
+    waiting: VecDeque<Waiter>,
+    /// In this turn, by [`Filter::cost`].
+    spent: usize,
+}
+
+impl Scans {
+    pub fn must_wait(&self, fetch: &Fetch) -> bool {
+        self.spent >= Filter::SLICE && fetch.scanning_filter().is_some()
+    }
+
+    pub fn add(&mut self, waiter: Waiter) {
+        self.waiting.push_back(waiter);
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    pub fn begin_turn(&mut self) {
+        self.spent = 0;
+    }
+
+    pub fn take_next(&mut self) -> Option<Waiter> {
+        self.waiting.pop_front_if(|_| self.spent < Filter::SLICE)
+    }
 }
 
 #[derive(Default)]

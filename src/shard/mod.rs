@@ -112,6 +112,7 @@ pub struct Shard {
     reads: reads::Reads,
     lookups: lookups::Lookups,
     waiters: fetches::Waiters,
+    scans: fetches::Scans,
     peeks: peeks::Peeks,
     leases: leases::Leases,
     lenders: leases::Lenders,
@@ -143,9 +144,9 @@ impl Shard {
 
     /// When to poll again, unless a request or the disk comes first. It has passed already while there is work left.
     pub fn deadline(&self) -> Option<Millis> {
-        let checks = (self.check_back.has_work() || self.reads.has_far_to_start()).then_some(self.now);
+        let has_work = self.check_back.has_work() || self.reads.has_far_to_start() || self.scans.has_work();
         let background = (!self.is_stopping).then(|| [self.timers_deadline(), self.upkeep.deadline(self.now)]);
-        let always = [self.log.deadline(), checks, self.lookups.deadline(self.now)];
+        let always = [self.log.deadline(), has_work.then_some(self.now), self.lookups.deadline(self.now)];
         always.into_iter().chain(background.into_iter().flatten()).flatten().min()
     }
 

@@ -87,6 +87,7 @@ impl Shard {
             wakes_until: 0,
             queries: VecDeque::new(),
             lookups: Default::default(),
+            scans: Default::default(),
             waiters: Default::default(),
             peeks: Default::default(),
             leases: Default::default(),

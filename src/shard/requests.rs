@@ -307,7 +307,10 @@ impl Shard {
             let reading = fetch.read_sealed(&self.store, partition);
             return self.reads.add_far(async move { Ok(Read::Fetched(caller, reading.await?)) });
         }
-        let plan = Plan::new(fetch, partition);
+        if self.scans.must_wait(&fetch) {
+            return self.scans.add(Waiter { caller, fetch, deadline });
+        }
+        let plan = Plan::new(fetch, partition, &self.store, &mut self.scans);
         if plan.found_nothing_yet() && deadline > self.now {
             self.waiters.add(Waiter { caller, fetch: plan.into_fetch_from_end(), deadline }, &mut self.wheel);
         } else {

@@ -41,6 +41,10 @@ impl Shard {
         while let Some((_, caller, it)) = self.queries.pop_front_if(|(after, ..)| *after <= self.applied_records) {
             self.resume(caller, it);
         }
+        self.scans.begin_turn();
+        while let Some(waiter) = self.scans.take_next() {
+            self.fetch(waiter);
+        }
         let mut woken = std::mem::take(&mut self.woken);
         woken.drain(..).for_each(|waiter| self.fetch(waiter));
         self.woken = woken;

@@ -8,10 +8,12 @@ use bytes::Bytes;
 use super::fetches::Raw;
 use super::{Delivery, Fetch, Fetched, Reader};
 use crate::model::batch::Codec;
-use crate::model::{Batch, Envelope, PartitionId};
+use crate::model::{Batch, Envelope, Filter, PartitionId};
 
 const INFLATED_BYTES: usize = 8 << 20;
 const INFLATED_BATCHES: usize = 256;
+/// Of making a message from a record, beside [`Filter::cost`].
+const CONVERSION_COST: usize = 100;
 
 /// Keeps the compressed batches that readers have stopped in, so that one who takes a few messages at a time does not
 /// inflate a batch again and again.
@@ -32,8 +34,7 @@ impl Unpacker {
             let mut stored = std::mem::take(&mut fetched.messages).into_iter();
             let stop = stored.find_map(|delivery| self.unpack(fetch, from, delivery, &mut taken));
             (fetched.messages, fetched.next_offset) = (taken.messages, stop.unwrap_or(fetched.next_offset));
-        }
-        if let Some(filter) = &fetch.filter {
+        } else if let Some(filter) = &fetch.filter {
             fetched.messages.retain(|delivery| filter.passes(&Envelope::stored(&delivery.bytes).message));
         }
         fetched
@@ -88,11 +89,24 @@ impl Unpacker {
 struct Taken {
     messages: Vec<Delivery>,
     bytes: usize,
+    /// By [`Filter::cost`].
+    spent: usize,
 }
 
 impl Taken {
-    /// False if there is no room for it.
+    /// False if the fetch ends before it.
     fn add(&mut self, fetch: &Fetch, delivery: Delivery) -> bool {
+        if self.spent >= Filter::SLICE {
+            return false;
+        }
+        if let Some(filter) = &fetch.filter {
+            let message = Envelope::stored(&delivery.bytes).message;
+            self.spent += CONVERSION_COST + filter.cost(message.properties.len());
+            if !filter.passes(&message) {
+                self.spent += message.body.len() / 16;
+                return true;
+            }
+        }
         let has_room = !fetch.wanted(u64::MAX).ends_before(delivery.bytes.len(), self.messages.len(), self.bytes);
         if has_room {
             self.bytes += delivery.bytes.len();

@@ -48,7 +48,7 @@ impl Archive {
         mut next: u64,
         wanted: Wanted<'_>,
     ) -> Result<(Vec<Item>, Option<u64>), StorageError> {
-        let (mut items, mut bytes, mut scanned) = (Vec::new(), 0, 0);
+        let (mut items, mut bytes, mut scanned, mut spent) = (Vec::new(), 0, 0, 0);
         let mut segments = self.view.segments(self.family);
         while let Some(entries) = self.search(&mut segments, partition, Mark::at(next)).await? {
             for (number, entry) in entries.iter().enumerate() {
@@ -57,7 +57,10 @@ impl Archive {
                         if item.at.offset >= wanted.end {
                             return Ok((items, Some(wanted.end)));
                         }
-                        let passes = |filter| Payload::stored(&item.bytes).may_pass(filter);
+                        if spent >= Filter::SLICE {
+                            return Ok((items, Some(item.at.offset)));
+                        }
+                        let passes = |filter| Payload::stored(&item.bytes).may_pass(filter, &mut spent);
                         let is_shown = wanted.with_void || !item.is_void;
                         if item.end().offset > next && is_shown && wanted.filter.is_none_or(passes) {
                             if wanted.ends_before(item.bytes.len(), items.len(), bytes) {

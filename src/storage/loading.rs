@@ -68,6 +68,11 @@ impl Store {
         }))
     }
 
+    /// Looks at the bytes if the tail cache has them. `hint` starts at zero, and speeds up a look at the next.
+    pub fn inspect<T>(&self, location: &Location, hint: &mut usize, look: impl FnOnce(&[u8]) -> T) -> Option<T> {
+        self.tail.borrow().get(location, hint).map(|(_, bytes)| look(bytes))
+    }
+
     async fn read_log(&self, run: &[Miss]) -> Result<Vec<(usize, Bytes)>, StorageError> {
         let first = &run[0].1;
         let file = (LogFiles::id(first.position.file), self.log_files.file_bytes.into());

@@ -52,7 +52,7 @@ fn tags_filter_by_the_pull_or_else_by_the_heartbeat_unless_that_is_stale() {
     assert_eq!(texts(&pull(&mut client, fields![subscription = "c || a"])), ["a", "c"]);
     let nothing = pull(&mut client, fields![subscription = "z"]);
     assert_eq!((nothing.code, nothing.number("nextBeginOffset")), (20, 4));
-    assert_eq!(pull(&mut client, fields![subscription = "a > 1", expressionType = "SQL92"]).code, 23);
+    assert_eq!(pull(&mut client, fields![subscription = "a >", expressionType = "SQL92"]).code, 23);
     assert_eq!(pull(&mut client, fields![sysFlag = 2]).code, 24);
     subscribe(&mut client, "c", "b", 5);
     assert_eq!(texts(&pull(&mut client, fields![sysFlag = 2, subVersion = 5])), ["b"]);

@@ -41,8 +41,8 @@ impl RocketMq {
             match self.consumers.filter(group, &queue.topic.name, version) {
                 Some(filter) => filter?,
                 // Java's client names its kind of filter and checks tags itself, so it need not wait for its heartbeat.
-                None if version > 0 => parse_filter(&self.calls.client, language, None)?,
-                // Go's names no version, and calls every filter one of tags.
+                None if version > 0 && matches!(language, None | Some("TAG")) => None,
+                // Go's names no version, and calls every filter one of tags. No client checks an SQL92 filter itself.
                 None => return Err(Refusal::NotMember.into()),
             }
         };

@@ -192,7 +192,8 @@ pub(super) fn check_subscription(client: &Client, request: &Request<'_>, out: &m
 pub(super) fn parse_filter(client: &Client, language: Option<&str>, expression: Option<&str>) -> Filter {
     match language {
         None | Some("TAG" | "") => client.filter(FilterLanguage::Tags, expression.unwrap_or("*")),
-        Some(other) => Err(Refusal::IllegalFilter(format!("type {} is not supported; filter by tag", excerpt(other)))),
+        Some("SQL92") => client.filter(FilterLanguage::Sql, expression.unwrap_or("")),
+        Some(other) => Err(Refusal::IllegalFilter(format!("type {} is neither TAG nor SQL92", excerpt(other)))),
     }
 }
 

@@ -1,5 +1,5 @@
 use super::*;
-use crate::model::{Filter, TagHash};
+use crate::model::{Filter, FilterLanguage, TagHash};
 
 fn append_tagged(rig: &mut Rig, tag: &str, hashed_as: &str) {
     let (properties, tag_hash) = (&format!("TAGS\u{1}{tag}"), TagHash::of(Some(hashed_as)));
@@ -8,7 +8,7 @@ fn append_tagged(rig: &mut Rig, tag: &str, hashed_as: &str) {
 
 fn filtered(expression: &str, offset: u64) -> Fetch {
     Fetch {
-        filter: Filter::parse(crate::model::FilterLanguage::Tags, expression).unwrap().map(Arc::new),
+        filter: Filter::parse(FilterLanguage::Tags, expression).unwrap().map(Arc::new),
         wait: 15_000,
         ..fetch_from(offset)
     }
@@ -61,6 +61,61 @@ fn a_waiting_fetch_sleeps_through_what_its_filter_drops_and_ends_at_its_deadline
     assert!(rig.replies.is_empty());
     rig.wait(1);
     assert_eq!(fetched(rig.replies.pop_front().unwrap()).next_offset, 2);
+}
+
+fn selecting(expression: &str, offset: u64) -> Fetch {
+    Fetch { filter: Filter::parse(FilterLanguage::Sql, expression).unwrap().map(Arc::new), ..filtered("*", offset) }
+}
+
+/// Each has its number as its body and as the property `n`.
+fn append_numbered(rig: &mut Rig, numbers: std::ops::Range<u32>, padding: usize) {
+    let texts: Vec<_> = numbers.map(|n| (format!("n\u{1}{n}"), format!("{n:<padding$}"))).collect();
+    let envelopes = texts.iter().map(|(properties, body)| Envelope {
+        message: Message { properties, ..Message::plain(body.as_bytes()) },
+        ..Envelope::plain(b"")
+    });
+    rig.write(client(0), &encode(APPEND, &envelopes.collect::<Vec<_>>()));
+}
+
+#[test]
+fn a_selective_filter_scans_in_slices_and_its_limits_count_what_passes() {
+    let mut rig = Rig::with(with_cache(64 << 20, SETTINGS));
+    (0..4).for_each(|round| append_numbered(&mut rig, round * 5000..(round + 1) * 5000, 0));
+    for is_sealed in [false, true] {
+        let (mut found, mut offset, mut fetches) = (Vec::new(), 0, 0);
+        while offset < 20_000 {
+            let fetched = rig.fetch(selecting("n ENDSWITH '999' AND n < 20000", offset)).unwrap();
+            found.extend(bodies(&fetched));
+            (offset, fetches) = (fetched.next_offset, fetches + 1);
+        }
+        assert_eq!(found, (0..20).map(|round| (round * 1000 + 999).to_string()).collect::<Vec<_>>());
+        assert!((4..20).contains(&fetches), "{fetches} fetches");
+        let most = rig.fetch(selecting("n <> 3", 0)).unwrap();
+        assert_eq!((most.messages.len(), most.next_offset), (32, 33));
+        assert_eq!(rig.shard.state.partitions.get(PARTITION).unwrap().sealed_end() > 0, is_sealed);
+        (0..8).for_each(|_| append_numbered(&mut rig, 20_000..20_050, 60_000));
+        rig.wait(10_000);
+    }
+}
+
+#[test]
+fn many_scans_at_once_take_turns() {
+    let mut rig = Rig::new();
+    append_numbered(&mut rig, 0..5000, 0);
+    (0..10).for_each(|_| rig.submit(client(0), Request::Fetch(selecting("n < 0", 0)), &[]));
+    assert_eq!(rig.shard.outputs().count(), 1);
+    rig.poll();
+    assert_eq!(rig.replies.len(), 9);
+}
+
+#[test]
+fn a_waiting_fetch_sleeps_through_what_its_condition_drops() {
+    let mut rig = Rig::new();
+    assert!(rig.fetch(selecting("n = 2", 0)).is_none());
+    append_numbered(&mut rig, 0..2, 0);
+    assert!(rig.replies.is_empty());
+    append_numbered(&mut rig, 2..3, 0);
+    assert_eq!(fetched(rig.replies.pop_front().unwrap()).messages[0].offset, 2);
 }
 
 #[test]
