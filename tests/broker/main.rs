@@ -10,6 +10,7 @@ mod crashes;
 mod damage;
 mod exactly_once;
 mod full_disk;
+mod grpc;
 mod kafka;
 mod layers;
 mod native_bad_input;

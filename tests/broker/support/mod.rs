@@ -1,5 +1,6 @@
 pub mod commands;
 pub mod cores;
+pub mod grpc;
 pub mod kafka;
 pub mod native;
 pub mod process;
