@@ -159,11 +159,10 @@ impl Client {
     pub async fn postpone(&self, group: LeaseGroup<'_>, receipt: Receipt, delay: Millis) -> Result<(), Refusal> {
         check_term(delay, 0)?;
         let (attempts, is_renewed) = self.inspect(group.name, receipt).await?;
-        let fate = |attempt: u32| match delay {
-            _ if attempt > group.settings.max_retries.into() => Fate::DeadLetter,
-            // Node.js's SDK does not understand a list of delays.
-            0 => Fate::RetryAfter(delay_of_level(attempt as usize)),
-            delay => Fate::RetryAfter(delay),
+        let fate = |attempt: u32| match attempt > group.settings.max_retries.into() {
+            true => Fate::DeadLetter,
+            // Node.js's SDK takes the seconds of its settings for milliseconds.
+            false => Fate::RetryAfter(delay.max(delay_of_level(attempt as usize))),
         };
         if is_renewed && !group.settings.is_fifo && self.fail(group.name, receipt, attempts, fate).await.is_ok() {
             return Ok(());

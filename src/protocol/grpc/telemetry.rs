@@ -98,10 +98,18 @@ impl Call {
         subscription.entries.iter().try_for_each(|entry| self.filter(entry.filter.as_ref()).map(drop))?;
         self.line.groups.borrow_mut().remove(name);
         let group = self.group(name).await?.settings;
-        let listed = ListedBackoff { delays: DELAY_LEVELS.iter().map(|seconds| duration(seconds * 1000)).collect() };
-        let max_attempts = i32::from(group.max_retries) + 1;
+        let delays: Vec<_> = DELAY_LEVELS.iter().map(|seconds| duration(seconds * 1000)).collect();
+        let mut policy = RetryPolicy { max_attempts: i32::from(group.max_retries) + 1, ..RetryPolicy::default() };
+        // Node.js's SDK, which calls its language HTTP, understands no list, and Python's nothing else.
+        match self.headers.get("x-mq-language").is_some_and(|language| language == "HTTP" || language == "NODE_JS") {
+            true => {
+                let (initial, max) = (delays.first().copied(), delays.last().copied());
+                policy.exponential = Some(ExponentialBackoff { initial, max, multiplier: 2.0 });
+            }
+            false => policy.listed = Some(ListedBackoff { delays }),
+        }
         Ok(Settings {
-            retry_policy: Some(RetryPolicy { max_attempts, exponential: None, listed: Some(listed) }),
+            retry_policy: Some(policy),
             subscription: Some(Subscription {
                 is_fifo: Some(group.is_fifo),
                 batch_size: Some(BATCH_SIZE),

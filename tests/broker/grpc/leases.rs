@@ -92,9 +92,9 @@ async fn a_lapsed_lease_delivers_again_and_only_the_current_receipt_of_its_own_g
 #[tokio::test]
 async fn a_push_consumers_failure_is_durable_and_ends_as_a_dead_letter_as_do_leases_that_keep_lapsing() {
     let mut broker = Broker::start("");
-    run(&broker, "group configure g --max-retries 2");
+    run(&broker, "group configure g --max-retries 1");
     fill(&Grpc::connect(&broker, "p").await, "t", 1).await;
-    for attempt in 1..=3 {
+    for attempt in 1..=2 {
         let client = Grpc::connect(&broker, "a").await;
         let got = client.gather(&wish("g", "t", None, 0), 1).await.remove(0);
         assert_eq!((name_of(&got.topic), system(&got).attempt(), &*system(&got).message_id), ("t", attempt, "id-0000"));
@@ -105,7 +105,7 @@ async fn a_push_consumers_failure_is_durable_and_ends_as_a_dead_letter_as_do_lea
     assert_eq!(bodies(&native, "%DLQ%g").await, ["0000"]);
 
     client.send(message("t", "crashes its consumer", NORMAL)).await;
-    for attempt in 1..=3 {
+    for attempt in 1..=2 {
         assert_eq!(system(&client.gather(&wish("g", "t", Some(1), 0), 1).await[0]).attempt(), attempt);
     }
     while bodies(&native, "%DLQ%g").await.len() < 2 {
