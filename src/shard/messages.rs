@@ -12,7 +12,7 @@ use crate::model::{
     Refusal, ShardId, Ticket, Topic, TxnId, TxnState, Verdict, Waiting,
 };
 use crate::state::change::Named;
-use crate::state::{Applied, Committed, Sent, Session};
+use crate::state::{Applied, Committed, Sent, Session, Spans};
 
 /// Where a reply goes. The shard hands it back untouched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,6 +117,11 @@ pub enum Query {
     /// Those in which the group has an offset.
     GroupPartitions(Arc<str>),
     GroupSettings(Arc<str>),
+    /// All that the group is done with there.
+    Acknowledged {
+        group: Arc<str>,
+        partition: PartitionId,
+    },
     Groups {
         after: Arc<str>,
     },
@@ -302,6 +307,7 @@ pub enum Reply {
     Stamped(Option<(u64, Millis)>),
     GroupOffsets(Vec<GroupOffset>),
     GroupSettings(GroupSettings),
+    Acknowledged(Spans),
     Group(Box<GroupReply>),
     Sessions(Vec<(Arc<str>, Session)>),
     Writers(Vec<WriterView>),

@@ -60,6 +60,11 @@ impl Shard {
             }
             Query::GroupPartitions(group) => Ok(Reply::Partitions(offsets.partitions_of(&group).collect())),
             Query::GroupSettings(group) => Ok(Reply::GroupSettings(offsets.settings(&group))),
+            Query::Acknowledged { group, partition } => {
+                let mut all = offsets.acknowledged(&group, partition).cloned().unwrap_or_default();
+                all.insert(0..offsets.get(&group, partition).map_or(0, |it| it.offset));
+                Ok(Reply::Acknowledged(all))
+            }
             Query::Groups { after } => {
                 let with_members =
                     self.members.groups_after(&after).take(PAGE).chain(self.groups.after(&after).take(PAGE));
