@@ -12,7 +12,8 @@ use crate::client::{Client, Position, Received};
 Examples:
   halfpipe consume orders
   halfpipe consume orders --from-beginning --until-end --json
-  halfpipe consume orders --group warehouse --tags 'books || games'")]
+  halfpipe consume orders --group warehouse --tags 'books || games'
+  halfpipe consume orders --sql \"region = 'eu' AND amount > 100\"")]
 pub(super) struct Consume {
     topic: String,
     /// Share the topic with this group's other members, and go on from its offsets
@@ -27,6 +28,9 @@ pub(super) struct Consume {
     /// Only messages with one of these tags, joined by "||"
     #[arg(long)]
     tags: Option<String>,
+    /// Only messages whose properties meet this SQL92 condition
+    #[arg(long, value_name = "CONDITION", conflicts_with = "tags")]
+    sql: Option<String>,
     /// Write bodies byte for byte; the output must not be a terminal
     #[arg(long)]
     raw: bool,
@@ -48,6 +52,7 @@ impl Consume {
         });
         builder = self.group.iter().fold(builder, |builder, group| builder.group(group));
         builder = self.tags.iter().fold(builder, |builder, tags| builder.tags(tags));
+        builder = self.sql.iter().fold(builder, |builder, condition| builder.sql(condition));
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
         let mut consumer = builder.subscribe().await?;
         loop {

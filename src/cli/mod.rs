@@ -3,6 +3,7 @@
 mod bench;
 pub mod config_file;
 mod consume;
+mod dead_letter;
 mod demo;
 mod findings;
 mod group;
@@ -41,8 +42,10 @@ enum Command {
     Consume(Remote<consume::Consume>),
     /// Find out why transactions are open, and settle them
     Txn(Remote<Nested<txn::Command>>),
-    /// List, describe and reset consumer groups
+    /// List, describe, configure, reset and delete consumer groups
     Group(Remote<Nested<group::Command>>),
+    /// List the messages that a group has given up on, and send them again
+    DeadLetter(Remote<Nested<dead_letter::Command>>),
     /// Measure the rate and latency of transactions
     Bench(Remote<bench::Bench>),
     /// Check every checksum in a stopped broker's directory, and say what any damage has taken
@@ -99,6 +102,9 @@ pub fn main() -> ExitCode {
         Command::Topic(remote) => remote.run(async |nested, client, output| nested.command.run(&client, output).await),
         Command::Txn(remote) => remote.run(async |nested, client, output| nested.command.run(&client, output).await),
         Command::Group(remote) => remote.run(async |nested, client, output| nested.command.run(&client, output).await),
+        Command::DeadLetter(remote) => {
+            remote.run(async |nested, client, output| nested.command.run(&client, output).await)
+        }
         Command::Produce(remote) => remote.run(produce::Produce::run),
         Command::Consume(remote) => remote.run(consume::Consume::run),
         Command::Bench(remote) => {

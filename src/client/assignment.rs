@@ -32,6 +32,7 @@ pub(super) struct Settings {
     pub topics: Vec<Arc<str>>,
     pub group: Option<String>,
     pub tags: Option<String>,
+    pub sql: Option<String>,
     pub start: Position,
     pub is_transactional: bool,
 }
@@ -352,19 +353,28 @@ impl Assignment {
     async fn subscribe(&mut self) -> Result<(), Error> {
         let credit =
             (CREDIT / self.held.len().max(1)).clamp(*CREDIT_PER_PARTITION.start(), *CREDIT_PER_PARTITION.end());
-        let (connection, tags, mut requests) = (&self.client.connection, self.settings.tags.as_deref(), Vec::new());
+        let (connection, settings, mut requests) = (&self.client.connection, &self.settings, Vec::new());
         let first = self.next_subscription;
         for (partition, progress) in self.held.iter().filter(|(_, progress)| progress.subscription.is_none()) {
             let (id, topic_id) = (self.next_subscription, self.topic_ids.get(&partition.0).copied());
             self.next_subscription += 1;
             requests.push(async move {
                 let reply = connection.call(|builder| {
-                    let (topic, tags) =
-                        (Some(builder.create_string(&partition.0)), tags.map(|tags| builder.create_string(tags)));
+                    let texts = [Some(&*partition.0), settings.tags.as_deref(), settings.sql.as_deref()];
+                    let [topic, tags, sql] = texts.map(|text| Some(builder.create_string(text?)));
                     let (partition, offset, credit) = (partition.1, progress.offset, credit as u32);
                     wire::Subscribe::create(
                         builder,
-                        &wire::SubscribeArgs { subscription: id, topic, partition, offset, tags, credit, topic_id },
+                        &wire::SubscribeArgs {
+                            subscription: id,
+                            topic,
+                            partition,
+                            offset,
+                            tags,
+                            sql,
+                            credit,
+                            topic_id,
+                        },
                     )
                 });
                 reply.await?.done().map(|()| (id, partition.clone()))

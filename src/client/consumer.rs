@@ -25,8 +25,14 @@ pub struct ConsumerBuilder {
 
 impl ConsumerBuilder {
     pub(super) fn new(client: Client, topics: Vec<Arc<str>>) -> Self {
-        let settings =
-            Settings { topics, group: None, tags: None, start: Position::Beginning, is_transactional: false };
+        let settings = Settings {
+            topics,
+            group: None,
+            tags: None,
+            sql: None,
+            start: Position::Beginning,
+            is_transactional: false,
+        };
         Self { client, settings }
     }
 
@@ -39,6 +45,12 @@ impl ConsumerBuilder {
     /// Only messages with one of these tags, joined by `||`.
     pub fn tags(mut self, tags: impl Into<String>) -> Self {
         self.settings.tags = Some(tags.into());
+        self
+    }
+
+    /// Only messages whose properties meet this SQL92 condition, in place of [`Self::tags`].
+    pub fn sql(mut self, condition: impl Into<String>) -> Self {
+        self.settings.sql = Some(condition.into());
         self
     }
 

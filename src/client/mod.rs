@@ -26,6 +26,7 @@ mod checker;
 mod connection;
 mod consumer;
 mod error;
+mod groups;
 mod link;
 mod manager;
 mod message;
@@ -46,7 +47,9 @@ pub use producer::{Producer, Sent, Transaction};
 pub use topics::{Bounds, Found, Retention, TopicInfo};
 pub use transactional::TransactionalProducer;
 
-pub use crate::model::{Answer, Compression, Conflict, Decider, Outcome, TxnId, TxnState, Verdict, Waiting};
+pub use crate::model::{
+    Answer, Compression, Conflict, Decider, GroupSettings, Outcome, TxnId, TxnState, Verdict, Waiting,
+};
 use connection::Connection;
 
 #[derive(Clone, Copy, Debug)]

@@ -1,5 +1,7 @@
 //! Between the schema's types and the model's. The schema's enums may hold any number, so that way can fail.
 
+use std::ops::Range;
+
 use crate::model::{self, GroupFault, ProducerFault, Refusal};
 use crate::wire;
 
@@ -114,6 +116,18 @@ impl From<model::Retention> for wire::RetentionArgs {
 impl From<wire::Retention<'_>> for model::Retention {
     fn from(retention: wire::Retention<'_>) -> Self {
         Self { time: retention.time_ms(), bytes: retention.bytes(), compact: retention.compact() }
+    }
+}
+
+impl From<Range<u64>> for wire::Span {
+    fn from(offsets: Range<u64>) -> Self {
+        Self::new(offsets.start, offsets.end)
+    }
+}
+
+impl From<&wire::Span> for Range<u64> {
+    fn from(span: &wire::Span) -> Self {
+        span.start()..span.end()
     }
 }
 

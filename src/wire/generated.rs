@@ -10,10 +10,10 @@ pub mod halfpipe {
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_KIND: u32 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_KIND: u32 = 80;
+pub const ENUM_MAX_KIND: u32 = 85;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_KIND: [Kind; 44] = [
+pub const ENUM_VALUES_KIND: [Kind; 49] = [
   Kind::Hello,
   Kind::Welcome,
   Kind::Failure,
@@ -58,6 +58,11 @@ pub const ENUM_VALUES_KIND: [Kind; 44] = [
   Kind::Found,
   Kind::GetBounds,
   Kind::Bounds,
+  Kind::ConfigureGroup,
+  Kind::GroupSettings,
+  Kind::DeleteGroup,
+  Kind::GetDeadLetters,
+  Kind::DeadLetters,
 ];
 
 /// Which table a frame holds.
@@ -110,9 +115,14 @@ impl Kind {
   pub const Found: Self = Self(78);
   pub const GetBounds: Self = Self(79);
   pub const Bounds: Self = Self(80);
+  pub const ConfigureGroup: Self = Self(81);
+  pub const GroupSettings: Self = Self(82);
+  pub const DeleteGroup: Self = Self(83);
+  pub const GetDeadLetters: Self = Self(84);
+  pub const DeadLetters: Self = Self(85);
 
   pub const ENUM_MIN: u32 = 0;
-  pub const ENUM_MAX: u32 = 80;
+  pub const ENUM_MAX: u32 = 85;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::Hello,
     Self::Welcome,
@@ -158,6 +168,11 @@ impl Kind {
     Self::Found,
     Self::GetBounds,
     Self::Bounds,
+    Self::ConfigureGroup,
+    Self::GroupSettings,
+    Self::DeleteGroup,
+    Self::GetDeadLetters,
+    Self::DeadLetters,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -206,6 +221,11 @@ impl Kind {
       Self::Found => Some("Found"),
       Self::GetBounds => Some("GetBounds"),
       Self::Bounds => Some("Bounds"),
+      Self::ConfigureGroup => Some("ConfigureGroup"),
+      Self::GroupSettings => Some("GroupSettings"),
+      Self::DeleteGroup => Some("DeleteGroup"),
+      Self::GetDeadLetters => Some("GetDeadLetters"),
+      Self::DeadLetters => Some("DeadLetters"),
       _ => None,
     }
   }
@@ -1394,6 +1414,134 @@ impl<'a> ProducerEpoch {
         &x_le as *const _ as *const u8,
         self.0[8..].as_mut_ptr(),
         ::core::mem::size_of::<<i16 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+    }
+  }
+
+}
+
+/// Offsets, from `start` to before `end`.
+// struct Span, aligned to 8
+#[repr(transparent)]
+#[derive(Clone, Copy, PartialEq)]
+pub struct Span(pub [u8; 16]);
+impl Default for Span { 
+  fn default() -> Self { 
+    Self([0; 16])
+  }
+}
+impl ::core::fmt::Debug for Span {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
+    f.debug_struct("Span")
+      .field("start", &self.start())
+      .field("end", &self.end())
+      .finish()
+  }
+}
+
+impl ::flatbuffers::SimpleToVerifyInSlice for Span {}
+impl<'a> ::flatbuffers::Follow<'a> for Span {
+  type Inner = &'a Span;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    unsafe { <&'a Span>::follow(buf, loc) }
+  }
+}
+impl<'a> ::flatbuffers::Follow<'a> for &'a Span {
+  type Inner = &'a Span;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    unsafe { ::flatbuffers::follow_cast_ref::<Span>(buf, loc) }
+  }
+}
+impl<'b> ::flatbuffers::Push for Span {
+    type Output = Span;
+    #[inline]
+    unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
+        let src = unsafe { ::core::slice::from_raw_parts(self as *const Span as *const u8, <Self as ::flatbuffers::Push>::size()) };
+        dst.copy_from_slice(src);
+    }
+    #[inline]
+    fn alignment() -> ::flatbuffers::PushAlignment {
+        ::flatbuffers::PushAlignment::new(8)
+    }
+}
+
+impl<'a> ::flatbuffers::Verifiable for Span {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.in_buffer::<Self>(pos)
+  }
+}
+
+impl<'a> Span {
+  #[allow(clippy::too_many_arguments)]
+  pub fn new(
+    start: u64,
+    end: u64,
+  ) -> Self {
+    let mut s = Self([0; 16]);
+    s.set_start(start);
+    s.set_end(end);
+    s
+  }
+
+  pub fn start(&self) -> u64 {
+    let mut mem = ::core::mem::MaybeUninit::<<u64 as ::flatbuffers::EndianScalar>::Scalar>::uninit();
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    ::flatbuffers::EndianScalar::from_little_endian(unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        self.0[0..].as_ptr(),
+        mem.as_mut_ptr() as *mut u8,
+        ::core::mem::size_of::<<u64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+      mem.assume_init()
+    })
+  }
+
+  pub fn set_start(&mut self, x: u64) {
+    let x_le = ::flatbuffers::EndianScalar::to_little_endian(x);
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        &x_le as *const _ as *const u8,
+        self.0[0..].as_mut_ptr(),
+        ::core::mem::size_of::<<u64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+    }
+  }
+
+  pub fn end(&self) -> u64 {
+    let mut mem = ::core::mem::MaybeUninit::<<u64 as ::flatbuffers::EndianScalar>::Scalar>::uninit();
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    ::flatbuffers::EndianScalar::from_little_endian(unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        self.0[8..].as_ptr(),
+        mem.as_mut_ptr() as *mut u8,
+        ::core::mem::size_of::<<u64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+      mem.assume_init()
+    })
+  }
+
+  pub fn set_end(&mut self, x: u64) {
+    let x_le = ::flatbuffers::EndianScalar::to_little_endian(x);
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        &x_le as *const _ as *const u8,
+        self.0[8..].as_mut_ptr(),
+        ::core::mem::size_of::<<u64 as ::flatbuffers::EndianScalar>::Scalar>(),
       );
     }
   }
@@ -4321,6 +4469,7 @@ impl<'a> Subscribe<'a> {
   pub const VT_TAGS: ::flatbuffers::VOffsetT = 12;
   pub const VT_CREDIT: ::flatbuffers::VOffsetT = 14;
   pub const VT_TOPIC_ID: ::flatbuffers::VOffsetT = 16;
+  pub const VT_SQL: ::flatbuffers::VOffsetT = 18;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -4334,6 +4483,7 @@ impl<'a> Subscribe<'a> {
     let mut builder = SubscribeBuilder::new(_fbb);
     builder.add_offset(args.offset);
     builder.add_subscription(args.subscription);
+    if let Some(x) = args.sql { builder.add_sql(x); }
     if let Some(x) = args.topic_id { builder.add_topic_id(x); }
     builder.add_credit(args.credit);
     if let Some(x) = args.tags { builder.add_tags(x); }
@@ -4395,6 +4545,14 @@ impl<'a> Subscribe<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<u32>(Subscribe::VT_TOPIC_ID, None)}
   }
+  /// An SQL92 condition on the properties, in place of `tags`.
+  #[inline]
+  pub fn sql(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Subscribe::VT_SQL, None)}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Subscribe<'_> {
@@ -4410,6 +4568,7 @@ impl ::flatbuffers::Verifiable for Subscribe<'_> {
      .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("tags", Self::VT_TAGS, false)?
      .visit_field::<u32>("credit", Self::VT_CREDIT, false)?
      .visit_field::<u32>("topic_id", Self::VT_TOPIC_ID, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("sql", Self::VT_SQL, false)?
      .finish();
     Ok(())
   }
@@ -4422,6 +4581,7 @@ pub struct SubscribeArgs<'a> {
     pub tags: Option<::flatbuffers::WIPOffset<&'a str>>,
     pub credit: u32,
     pub topic_id: Option<u32>,
+    pub sql: Option<::flatbuffers::WIPOffset<&'a str>>,
 }
 impl<'a> Default for SubscribeArgs<'a> {
   #[inline]
@@ -4434,6 +4594,7 @@ impl<'a> Default for SubscribeArgs<'a> {
       tags: None,
       credit: 0,
       topic_id: None,
+      sql: None,
     }
   }
 }
@@ -4472,6 +4633,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> SubscribeBuilder<'a, 'b, A> {
     self.fbb_.push_slot_always::<u32>(Subscribe::VT_TOPIC_ID, topic_id);
   }
   #[inline]
+  pub fn add_sql(&mut self, sql: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Subscribe::VT_SQL, sql);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> SubscribeBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     SubscribeBuilder {
@@ -4497,6 +4662,7 @@ impl ::core::fmt::Debug for Subscribe<'_> {
       ds.field("tags", &self.tags());
       ds.field("credit", &self.credit());
       ds.field("topic_id", &self.topic_id());
+      ds.field("sql", &self.sql());
       ds.finish()
   }
 }
@@ -7424,6 +7590,616 @@ impl ::core::fmt::Debug for GetGroupTopics<'_> {
   fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
     let mut ds = f.debug_struct("GetGroupTopics");
       ds.field("group", &self.group());
+      ds.finish()
+  }
+}
+pub enum ConfigureGroupOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Reply: GroupSettings. What is absent stays as it is, so with nothing but the group it only asks.
+pub struct ConfigureGroup<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for ConfigureGroup<'a> {
+  type Inner = ConfigureGroup<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> ConfigureGroup<'a> {
+  pub const VT_GROUP: ::flatbuffers::VOffsetT = 4;
+  pub const VT_FIFO: ::flatbuffers::VOffsetT = 6;
+  pub const VT_MAX_RETRIES: ::flatbuffers::VOffsetT = 8;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    ConfigureGroup { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args ConfigureGroupArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<ConfigureGroup<'bldr>> {
+    let mut builder = ConfigureGroupBuilder::new(_fbb);
+    if let Some(x) = args.group { builder.add_group(x); }
+    if let Some(x) = args.max_retries { builder.add_max_retries(x); }
+    if let Some(x) = args.fifo { builder.add_fifo(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn group(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(ConfigureGroup::VT_GROUP, None).unwrap()}
+  }
+  #[inline]
+  pub fn fifo(&self) -> Option<bool> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(ConfigureGroup::VT_FIFO, None)}
+  }
+  #[inline]
+  pub fn max_retries(&self) -> Option<u16> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u16>(ConfigureGroup::VT_MAX_RETRIES, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for ConfigureGroup<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("group", Self::VT_GROUP, true)?
+     .visit_field::<bool>("fifo", Self::VT_FIFO, false)?
+     .visit_field::<u16>("max_retries", Self::VT_MAX_RETRIES, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct ConfigureGroupArgs<'a> {
+    pub group: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub fifo: Option<bool>,
+    pub max_retries: Option<u16>,
+}
+impl<'a> Default for ConfigureGroupArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    ConfigureGroupArgs {
+      group: None, // required field
+      fifo: None,
+      max_retries: None,
+    }
+  }
+}
+
+pub struct ConfigureGroupBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ConfigureGroupBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_group(&mut self, group: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(ConfigureGroup::VT_GROUP, group);
+  }
+  #[inline]
+  pub fn add_fifo(&mut self, fifo: bool) {
+    self.fbb_.push_slot_always::<bool>(ConfigureGroup::VT_FIFO, fifo);
+  }
+  #[inline]
+  pub fn add_max_retries(&mut self, max_retries: u16) {
+    self.fbb_.push_slot_always::<u16>(ConfigureGroup::VT_MAX_RETRIES, max_retries);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> ConfigureGroupBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    ConfigureGroupBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<ConfigureGroup<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, ConfigureGroup::VT_GROUP,"group");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for ConfigureGroup<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("ConfigureGroup");
+      ds.field("group", &self.group());
+      ds.field("fifo", &self.fifo());
+      ds.field("max_retries", &self.max_retries());
+      ds.finish()
+  }
+}
+pub enum GroupSettingsOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct GroupSettings<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for GroupSettings<'a> {
+  type Inner = GroupSettings<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> GroupSettings<'a> {
+  pub const VT_FIFO: ::flatbuffers::VOffsetT = 4;
+  pub const VT_MAX_RETRIES: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    GroupSettings { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args GroupSettingsArgs
+  ) -> ::flatbuffers::WIPOffset<GroupSettings<'bldr>> {
+    let mut builder = GroupSettingsBuilder::new(_fbb);
+    builder.add_max_retries(args.max_retries);
+    builder.add_fifo(args.fifo);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn fifo(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(GroupSettings::VT_FIFO, Some(false)).unwrap()}
+  }
+  #[inline]
+  pub fn max_retries(&self) -> u16 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u16>(GroupSettings::VT_MAX_RETRIES, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for GroupSettings<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<bool>("fifo", Self::VT_FIFO, false)?
+     .visit_field::<u16>("max_retries", Self::VT_MAX_RETRIES, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct GroupSettingsArgs {
+    pub fifo: bool,
+    pub max_retries: u16,
+}
+impl<'a> Default for GroupSettingsArgs {
+  #[inline]
+  fn default() -> Self {
+    GroupSettingsArgs {
+      fifo: false,
+      max_retries: 0,
+    }
+  }
+}
+
+pub struct GroupSettingsBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> GroupSettingsBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_fifo(&mut self, fifo: bool) {
+    self.fbb_.push_slot::<bool>(GroupSettings::VT_FIFO, fifo, false);
+  }
+  #[inline]
+  pub fn add_max_retries(&mut self, max_retries: u16) {
+    self.fbb_.push_slot::<u16>(GroupSettings::VT_MAX_RETRIES, max_retries, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> GroupSettingsBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    GroupSettingsBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<GroupSettings<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for GroupSettings<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("GroupSettings");
+      ds.field("fifo", &self.fifo());
+      ds.field("max_retries", &self.max_retries());
+      ds.finish()
+  }
+}
+pub enum DeleteGroupOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Reply: Done, also if there is no such group. GroupInUse while it has members.
+pub struct DeleteGroup<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for DeleteGroup<'a> {
+  type Inner = DeleteGroup<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> DeleteGroup<'a> {
+  pub const VT_GROUP: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    DeleteGroup { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args DeleteGroupArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<DeleteGroup<'bldr>> {
+    let mut builder = DeleteGroupBuilder::new(_fbb);
+    if let Some(x) = args.group { builder.add_group(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn group(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(DeleteGroup::VT_GROUP, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for DeleteGroup<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("group", Self::VT_GROUP, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct DeleteGroupArgs<'a> {
+    pub group: Option<::flatbuffers::WIPOffset<&'a str>>,
+}
+impl<'a> Default for DeleteGroupArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    DeleteGroupArgs {
+      group: None, // required field
+    }
+  }
+}
+
+pub struct DeleteGroupBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> DeleteGroupBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_group(&mut self, group: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(DeleteGroup::VT_GROUP, group);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> DeleteGroupBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    DeleteGroupBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<DeleteGroup<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, DeleteGroup::VT_GROUP,"group");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for DeleteGroup<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("DeleteGroup");
+      ds.field("group", &self.group());
+      ds.finish()
+  }
+}
+pub enum GetDeadLettersOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Reply: DeadLetters, with a page of those among `offsets` that have not been sent again.
+pub struct GetDeadLetters<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for GetDeadLetters<'a> {
+  type Inner = GetDeadLetters<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> GetDeadLetters<'a> {
+  pub const VT_GROUP: ::flatbuffers::VOffsetT = 4;
+  pub const VT_OFFSETS: ::flatbuffers::VOffsetT = 6;
+  pub const VT_RESEND: ::flatbuffers::VOffsetT = 8;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    GetDeadLetters { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args GetDeadLettersArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<GetDeadLetters<'bldr>> {
+    let mut builder = GetDeadLettersBuilder::new(_fbb);
+    if let Some(x) = args.offsets { builder.add_offsets(x); }
+    if let Some(x) = args.group { builder.add_group(x); }
+    builder.add_resend(args.resend);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn group(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(GetDeadLetters::VT_GROUP, None).unwrap()}
+  }
+  #[inline]
+  pub fn offsets(&self) -> &'a Span {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<Span>(GetDeadLetters::VT_OFFSETS, None).unwrap()}
+  }
+  /// Sends them to the group's retry topic.
+  #[inline]
+  pub fn resend(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(GetDeadLetters::VT_RESEND, Some(false)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for GetDeadLetters<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("group", Self::VT_GROUP, true)?
+     .visit_field::<Span>("offsets", Self::VT_OFFSETS, true)?
+     .visit_field::<bool>("resend", Self::VT_RESEND, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct GetDeadLettersArgs<'a> {
+    pub group: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub offsets: Option<&'a Span>,
+    pub resend: bool,
+}
+impl<'a> Default for GetDeadLettersArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    GetDeadLettersArgs {
+      group: None, // required field
+      offsets: None, // required field
+      resend: false,
+    }
+  }
+}
+
+pub struct GetDeadLettersBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> GetDeadLettersBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_group(&mut self, group: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(GetDeadLetters::VT_GROUP, group);
+  }
+  #[inline]
+  pub fn add_offsets(&mut self, offsets: &Span) {
+    self.fbb_.push_slot_always::<&Span>(GetDeadLetters::VT_OFFSETS, offsets);
+  }
+  #[inline]
+  pub fn add_resend(&mut self, resend: bool) {
+    self.fbb_.push_slot::<bool>(GetDeadLetters::VT_RESEND, resend, false);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> GetDeadLettersBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    GetDeadLettersBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<GetDeadLetters<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, GetDeadLetters::VT_GROUP,"group");
+    self.fbb_.required(o, GetDeadLetters::VT_OFFSETS,"offsets");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for GetDeadLetters<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("GetDeadLetters");
+      ds.field("group", &self.group());
+      ds.field("offsets", &self.offsets());
+      ds.field("resend", &self.resend());
+      ds.finish()
+  }
+}
+pub enum DeadLettersOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct DeadLetters<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for DeadLetters<'a> {
+  type Inner = DeadLetters<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> DeadLetters<'a> {
+  pub const VT_MESSAGES: ::flatbuffers::VOffsetT = 4;
+  pub const VT_RESENT: ::flatbuffers::VOffsetT = 6;
+  pub const VT_REST: ::flatbuffers::VOffsetT = 8;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    DeadLetters { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args DeadLettersArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<DeadLetters<'bldr>> {
+    let mut builder = DeadLettersBuilder::new(_fbb);
+    if let Some(x) = args.rest { builder.add_rest(x); }
+    if let Some(x) = args.resent { builder.add_resent(x); }
+    if let Some(x) = args.messages { builder.add_messages(x); }
+    builder.finish()
+  }
+
+
+  /// Absent after `resend`.
+  #[inline]
+  pub fn messages(&self) -> Option<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Message<'a>>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Message>>>>(DeadLetters::VT_MESSAGES, None)}
+  }
+  /// The offsets of those that were sent.
+  #[inline]
+  pub fn resent(&self) -> Option<::flatbuffers::Vector<'a, u64>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, u64>>>(DeadLetters::VT_RESENT, None)}
+  }
+  /// The offsets to ask for next. Absent on the last page.
+  #[inline]
+  pub fn rest(&self) -> Option<&'a Span> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<Span>(DeadLetters::VT_REST, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for DeadLetters<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Message>>>>("messages", Self::VT_MESSAGES, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, u64>>>("resent", Self::VT_RESENT, false)?
+     .visit_field::<Span>("rest", Self::VT_REST, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct DeadLettersArgs<'a> {
+    pub messages: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Message<'a>>>>>,
+    pub resent: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, u64>>>,
+    pub rest: Option<&'a Span>,
+}
+impl<'a> Default for DeadLettersArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    DeadLettersArgs {
+      messages: None,
+      resent: None,
+      rest: None,
+    }
+  }
+}
+
+pub struct DeadLettersBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> DeadLettersBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_messages(&mut self, messages: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Message<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(DeadLetters::VT_MESSAGES, messages);
+  }
+  #[inline]
+  pub fn add_resent(&mut self, resent: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , u64>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(DeadLetters::VT_RESENT, resent);
+  }
+  #[inline]
+  pub fn add_rest(&mut self, rest: &Span) {
+    self.fbb_.push_slot_always::<&Span>(DeadLetters::VT_REST, rest);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> DeadLettersBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    DeadLettersBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<DeadLetters<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for DeadLetters<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("DeadLetters");
+      ds.field("messages", &self.messages());
+      ds.field("resent", &self.resent());
+      ds.field("rest", &self.rest());
       ds.finish()
   }
 }

@@ -34,6 +34,7 @@ roots! {
     GetTopic DeleteTopic ListTopics Topics ListGroups GetGroupTopics Names
     GetTransaction ListTransactions Transactions ListConflicts Conflicts SetRetention FindMessages Found
     InitProducer SendOffsets EndTransaction NextEpoch GetBounds Bounds
+    ConfigureGroup GroupSettings DeleteGroup GetDeadLetters DeadLetters
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

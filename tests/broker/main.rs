@@ -8,6 +8,7 @@ mod command_line;
 mod consumers;
 mod crashes;
 mod damage;
+mod dead_letters;
 mod exactly_once;
 mod full_disk;
 mod grpc;

@@ -101,22 +101,22 @@ pub(super) fn bounds(builder: &mut Builder, bounds: Bounds) -> WIPOffset<wire::B
 }
 
 pub(super) fn found(builder: &mut Builder, found: &[Delivery], has_more: bool) -> WIPOffset<wire::Found<'static>> {
+    let (messages, left_out) = found_messages(builder, found);
+    wire::Found::create(
+        builder,
+        &wire::FoundArgs { has_more: has_more || !left_out.is_empty(), messages: Some(messages) },
+    )
+}
+
+/// With those that are left out: small bodies may inflate to more than a frame takes.
+pub(super) fn found_messages<'a>(builder: &mut Builder, found: &'a [Delivery]) -> (message::Messages, &'a [Delivery]) {
     let mut messages = Vec::new();
-    for Delivery { offset, time, bytes: envelope } in found {
-        // Small bodies may inflate to more than a frame takes.
+    for &Delivery { offset, time, ref bytes } in found {
         if builder.unfinished_data().len() < wire::REQUEST_BYTES {
-            messages.push(message::build(
-                builder,
-                &Envelope::stored(envelope),
-                View::Found { offset: *offset, time: *time },
-            ));
+            messages.push(message::build(builder, &Envelope::stored(bytes), View::Found { offset, time }));
         }
     }
-    let args = wire::FoundArgs {
-        has_more: has_more || messages.len() < found.len(),
-        messages: Some(builder.create_vector(&messages)),
-    };
-    wire::Found::create(builder, &args)
+    (builder.create_vector(&messages), &found[messages.len()..])
 }
 
 pub(super) fn topics(builder: &mut Builder, topics: &[Topic]) -> WIPOffset<wire::Topics<'static>> {

@@ -36,7 +36,11 @@ impl Native {
         out: &mut Vec<u8>,
     ) -> Result<(), Halt> {
         let from = self.placement(subscribe.topic(), subscribe.topic_id(), subscribe.partition())?;
-        let filter = self.calls.client.filter(FilterLanguage::Tags, subscribe.tags().unwrap_or("*"))?;
+        let filter = match (subscribe.tags(), subscribe.sql()) {
+            (tags, None) => self.calls.client.filter(FilterLanguage::Tags, tags.unwrap_or("*")),
+            (None, Some(condition)) => self.calls.client.filter(FilterLanguage::Sql, condition),
+            _ => Err(Refusal::IllegalFilter("give tags or a condition, which can name them as TAGS".to_owned())),
+        }?;
         Refusal::unless_room(self.subscriptions.len(), SUBSCRIPTIONS, "subscriptions on one connection")?;
         self.generations = self.generations.wrapping_add(1);
         let (offset, credit, generation) = (subscribe.offset(), subscribe.credit().into(), self.generations);

@@ -2,6 +2,7 @@
 
 mod admin;
 mod consume;
+mod groups;
 mod message;
 mod produce;
 mod session;

@@ -10,6 +10,7 @@ use super::{admin, produce};
 use crate::broker::{Client, Event, Reply};
 use crate::model::Refusal;
 use crate::protocol::calls::{Calls, Halt};
+use crate::protocol::tasks::Tasks;
 use crate::protocol::{Progress, Session};
 use crate::wire::{self, Builder, Header, Kind, Root, WireError};
 
@@ -47,8 +48,21 @@ pub(super) enum Then {
     },
 }
 
+/// Writes the answer to a request whose handler took several steps.
+pub(super) struct Answer(Box<WriteAnswer>);
+
+type WriteAnswer = dyn FnOnce(&mut Native, &mut Vec<u8>, u64);
+
+impl Answer {
+    pub fn new<T: Root<'static>>(table: impl FnOnce(&mut Builder) -> WIPOffset<T> + 'static) -> Self {
+        Self(Box::new(|native, out, id| native.write(out, id, table)))
+    }
+}
+
 pub struct Native {
     pub(super) calls: Calls<(Header, Then)>,
+    /// Only operators need one, and no request is taken while it runs.
+    tasks: Tasks<(Header, Result<Answer, Refusal>)>,
     /// None until the hello.
     pub(super) producer: Option<u64>,
     pub(super) subscriptions: HashMap<u64, Subscription>,
@@ -83,7 +97,7 @@ impl Session for Native {
                 }
             }
             Event::Check(check) => self.write(out, 0, |builder| produce::check(builder, &check)),
-            Event::Answered => unreachable!("it awaits nothing"),
+            Event::Answered => self.advance(out),
             Event::Rebalance(group) => self.write(out, 0, |builder| {
                 let group = Some(builder.create_string(&group));
                 wire::Rebalance::create(builder, &wire::RebalanceArgs { group })
@@ -98,12 +112,20 @@ impl Session for Native {
 
 impl Native {
     pub fn new(client: Client, peer: SocketAddr) -> Self {
-        let (subscriptions, builder, properties) = Default::default();
-        Self { calls: Calls::new(client, peer), producer: None, subscriptions, generations: 0, builder, properties }
+        let (tasks, subscriptions, builder, properties) = Default::default();
+        Self {
+            calls: Calls::new(client, peer),
+            tasks,
+            producer: None,
+            subscriptions,
+            generations: 0,
+            builder,
+            properties,
+        }
     }
 
     fn take_frame(&mut self, input: &[u8], out: &mut Vec<u8>) -> Result<Progress, Fault> {
-        if self.calls.is_waiting() {
+        if self.calls.is_waiting() || self.tasks.len() > 0 {
             return Ok(Progress::Waits);
         }
         let limit = if self.producer.is_some() { wire::REQUEST_BYTES } else { HELLO_BYTES };
@@ -118,6 +140,7 @@ impl Native {
             Some(Err(refusal)) => self.refuse(header, &refusal, out),
             Some(Ok(())) => {}
         }
+        self.advance(out);
         Ok(Progress::Consumed(header.frame_len()))
     }
 
@@ -167,6 +190,9 @@ impl Native {
             Kind::GetTransaction => self.get_transaction(header, wire::read(kind, bytes)?),
             Kind::ListTransactions => self.list_transactions(header, wire::read(kind, bytes)?),
             Kind::ListConflicts => self.list_conflicts(header, wire::read(kind, bytes)?),
+            Kind::ConfigureGroup => self.configure_group(header, wire::read(kind, bytes)?),
+            Kind::DeleteGroup => self.delete_group(header, wire::read(kind, bytes)?),
+            Kind::GetDeadLetters => self.dead_letters(header, wire::read(kind, bytes)?),
             Kind::Ping => {
                 wire::read::<wire::Ping<'_>>(kind, bytes)?;
                 self.done(header, out);
@@ -243,6 +269,26 @@ impl Native {
         call: impl FnOnce(&Client, u32) -> Result<(), Refusal>,
     ) -> Result<(), Halt> {
         Ok(self.calls.call(|client, token| call(client, token).map(|()| (request, then)))?)
+    }
+
+    /// Starts a handler of several steps.
+    pub(super) fn start(
+        &self,
+        request: Header,
+        handler: impl AsyncFnOnce(&Client) -> Result<Answer, Refusal> + 'static,
+    ) -> Result<(), Halt> {
+        let client = self.calls.client.clone();
+        self.tasks.spawner().spawn(async move { (request, handler(&client).await) });
+        Ok(())
+    }
+
+    fn advance(&mut self, out: &mut Vec<u8>) {
+        while let Some((request, answer)) = self.tasks.next_done() {
+            match answer {
+                Ok(Answer(write)) => write(self, out, request.id()),
+                Err(refusal) => self.refuse(request, &refusal, out),
+            }
+        }
     }
 
     pub(super) fn write<T: Root<'static>>(
