@@ -98,12 +98,13 @@ impl Call {
         let status = if has_any { Status::ok() } else { Status::new(status::NO_MESSAGE, "no new message") };
         framing::put(&mut out, &ReceiveResponse { status: Some(status), ..ReceiveResponse::default() });
         for Lent { loan, message, topic: name, partition, attempt } in received.messages() {
-            if out.len() >= room {
-                break;
-            }
             let topic = Resource { namespace: topic.namespace.clone(), name: name.to_owned() };
             let stored = (&loan.delivery.bytes, loan.delivery.time);
             let mut message = for_client(topic, &message, loan.receipt.message_id(&message), stored);
+            // Node.js's SDK fails a whole answer for one message that is too large for it.
+            if !has_any || (!receipts.is_empty() && out.len() + message.body.len() > room) {
+                break;
+            }
             let system = message.system.get_or_insert_default();
             (system.queue_id, system.queue_offset) = (partition as i32, Some(loan.delivery.offset as i64));
             (system.receipt, system.invisible_for) = (Some(loan.receipt.to_string()), request.invisible_for);

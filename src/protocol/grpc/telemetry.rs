@@ -17,6 +17,7 @@ use super::types::{
 use crate::broker::Check;
 use crate::model::{DELAY_LEVELS, Millis, Refusal, limits};
 
+const SIMPLE_CONSUMER: i32 = 3;
 const SEND_ATTEMPTS: i32 = 3;
 const BATCH_SIZE: i32 = 32;
 pub(super) const POLL_TIME: Millis = 20_000;
@@ -95,7 +96,10 @@ impl Call {
 
     async fn consumer_settings(&self, subscription: Subscription, common: Settings) -> Result<Settings, Status> {
         let name = name_of(&subscription.group);
-        subscription.entries.iter().try_for_each(|entry| self.filter(entry.filter.as_ref()).map(drop))?;
+        // The SDKs only log a refusal here. A simple consumer's first receive raises it to the application.
+        if common.client_type != Some(SIMPLE_CONSUMER) {
+            subscription.entries.iter().try_for_each(|entry| self.filter(entry.filter.as_ref()).map(drop))?;
+        }
         self.line.groups.borrow_mut().remove(name);
         let group = self.group(name).await?.settings;
         let delays: Vec<_> = DELAY_LEVELS.iter().map(|seconds| duration(seconds * 1000)).collect();
