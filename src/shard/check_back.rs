@@ -204,6 +204,13 @@ impl CheckBack {
         }
     }
 
+    /// How many the group has besides stand-ins, and whether it has one of those.
+    pub fn checkers_of(&self, group: &str) -> (usize, bool) {
+        let all = self.checkers.of_group(group);
+        let own = all.iter().filter(|&&id| self.checkers[id].kind != CheckerKind::StandIn).count();
+        (own, own < all.len())
+    }
+
     pub fn has_work(&self) -> bool {
         self.checkers.any_ready()
     }

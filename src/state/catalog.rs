@@ -32,6 +32,10 @@ impl Catalog {
         self.topics.range::<str, _>((Bound::Excluded(name), Bound::Unbounded)).map(|(_, topic)| topic)
     }
 
+    pub fn topic_count(&self) -> usize {
+        self.topics.len()
+    }
+
     /// How many partitions there are, and how many there have ever been.
     pub fn partition_counts(&self) -> (usize, usize) {
         (self.partitions, self.ids_used as usize)

@@ -130,6 +130,10 @@ impl Coordinator {
         &self.sessions
     }
 
+    pub fn open_count(&self) -> usize {
+        self.open.len()
+    }
+
     pub fn open(&self, number: u64) -> Option<(&Arc<str>, &Session)> {
         self.sessions.get_key_value(self.open.get(&number)?)
     }

@@ -11,6 +11,13 @@ const KEPT_UNUSED: usize = 256;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) struct NameKey(u32);
 
+impl NameKey {
+    /// Small and dense.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
 #[derive(Clone, Default)]
 pub(super) struct Names {
     entries: Slab<Name>,
@@ -26,6 +33,14 @@ struct Name {
 impl Names {
     pub fn text(&self, key: NameKey) -> &Arc<str> {
         &self.entries[key.0 as usize].text
+    }
+
+    pub fn key(&self, text: &str) -> Option<NameKey> {
+        self.keys.get(text).copied()
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (&Arc<str>, NameKey)> {
+        self.entries.iter().map(|(key, name)| (&name.text, NameKey(key as u32)))
     }
 
     pub fn uses(&self, text: &str) -> usize {

@@ -114,6 +114,11 @@ pub struct Shelves {
 }
 
 impl Shelves {
+    /// Of the messages on them.
+    pub fn count(&self) -> usize {
+        self.shelves.values().map(|shelf| shelf.count).sum()
+    }
+
     /// The names of the shelves, each with the time of its earliest message, in the order of those.
     pub fn by_time(&self) -> impl Iterator<Item = (Millis, u64)> {
         self.by_time.iter().copied()

@@ -11,7 +11,7 @@ use futures_util::future::LocalBoxFuture;
 
 use super::{FileId, Folder, Kind, StorageError, Store};
 use crate::model::Millis;
-use crate::runtime::{Access, BLOCK};
+use crate::runtime::{Access, BLOCK, Space};
 
 const LOOK_EVERY: Millis = 100;
 /// After a write has found no room, the jobs that need the reserve's room get this long to use it.
@@ -61,6 +61,10 @@ impl Room {
     /// Whether to refuse sends.
     pub fn is_short(&self) -> bool {
         self.is_short
+    }
+
+    pub fn space(&self) -> Option<Space> {
+        self.store.folder.disk.space().ok()
     }
 
     pub fn has_reserve(&self) -> bool {
