@@ -10,6 +10,7 @@ use hashbrown::hash_table::Entry;
 use serde::{Deserialize, Serialize};
 
 use super::Stored;
+use super::census::{Census, Tally};
 use super::names::{NameKey, Names};
 use super::reach::Reach;
 use super::record::Hold;
@@ -57,6 +58,7 @@ pub struct Held {
     pub envelopes: Stored,
     pub partition: PartitionId,
     pub sent_at: Millis,
+    /// Only [`HeldMessages::set_status`] may change it.
     pub status: Status,
     /// When it was sent, or last got an answer that counted.
     pub since: Millis,
@@ -82,11 +84,6 @@ impl Held {
     pub fn check_after(&self) -> Option<Millis> {
         Some(self.check_after).filter(|&after| after != Millis::MAX)
     }
-
-    /// Gives it all its checks anew, the first at once.
-    pub(super) fn resume(&mut self) {
-        (self.status, self.checks, self.check_after) = (Status::Pending, 0, 0);
-    }
 }
 
 /// As a checkpoint has it: with its group and its topic.
@@ -111,6 +108,7 @@ pub struct HeldMessages {
     hasher: RandomState,
     groups: Names,
     topics: Names,
+    census: Census,
 }
 
 impl HeldMessages {
@@ -124,6 +122,38 @@ impl HeldMessages {
     /// In the order of their indexes, from that one on.
     pub fn keys_from(&self, index: usize) -> impl Iterator<Item = HeldKey> {
         self.messages.keys_from(index).map(|index| HeldKey(index as u32))
+    }
+
+    /// The indexes from that one on, each with its key if it is in use. Chunks that have no wanted status are left out.
+    pub fn slots_from(
+        &self,
+        index: usize,
+        is_wanted: impl Fn(Status) -> bool,
+    ) -> impl Iterator<Item = (usize, Option<HeldKey>)> {
+        let chunks = self.messages.chunks().iter().zip(&self.census.by_chunk).enumerate().skip(index / CHUNK);
+        let slots =
+            chunks.filter(move |(_, (_, tally))| tally.has_any(&is_wanted)).flat_map(move |(number, (chunk, _))| {
+                (number * CHUNK..).zip(chunk.iter()).skip(index.saturating_sub(number * CHUNK))
+            });
+        slots.map(|(index, slot)| (index, slot.as_ref().map(|_| HeldKey(index as u32))))
+    }
+
+    pub fn tally(&self) -> Tally {
+        self.census.total
+    }
+
+    pub fn tally_of(&self, group: &str) -> Tally {
+        self.groups.key(group).map_or_else(Tally::default, |key| self.census.by_group[key.index()])
+    }
+
+    /// For each group, and for some that have nothing any more.
+    pub fn tallies(&self) -> impl Iterator<Item = (&Arc<str>, Tally)> {
+        self.groups.all().map(|(name, key)| (name, self.census.by_group[key.index()]))
+    }
+
+    /// When it was sent, or up to a second later.
+    pub fn oldest_pending(&self) -> Option<Millis> {
+        self.census.oldest_pending()
     }
 
     pub fn count(&self) -> usize {
@@ -192,6 +222,7 @@ impl HeldMessages {
         let key = HeldKey(self.messages.insert_with(alone) as u32);
         self.reaches.resize_with(self.messages.chunks().len(), Reach::default);
         self.reaches[key.index() / CHUNK].add(body);
+        self.census.add(key, group.index(), &self.messages[key.index()]);
         self.by_sequence.insert_unique(spread(hash), (hash, key), |&(hash, _)| spread(hash));
         if may_have_twins {
             self.join_twins(key);
@@ -203,11 +234,25 @@ impl HeldMessages {
         self.leave_twins(key);
         let held = self.messages.remove(key.index());
         self.reaches[key.index() / CHUNK].remove();
+        self.census.remove(key, held.group.index(), &held);
         let entry = self.by_sequence.find_entry(spread(self.hash(held.sequence)), |&(_, other)| other == key);
         entry.expect("each message is in the table").remove();
         self.groups.release(held.group);
         self.topics.release(held.topic);
         held
+    }
+
+    pub(super) fn set_status(&mut self, key: HeldKey, status: Status) {
+        let held = &mut self.messages[key.index()];
+        self.census.remove(key, held.group.index(), held);
+        held.status = status;
+        self.census.add(key, held.group.index(), held);
+    }
+
+    /// Gives it all its checks anew, the first at once.
+    pub(super) fn resume(&mut self, key: HeldKey) {
+        self.set_status(key, Status::Pending);
+        (self[key].checks, self[key].check_after) = (0, 0);
     }
 
     pub(super) fn twin_of(&self, key: HeldKey) -> Option<HeldKey> {

@@ -5,6 +5,7 @@
 //! checks limits before the log.
 
 mod catalog;
+mod census;
 pub mod change;
 mod changes;
 mod coordinator;
@@ -37,6 +38,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use catalog::Catalog;
+pub use census::Tally;
 pub use coordinator::{Coordinator, Session};
 pub use held::{Held, HeldKey, HeldMessages, Status};
 pub use history::History;

@@ -109,6 +109,10 @@ impl Transactions {
         }
     }
 
+    pub fn has_several_messages(&self, key: HeldKey) -> bool {
+        self.parts.contains_key(&self.held[key].sequence)
+    }
+
     /// Whether one of its topics has been deleted.
     pub fn is_stranded(&self, key: HeldKey, partitions: &Partitions) -> bool {
         let held = &self.held[key];
@@ -141,7 +145,7 @@ impl Transactions {
         let hold = Hold { group, nonce: 0, fingerprint: 0, check_after: None };
         let part = Part { placement: Placement { id: partition, shard: self.shard }, stored, release_at };
         let key = self.held.insert(sequence, &hold, "", part, sent_at);
-        self.held[key].status = Status::Delayed;
+        self.held.set_status(key, Status::Delayed);
         step.effects.push(Effect::Added(key));
     }
 
@@ -214,8 +218,7 @@ impl Transactions {
                 return Ok(Some(outcome));
             }
         };
-        let held = &mut self.held[key];
-        match (verdict, by, held.status) {
+        match (verdict, by, self.held[key].status) {
             (Verdict::Commit, _, status) => {
                 if status == Status::Withdrawn {
                     self.list_conflict(decide, answer, Outcome::Committed, step);
@@ -227,17 +230,19 @@ impl Transactions {
                 self.finish(key, Outcome::RolledBack, step);
                 return Ok(Some(Outcome::RolledBack));
             }
-            (Verdict::Rollback, Decider::Checker, Status::Pending | Status::Parked) => held.status = Status::Withdrawn,
+            (Verdict::Rollback, Decider::Checker, Status::Pending | Status::Parked) => {
+                self.held.set_status(key, Status::Withdrawn)
+            }
             (Verdict::Unknown, Decider::Checker, Status::Pending) => {
-                held.checks += 1;
-                if held.checks >= decide.check_max {
-                    held.status = Status::Parked;
+                self.held[key].checks += 1;
+                if self.held[key].checks >= decide.check_max {
+                    self.held.set_status(key, Status::Parked);
                 }
             }
-            (Verdict::Unknown, Decider::Operator, _) => held.resume(),
+            (Verdict::Unknown, Decider::Operator, _) => self.held.resume(key),
             _ => return Ok(None),
         }
-        held.since = step.time;
+        self.held[key].since = step.time;
         step.effects.push(Effect::Changed(key));
         Ok(None)
     }
@@ -263,7 +268,7 @@ impl Transactions {
             match self.held[key].status {
                 Status::Delayed => self.finish(key, Outcome::Committed, step),
                 Status::Pending => {
-                    self.held[key].status = Status::Parked;
+                    self.held.set_status(key, Status::Parked);
                     step.effects.push(Effect::Changed(key));
                 }
                 Status::Parked | Status::Withdrawn => {}
@@ -297,7 +302,7 @@ impl Transactions {
             return self.commit_parts(key, &[Part { placement, stored, release_at }], step);
         }
         self.held.leave_twins(key);
-        self.held[key].status = Status::Delayed;
+        self.held.set_status(key, Status::Delayed);
         step.effects.push(Effect::Changed(key));
     }
 
