@@ -33,6 +33,11 @@ impl Clock {
         self.exact().as_millis() as Millis
     }
 
+    pub fn micros(&self) -> u64 {
+        let exact = self.exact();
+        exact.as_secs() * 1_000_000 + u64::from(exact.subsec_micros())
+    }
+
     fn exact(&self) -> Duration {
         self.time_at_start + self.started.elapsed()
     }

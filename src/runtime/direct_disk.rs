@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::Instant;
 use std::{fs, io};
 
 use bytes::Bytes;
@@ -11,7 +12,7 @@ use glommio::io::{DmaFile, OpenOptions};
 use rustix::fs::{FallocateFlags, FlockOperation, OFlags, fallocate, flock};
 use rustix::io::Errno;
 
-use super::{Access, BLOCK, Disk, File, Io, Space};
+use super::{Access, BLOCK, Disk, File, Io, Space, WRITE_TIMES};
 
 const UNFINISHED: &str = "unfinished";
 const ZEROING_SLICES: [usize; 4] = [64 << 10, 256 << 10, 1 << 20, 4 << 20];
@@ -70,9 +71,10 @@ impl Disk for DirectDisk {
 
     fn create(&self, name: &str, size: u64) -> Io<Rc<dyn File>> {
         let path = self.path(name);
-        Box::pin(
-            async move { Ok(Rc::new(DirectFile { file: Rc::new(create(path, size).await?), size }) as Rc<dyn File>) },
-        )
+        Box::pin(async move {
+            Ok(Rc::new(DirectFile { file: Rc::new(create(path, size).await?), size, is_durable: false })
+                as Rc<dyn File>)
+        })
     }
 
     fn open(&self, name: &str, access: Access) -> Io<Rc<dyn File>> {
@@ -85,7 +87,7 @@ impl Disk for DirectDisk {
                 wait_for_earlier_writes(&file)?;
             }
             let size = file.file_size().await?;
-            Ok(Rc::new(DirectFile { file: Rc::new(file), size }) as Rc<dyn File>)
+            Ok(Rc::new(DirectFile { file: Rc::new(file), size, is_durable: true }) as Rc<dyn File>)
         })
     }
 
@@ -165,6 +167,8 @@ fn expect_whole(done: usize, wanted: usize, cause: io::ErrorKind) -> io::Result<
 struct DirectFile {
     file: Rc<DmaFile>,
     size: u64,
+    /// Whether each write is, when it completes.
+    is_durable: bool,
 }
 
 impl File for DirectFile {
@@ -190,10 +194,12 @@ impl File for DirectFile {
         let (data, padding) = buffer.as_bytes_mut().split_at_mut(bytes.len());
         data.copy_from_slice(bytes);
         padding.fill(0);
-        let file = self.file.clone();
-        Box::pin(
-            async move { expect_whole(file.write_at(buffer, offset).await?, padded_len, io::ErrorKind::StorageFull) },
-        )
+        let (file, began) = (self.file.clone(), self.is_durable.then(Instant::now));
+        Box::pin(async move {
+            let written = file.write_at(buffer, offset).await?;
+            began.into_iter().for_each(|began| WRITE_TIMES.add(began.elapsed().as_micros() as u64));
+            expect_whole(written, padded_len, io::ErrorKind::StorageFull)
+        })
     }
 
     fn truncate(&self, size: u64) -> Io<()> {

@@ -13,10 +13,12 @@ mod disk;
 mod executor;
 #[cfg(feature = "fake-disk")]
 pub mod fake_disk;
+mod meters;
 mod socket;
 
 pub use clock::{Alarm, Clock, wall_time};
 pub use direct_disk::DirectDisk;
 pub use disk::{Access, BLOCK, Disk, File, Io, Space};
 pub use executor::{Executor, ExecutorError, allowed_cpus, raise_open_file_limit, spawn};
+pub use meters::{BUCKETS, Counter, Histogram, Times, WRITE_TIMES};
 pub use socket::Socket;
