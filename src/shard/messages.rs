@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::backlog::{Backlog, Reservation};
-use super::{CheckerKind, GroupCall, GroupReply, Identity, LeaseCall, LeaseMail, Leased, Pulse};
+use super::{CheckerKind, GroupCall, GroupReply, Identity, LeaseCall, LeaseMail, Leased, Pulse, Vitals};
 use crate::model::{
     Answer, ClientId, Conflict, Decider, Filter, GroupSettings, Handle, Millis, Outcome, PartitionId, ProducerEpoch,
     Refusal, ShardId, Ticket, Topic, TxnId, TxnState, Verdict, Waiting,
@@ -128,6 +128,7 @@ pub enum Query {
     Story(TxnId),
     Stories(Box<Search>),
     Conflicts,
+    Vitals,
     Find(Lookup),
     Bounds(PartitionId),
     /// Of one transactional id, or of all.
@@ -155,7 +156,7 @@ pub enum Seek {
 }
 
 /// Which held transactions to list.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Search {
     /// Zero, or the `next` of the page before.
     pub from: u64,
@@ -164,6 +165,8 @@ pub struct Search {
     pub topic: Option<Box<str>>,
     /// A key or a message id.
     pub label: Option<Box<str>>,
+    /// If fewer than a whole page are wanted.
+    pub limit: Option<usize>,
 }
 
 #[derive(Clone, Debug)]
@@ -299,6 +302,7 @@ pub enum Reply {
         total: u64,
         latest: Vec<Conflict>,
     },
+    Vitals(Box<Vitals>),
     Producer(ProducerEpoch),
     Ticket(Ticket),
     /// For each partition that was asked about.

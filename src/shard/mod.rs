@@ -28,6 +28,7 @@ mod tests;
 mod turn;
 mod unpacking;
 mod upkeep;
+mod vitals;
 mod watches;
 mod window;
 
@@ -43,6 +44,7 @@ pub use messages::{
     Bounds, Caller, Check, Committer, Delivery, Fetch, Fetched, GroupOffset, Lookup, Member, Notice, Output, Peek,
     PeerMessage, Query, Reader, Reply, Request, Search, Seek, Story, WriterView,
 };
+pub use vitals::{OpenCounts, ProducerGroup, Vitals};
 pub use window::Pulse;
 
 use crate::model::Millis;

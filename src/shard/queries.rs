@@ -75,6 +75,7 @@ impl Shard {
                 let (total, latest) = self.state.transactions.history().conflicts();
                 Ok(Reply::Conflicts { total, latest: latest.iter().copied().collect() })
             }
+            Query::Vitals => Ok(Reply::Vitals(Box::new(self.vitals()))),
             Query::Stories(search) => return self.read(Purpose::Listing(self.search(caller, *search))),
             Query::Story(txn) => return self.tell_story(caller, txn),
         };

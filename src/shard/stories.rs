@@ -13,80 +13,94 @@ use crate::storage::Location;
 // One page of transactions ends at the first of these.
 const STORIES: usize = 256;
 const STORY_BYTES: usize = 1 << 20;
-const SEARCHED: usize = 16_384;
+const SEARCHED: usize = 4096;
 /// A search counts through the keys of the held messages, and from here through the sequences on the shelves, or
 /// else those of the open transactions of Kafka's kind.
 const SEQUENCES: u64 = 1 << 32;
 
-/// Stories that still need their messages.
+/// Stories that still need their messages. Each has its place in the search.
 pub(super) struct Listing {
     caller: Caller,
-    stories: Vec<(Story, Location)>,
+    stories: Vec<(u64, Story, Location)>,
     /// Those that need none.
-    whole: Vec<Story>,
+    whole: Vec<(u64, Story)>,
     next: Option<u64>,
     search: Search,
 }
 
 impl Listing {
     pub fn locations(&self) -> impl Iterator<Item = Location> {
-        self.stories.iter().map(|&(_, location)| location)
+        self.stories.iter().map(|&(.., location)| location)
     }
 
     pub fn finish(self, loaded: Vec<Bytes>) -> Output {
-        let Search { topic, label, .. } = &self.search;
+        let Search { topic, label, limit, .. } = &self.search;
         let matches = |envelope: Envelope<'_>| {
             topic.as_deref().is_none_or(|topic| topic == envelope.topic)
                 && label.as_deref().is_none_or(|label| properties::has_label(envelope.message.properties, label))
         };
-        let stories = self.stories.into_iter().zip(loaded).map(|((story, _), envelopes)| Story { envelopes, ..story });
-        let stories = stories.filter(|story| Envelope::all_stored(&story.envelopes).any(matches));
-        let stories = stories.chain(self.whole).collect();
-        Output::Reply(self.caller, Ok(Reply::Stories { stories, next: self.next }))
+        let stories = self.stories.into_iter().zip(loaded);
+        let stories = stories.map(|((place, story, _), envelopes)| (place, Story { envelopes, ..story }));
+        let mut found = stories.filter(|(_, it)| Envelope::all_stored(&it.envelopes).any(matches)).chain(self.whole);
+        let stories = found.by_ref().take(limit.unwrap_or(usize::MAX)).map(|(_, story)| story).collect();
+        let next = found.next().map(|(place, _)| place).or(self.next);
+        Output::Reply(self.caller, Ok(Reply::Stories { stories, next }))
     }
 }
 
 impl Shard {
     pub(super) fn search(&self, caller: Caller, search: Search) -> Box<Listing> {
-        let (held, shelves) = (self.state.transactions.held(), self.state.transactions.shelves());
-        // Delayed messages are no open transactions, and are listed only on request.
-        let is_wanted = |state, group| {
-            search.state.map_or(state != TxnState::Delayed, |wanted| wanted == state)
-                && search.group.as_ref().is_none_or(|wanted| *wanted == group)
-        };
-        let in_table = held.keys_from(search.from as usize).map(|key| {
-            (
-                key.index() as u64,
-                is_wanted(held[key].status.into(), held.group(key).clone()).then(|| self.story_of(key)),
-            )
-        });
-        let on_shelves =
-            (search.state == Some(TxnState::Delayed)).then(|| shelves.from(search.from.saturating_sub(SEQUENCES)));
-        let on_shelves = on_shelves.into_iter().flatten().map(|it| {
-            (SEQUENCES + it.sequence, is_wanted(TxnState::Delayed, it.group.clone()).then(|| self.story_of_sleeper(it)))
-        });
+        let most = search.limit.filter(|_| search.label.is_none()).unwrap_or(STORIES).min(STORIES);
         let (mut stories, mut bytes, mut next) = (Vec::new(), 0, None);
-        for (searched, (place, story)) in in_table.chain(on_shelves).enumerate() {
-            if stories.len() == STORIES || bytes >= STORY_BYTES || searched == SEARCHED {
+        for (searched, (place, story)) in self.candidates(&search).enumerate() {
+            if stories.len() == most || bytes >= STORY_BYTES || searched == SEARCHED {
                 next = Some(place);
                 break;
             }
             bytes += story.as_ref().map_or(0, |(_, location)| location.size());
-            stories.extend(story);
+            stories.extend(story.map(|(story, location)| (place, story, location)));
         }
         let mut whole = Vec::new();
         if next.is_none() && search.state.is_none_or(|state| state == TxnState::Pending) && search.label.is_none() {
             let mut open = self.state.coordinator.open_from(search.from.saturating_sub(SEQUENCES));
-            let page = open.by_ref().take(STORIES).filter_map(|(id, session)| self.story_of_session(id, session));
+            let page = open.by_ref().take(most).filter_map(|(id, session)| self.story_of_session(id, session));
             let has_topic =
                 |story: &Story, topic: &str| story.partitions.iter().any(|partition| *partition.topic == *topic);
-            whole.extend(page.filter(|story| {
+            let page = page.filter(|story| {
                 (search.group.is_none() || search.group == story.group)
                     && search.topic.as_ref().is_none_or(|topic| has_topic(story, topic))
-            }));
+            });
+            whole.extend(page.map(|story| (SEQUENCES + story.txn.sequence, story)));
             next = open.next().and_then(|(_, session)| session.txn()).map(|txn| SEQUENCES + txn.sequence);
         }
         Box::new(Listing { caller, stories, whole, next, search })
+    }
+
+    /// Each place that is looked at, with its story unless that is ruled out without its messages.
+    fn candidates<'a>(&'a self, search: &'a Search) -> impl Iterator<Item = (u64, Option<(Story, Location)>)> {
+        let (transactions, held) = (&self.state.transactions, self.state.transactions.held());
+        // Delayed messages are no open transactions, and are listed only on request.
+        let has_state = |status: Status| search.state.map_or(status != Status::Delayed, |it| it == status.into());
+        let has_group = |group: &Arc<str>| search.group.as_ref().is_none_or(|wanted| wanted == group);
+        // The table has only the topic of a half message's first part.
+        let may_have_topic = move |key| {
+            search.topic.as_deref().is_none_or(|wanted| {
+                [wanted, ""].contains(&&**held.topic(key)) || transactions.has_several_messages(key)
+            })
+        };
+        let tally = search.group.as_ref().map_or(held.tally(), |group| held.tally_of(group));
+        let in_table = held.slots_from(search.from as usize, move |status| tally[status] > 0 && has_state(status));
+        let is_wanted =
+            move |&key: &HeldKey| has_state(held[key].status) && has_group(held.group(key)) && may_have_topic(key);
+        let in_table =
+            in_table.map(move |(index, key)| (index as u64, key.filter(is_wanted).map(|key| self.story_of(key))));
+        let on_shelves =
+            has_state(Status::Delayed).then(|| transactions.shelves().from(search.from.saturating_sub(SEQUENCES)));
+        let on_shelves = on_shelves.into_iter().flatten();
+        in_table.chain(
+            on_shelves
+                .map(move |it| (SEQUENCES + it.sequence, has_group(&it.group).then(|| self.story_of_sleeper(it)))),
+        )
     }
 
     pub(super) fn tell_story(&mut self, caller: Caller, txn: TxnId) {
@@ -101,7 +115,7 @@ impl Shard {
         let in_table = transactions.held().find(txn.sequence).filter(|_| found.is_ok()).map(|key| self.story_of(key));
         let on_shelf = || transactions.shelves().from(txn.sequence).next().map(|it| self.story_of_sleeper(it));
         if let Some((story, location)) = in_table.or_else(on_shelf).filter(|(story, _)| story.txn == txn) {
-            let stories = vec![(Story { answers, ..story }, location)];
+            let stories = vec![(0, Story { answers, ..story }, location)];
             return self.read(Purpose::Listing(Box::new(Listing {
                 caller,
                 stories,

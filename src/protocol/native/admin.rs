@@ -78,6 +78,7 @@ impl Native {
             group: list.group().map(Arc::from),
             topic: list.topic().map(Box::from),
             label: list.label().map(Box::from),
+            limit: None,
         };
         self.ask(request, Then::Stories { in_full: false }, |client, token| {
             client.list_stories(token, list.shard(), search)
