@@ -72,7 +72,7 @@ impl Broker {
     }
 
     pub fn connect(&self) -> Client {
-        Client::connect(self.core.clone())
+        Client::connect(self.core.clone(), "native")
     }
 
     /// Skips that much time, and then runs the core for as long as it has work.

@@ -12,6 +12,7 @@ use super::Core;
 use super::asking::Askers;
 use super::filters::Filters;
 use super::inbox::{Event, Inbox};
+use super::meters::Metering;
 use crate::model::{ClientId, Filter, Millis, Placement, Refusal, ShardId, limits};
 use crate::shard::{
     Backlog, Caller, CheckerKind, Fetch, LeaseCall, Lookup, Notice, Peek, Pulse, Query, Reader, Reply, Request,
@@ -64,6 +65,7 @@ pub struct Client {
     pub(super) id: ClientId,
     pub(super) order: u64,
     inbox: Rc<Inbox>,
+    pub(super) metering: Metering,
     pub(super) backlog: Backlog,
     pub(super) askers: RefCell<Askers>,
     /// The shard of each unanswered fetch, by its token.
@@ -81,12 +83,14 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn connect(core: Rc<Core>) -> Self {
+    /// `protocol` is its name in the metrics.
+    pub fn connect(core: Rc<Core>, protocol: &str) -> Self {
         let (id, inbox) = core.connect();
         let (backlog, askers, fetches, deferred, rebalances, filters, producer_groups, consumer_groups) =
             Default::default();
         Self {
             order: core.next_order(),
+            metering: core.metering(protocol),
             core,
             id,
             inbox,
@@ -125,6 +129,7 @@ impl Client {
             };
             if let Event::Reply(token, reply) = &event {
                 self.writes_since_reply.set(0);
+                self.note_reply(*token, reply);
                 if let Ok(Reply::Fetched(_)) | Err(_) = reply {
                     self.fetches.borrow_mut().remove(token);
                 }
@@ -133,6 +138,10 @@ impl Client {
                 Event::Reply(token, Ok(Reply::Deferred(fetch))) => self.deferred.borrow_mut().push_back((token, fetch)),
                 Event::Reply(token, reply) if Askers::owns(token) => self.askers.borrow_mut().answer(token, reply),
                 Event::Rebalance(group) => drop(self.rebalances.borrow_mut().insert(group)),
+                Event::Check(_) => {
+                    self.metering.own().checks.add(1);
+                    return Some(event);
+                }
                 event => return Some(event),
             }
         }
@@ -225,6 +234,12 @@ impl Client {
         self.query(partition.shard, token, Query::Bounds(partition.id));
     }
 
+    /// Replies in the next millisecond.
+    pub(super) fn rest(&self, token: u32) {
+        self.inbox.in_flight.update(|cost| cost + REQUEST_COST);
+        self.core.rest(Caller { client: self.id, token, cost: REQUEST_COST as u32 });
+    }
+
     pub(super) fn query(&self, shard: ShardId, token: u32, query: Query) {
         self.submit(shard, token, Request::Query(query), &[]);
     }
@@ -263,6 +278,7 @@ impl Client {
                 | Query::GroupOffset { .. }
                 | Query::GroupSettings(_)
                 | Query::Bounds(_)
+                | Query::Vitals
                 | Query::Find(Lookup::Timestamp { .. }),
             ) => REQUEST_COST,
             Request::Query(_) => LIST_COST,

@@ -1,6 +1,7 @@
 //! One thread's part of the broker: its shards, its clients, and the loop that moves requests and outputs between them.
 
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
@@ -12,6 +13,7 @@ use std::task::{Context, Poll};
 use foldhash::HashMap;
 
 use super::inbox::{Bell, Event, Inbox};
+use super::meters::Metering;
 use super::router::{Mail, Router};
 use crate::model::{ClientId, Millis, ShardId, Topic};
 use crate::runtime::{Alarm, Clock};
@@ -51,8 +53,12 @@ enum Phase {
 
 pub struct Core {
     pub(super) settings: Settings,
-    clock: Clock,
+    pub(super) clock: Clock,
     now: Cell<Millis>,
+    /// When the latest turn of a connection began.
+    micros: Cell<u64>,
+    /// Each gets its reply once the clock has gone on from that time.
+    resting: RefCell<VecDeque<(Millis, Caller)>>,
     next_tick: Cell<Millis>,
     router: RefCell<Router>,
     shards: RefCell<Vec<Shard>>,
@@ -80,6 +86,8 @@ impl Core {
             settings,
             clock,
             now: Cell::new(clock.now()),
+            micros: Cell::new(0),
+            resting: RefCell::default(),
             next_tick: Cell::new(clock.now() + TICK),
             router: RefCell::new(router),
             shards: RefCell::new(shards),
@@ -119,7 +127,10 @@ impl Core {
             self.next_tick.set(now + TICK);
             self.clients.borrow().values().for_each(|inbox| post(inbox, Event::Tick));
         }
-        let mut deadline = self.next_tick.get();
+        while let Some((_, caller)) = self.resting.borrow_mut().pop_front_if(|(since, _)| *since < now) {
+            self.dispatch(Output::Reply(caller, Ok(Reply::Done)));
+        }
+        let mut deadline = if self.resting.borrow().is_empty() { self.next_tick.get() } else { now + 1 };
         for shard in self.shards.borrow_mut().iter_mut() {
             shard.poll(cx, now)?;
             shard.outputs().for_each(|output| self.dispatch(output));
@@ -131,7 +142,23 @@ impl Core {
     }
 
     pub(super) fn read_clock(&self) {
-        self.now.set(self.clock.now());
+        self.micros.set(self.clock.micros());
+        self.now.set(self.micros.get() / 1000);
+    }
+
+    pub(super) fn micros(&self) -> u64 {
+        self.micros.get()
+    }
+
+    pub(super) fn metering(&self, protocol: &str) -> Metering {
+        let router = self.router.borrow();
+        Metering::new(router.meters.clone(), router.index(), protocol)
+    }
+
+    pub(super) fn rest(&self, caller: Caller) {
+        self.in_flight.update(|cost| cost + caller.cost as usize);
+        self.resting.borrow_mut().push_back((self.clock.now(), caller));
+        self.bell.ring();
     }
 
     pub(super) fn now(&self) -> Millis {

@@ -142,6 +142,7 @@ impl Client {
 
     /// The connection could not get an answer. That frees the check's place in its window, and spends no check.
     pub fn give_up_check(&self, check: &Check) {
+        self.metering.own().failed_checks.add(1);
         self.core.notify(check.txn.shard, self.id, Notice::CheckFailed { group: check.group.clone() });
     }
 

@@ -12,7 +12,11 @@ mod dead_letters;
 mod filters;
 mod groups;
 mod inbox;
+mod inquiries;
+mod labels;
 mod leases;
+mod meters;
+mod pacing;
 mod producers;
 mod provisioning;
 mod retries;
@@ -25,6 +29,7 @@ pub use crate::shard::{
     Bounds, Check, CheckerKind, Committer, Delivery, Fetched, GroupCall, GroupOffset, GroupPhase, GroupReply,
     GroupView, Identity, Join, MemberView, Peek, Profile, Reader, Reply, Search, Seek, Story, Term, WriterView,
 };
+pub use crate::shard::{OpenCounts, ProducerGroup, Vitals};
 pub use crate::state::change::{Enlist, Named, Speaker};
 pub use crate::state::record::Once;
 pub use crate::state::{Committed, Sent, Session as TxnSession};
@@ -33,7 +38,10 @@ pub(crate) use asking::replied;
 pub use client::{Client, FetchLimits};
 pub use dead_letters::{DeadLetters, Resent};
 pub use inbox::Event;
+pub use inquiries::Cursor;
 pub use leases::{LeaseGroup, Lent, Received, Wish};
+pub use meters::{Meters, Operation, Traffic};
+pub use pacing::Pacer;
 pub use producers::Within;
 pub use retries::{Fate, Original};
 pub use router::Router;

@@ -3,7 +3,8 @@
 //! A write in a transaction needs the coordinator's word. On the coordinator's own shard it gets that in the same record.
 //! For another shard the connection first asks for a ticket.
 
-use super::Client;
+use super::meters::messages_in;
+use super::{Client, Operation};
 use crate::model::{
     Millis, Outcome, PartitionId, Placement, ProducerEpoch, Refusal, ShardId, Ticket, TxnVersion, names,
 };
@@ -78,6 +79,7 @@ impl Client {
 
     /// Replies with the producer as it goes on, once the markers are in all partitions.
     pub fn end_transaction(&self, token: u32, by: Speaker<'_>, outcome: Outcome) {
+        self.note_request(token, Operation::of(outcome));
         self.change(self.shard_of_slot(by.id), token, &Change::End(End { by, outcome }));
     }
 
@@ -94,7 +96,9 @@ impl Client {
             once.into_iter().for_each(|once| Record::Once { once, inner: &[] }.encode(record));
             within.into_iter().for_each(|within| within.encode(&[to], None, record));
             Change::Produce(to.placement.id).encode(record);
+            let start = record.len();
             batch(record);
+            self.note_send(token, Operation::Send, messages_in(&record[start..]), record.len() - start);
         });
     }
 

@@ -11,6 +11,7 @@ use futures_channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use futures_util::StreamExt;
 
 use super::Event;
+use super::meters::CoreMeters;
 use crate::model::{ClientId, ShardId};
 use crate::shard::{Caller, Notice, PeerMessage, Request};
 
@@ -37,16 +38,19 @@ pub struct Router {
     index: usize,
     incoming: UnboundedReceiver<Batch>,
     outgoing: Vec<(Batch, UnboundedSender<Batch>)>,
+    /// Those of all cores.
+    pub(super) meters: Arc<[CoreMeters]>,
 }
 
 impl Router {
     pub fn for_cores(cores: usize) -> Vec<Self> {
         let (senders, receivers): (Vec<_>, Vec<_>) = (0..cores).map(|_| unbounded()).unzip();
         let outgoing = || senders.iter().map(|sender| (Batch::default(), sender.clone())).collect();
+        let meters: Arc<[_]> = (0..cores).map(|_| CoreMeters::default()).collect();
         receivers
             .into_iter()
             .enumerate()
-            .map(|(index, incoming)| Self { index, incoming, outgoing: outgoing() })
+            .map(|(index, incoming)| Self { index, incoming, outgoing: outgoing(), meters: meters.clone() })
             .collect()
     }
 

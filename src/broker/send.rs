@@ -5,7 +5,7 @@ use std::rc::Rc;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128, xxh3_128_with_seed};
 use zerocopy::IntoBytes;
 
-use super::{Client, Named, Within};
+use super::{Client, Named, Operation, Within};
 use crate::model::batch::BatchWriter;
 use crate::model::{
     Batch, Decider, Envelope, Message, Millis, Refusal, ShardId, Topic, TxnId, Verdict, limits, names, properties,
@@ -177,6 +177,7 @@ impl Client {
             }
         }
         let (partition, owner) = first.expect("a shipment has a message");
+        self.note_send(token, if is_half { Operation::Half } else { Operation::Send }, messages.len(), record.len());
         self.submit(owner, token, Request::Write { urgent: true }, &record);
         Ok(partition)
     }
@@ -206,6 +207,11 @@ impl Client {
     /// An operator needs no `group`.
     pub fn decide(&self, token: u32, group: &str, txn: TxnId, verdict: Verdict, by: Decider) -> Result<(), Refusal> {
         self.submit(self.owner_of(txn)?, token, Request::Decide { txn, verdict, by }, group.as_bytes());
+        match verdict {
+            Verdict::Commit => self.note_request(token, Operation::Commit),
+            Verdict::Rollback => self.note_request(token, Operation::Rollback),
+            Verdict::Unknown => {}
+        }
         Ok(())
     }
 

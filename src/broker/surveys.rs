@@ -1,15 +1,18 @@
 //! What operators ask that takes several calls: whole lists, and where a group stands.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 
-use super::{Bounds, Client, Reply, replied};
-use crate::model::{Placement, Refusal, Topic};
+use super::{Bounds, Client, Delivery, Reply, Seek, replied};
+use crate::model::{Placement, Refusal, Topic, limits};
 
 /// Questions that are under way at a time, so that a wide topic keeps no core for long.
-const AT_ONCE: usize = 256;
+const AT_ONCE: usize = 64;
+/// More at a time would use up the core's budget, and so hold up its senders.
+const LISTS_AT_ONCE: usize = 4;
 
 /// Where a group stands in one topic.
 #[derive(Debug)]
@@ -47,14 +50,47 @@ impl Client {
 
     /// By name.
     pub async fn all_topics(&self) -> Result<Vec<Topic>, Refusal> {
-        let mut all = Vec::<Topic>::new();
+        let (mut all, mut pacer) = (Vec::<Topic>::new(), self.pacer());
         loop {
             let page = self.topics_after(all.last().map_or("", |last| &last.name)).await?;
             if page.is_empty() {
                 return Ok(all);
             }
             all.extend(page);
+            pacer.rest().await;
         }
+    }
+
+    /// The first of those that come behind `after`, by name.
+    pub async fn topics_with_prefix(&self, prefix: &str, after: &str, most: usize) -> Result<Vec<Topic>, Refusal> {
+        // A page begins behind a name, so the topic that is called `prefix` would be in none.
+        let mut all = Vec::new();
+        if after < prefix {
+            all.extend(self.current_topic(prefix, false).await.map(|topic| Topic::clone(&topic)));
+        }
+        while all.len() < most {
+            let page = self.topics_after(all.last().map_or(after.max(prefix), |last| &last.name)).await?;
+            let before = all.len();
+            all.extend(page.into_iter().take_while(|topic| topic.name.starts_with(prefix)).take(most - before));
+            if all.len() == before {
+                break;
+            }
+        }
+        Ok(all)
+    }
+
+    /// The latest delivered messages with this key or id, the latest first, and whether there are more.
+    pub async fn messages_with_label(&self, topic: &Topic, label: &str) -> Result<(Vec<Delivery>, bool), Refusal> {
+        let (mut all, mut is_cut) = (Vec::new(), false);
+        for shard in BTreeSet::from_iter(topic.partitions.iter().map(|partition| partition.shard.0)) {
+            let found = self.ask(|client, token| client.find_messages(token, shard, topic, label)).await;
+            let (messages, has_more) = replied!(found, Reply::Found { messages, has_more } => (messages, has_more))?;
+            all.extend(messages);
+            all.sort_by_key(|delivery| Reverse((delivery.time, delivery.offset)));
+            is_cut |= has_more || all.len() > limits::FOUND_MESSAGES;
+            all.truncate(limits::FOUND_MESSAGES);
+        }
+        Ok((all, is_cut))
     }
 
     pub async fn partition_bounds(&self, partition: Placement) -> Result<Bounds, Refusal> {
@@ -63,8 +99,9 @@ impl Client {
 
     /// By the numbers of its partitions.
     pub async fn topic_bounds(&self, topic: &Topic) -> Result<Vec<Bounds>, Refusal> {
-        let mut all = Vec::new();
+        let (mut all, mut pacer) = (Vec::new(), self.pacer());
         for some in topic.partitions.chunks(AT_ONCE) {
+            pacer.rest().await;
             all.extend(try_join_all(some.iter().map(|&partition| self.partition_bounds(partition))).await?);
         }
         Ok(all)
@@ -72,10 +109,11 @@ impl Client {
 
     /// The consumer groups that have members, offsets or settings, by name.
     pub async fn all_groups(&self) -> Result<Vec<Arc<str>>, Refusal> {
-        let mut all = Vec::new();
+        let (mut all, mut pacer) = (Vec::new(), self.pacer());
         for shard in 0..self.shards() {
             let mut after = Some(Arc::from(""));
             while let Some(name) = after {
+                pacer.rest().await;
                 let page = self.ask(|client, token| client.list_groups(token, shard, &name)).await;
                 let page = replied!(page, Reply::Names(names) => names)?;
                 after = page.last().cloned();
@@ -102,14 +140,39 @@ impl Client {
         // A topic comes twice if partitions were added to it.
         topics.sort_by(|a, b| a.name.cmp(&b.name));
         topics.dedup_by_key(|topic| topic.id());
-        let mut all = Vec::new();
+        let (mut all, mut pacer) = (Vec::new(), self.pacer());
         for topic in topics {
+            pacer.rest().await;
             let bounds = match self.topic_bounds(&topic).await {
                 Err(Refusal::TopicDeleted) => continue,
                 bounds => bounds?,
             };
             let standing = |(it, bounds): (&Placement, _)| Standing { offset: offsets.get(&it.id).copied(), bounds };
             all.push(Progress { partitions: topic.partitions.iter().zip(bounds).map(standing).collect(), topic });
+        }
+        Ok(all)
+    }
+
+    /// In all the topic's partitions. A member that reads it would overwrite them.
+    pub async fn move_offsets(&self, group: &str, topic: &Topic, to: Seek) -> Result<(), Refusal> {
+        let move_in = async |partition: &Placement| {
+            let found = self.tell(|client, token| client.seek(token, *partition, to)).await;
+            let offset = replied!(found, Reply::Offset(Some(offset)) => offset)?;
+            self.ask(|client, token| client.commit_offset(token, group, partition.id, offset, true)).await
+        };
+        for some in topic.partitions.chunks(AT_ONCE) {
+            try_join_all(some.iter().map(move_in)).await?;
+        }
+        Ok(())
+    }
+
+    /// Of each of these groups, in all its topics together.
+    pub async fn lags(&self, groups: &[Arc<str>]) -> Result<Vec<u64>, Refusal> {
+        let (mut all, mut pacer) = (Vec::new(), self.pacer());
+        for some in groups.chunks(LISTS_AT_ONCE) {
+            pacer.rest().await;
+            let progress = try_join_all(some.iter().map(|group| self.group_progress(group))).await?;
+            all.extend(progress.iter().map(|topics| topics.iter().map(Progress::lag).sum::<u64>()));
         }
         Ok(all)
     }

@@ -7,8 +7,7 @@ use flatbuffers::WIPOffset;
 use smallvec::SmallVec;
 
 use crate::broker::{Labels, Outgoing};
-use crate::model::names::excerpt;
-use crate::model::{Compression, Envelope, Message, Millis, Refusal, TagHash, limits, properties};
+use crate::model::{Compression, Envelope, Message, Millis, Refusal, TagHash, properties};
 use crate::wire::{self, Builder};
 
 pub fn labels<'a>(message: &wire::Message<'a>) -> Labels<'a> {
@@ -20,26 +19,8 @@ pub fn labels<'a>(message: &wire::Message<'a>) -> Labels<'a> {
 
 /// Appends the message's properties to `text`, in their stored form.
 pub fn write_properties(message: &wire::Message<'_>, text: &mut String) -> Result<(), Refusal> {
-    let (Labels { message_id, keys, tag, order_key }, start) = (labels(message), text.len());
-    let named = [
-        (properties::MESSAGE_ID, message_id),
-        (properties::KEYS, keys),
-        (properties::TAG, tag),
-        (properties::ORDER_KEY, order_key),
-    ];
-    for (name, value) in named {
-        value.map_or(Ok(()), |value| properties::push(text, name, value))?;
-    }
-    for property in message.properties().into_iter().flatten() {
-        if property.name().is_empty() || properties::is_reserved(property.name()) {
-            return Err(Refusal::IllegalMessage(format!("the property name {} is reserved", excerpt(property.name()))));
-        }
-        properties::push(text, property.name(), property.value())?;
-        if text.len() - start > limits::PROPERTY_BYTES {
-            break;
-        }
-    }
-    Ok(())
+    let own = message.properties().into_iter().flatten().map(|property| (property.name(), property.value()));
+    labels(message).write_with(own, text)
 }
 
 pub fn outgoing<'a>(
