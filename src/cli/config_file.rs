@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::path::Path;
 
-use clap::Command;
+use clap::{Arg, ArgAction, Command};
 use toml::{Table, Value};
 
 use crate::model::names::excerpt;
@@ -28,20 +28,28 @@ pub fn apply_text(text: &str, mut command: Command) -> Result<Command, String> {
         if seen.contains(&id) {
             return Err(format!("key {key} is given twice"));
         }
-        let value = match value {
-            Value::String(text) => text,
-            Value::Integer(number) => number.to_string(),
-            Value::Boolean(flag) => flag.to_string(),
-            other => return Err(format!("key {key} cannot be of type {}", other.type_str())),
+        let values = match value {
+            Value::Array(values) if matches!(flag.get_action(), ArgAction::Append) => values,
+            value => vec![value],
         };
-        // Tried alone, so that the error can name the key.
-        let trial = Command::new("").no_binary_name(true).arg(flag.clone().long("key").env(None));
-        if let Err(error) = trial.try_get_matches_from([format!("--key={value}")]) {
-            let cause = error.source().map_or_else(|| error.kind().to_string(), ToString::to_string);
-            return Err(format!("key {key} cannot be {}: {cause}", excerpt(&value)));
-        }
-        command = command.mut_arg(&id, |flag| flag.default_value(value));
+        let values = values.into_iter().map(|value| checked(&key, flag, value)).collect::<Result<Vec<_>, _>>()?;
+        command = command.mut_arg(&id, |flag| flag.default_values(values));
         seen.push(id);
     }
     Ok(command)
+}
+
+fn checked(key: &str, flag: &Arg, value: Value) -> Result<String, String> {
+    let value = match value {
+        Value::String(text) => text,
+        Value::Integer(number) => number.to_string(),
+        Value::Boolean(flag) => flag.to_string(),
+        other => return Err(format!("key {key} cannot be of type {}", other.type_str())),
+    };
+    // Tried alone, so that the error can name the key.
+    let trial = Command::new("").no_binary_name(true).arg(flag.clone().long("key").env(None));
+    trial.try_get_matches_from([format!("--key={value}")]).map(|_| value.clone()).map_err(|error| {
+        let cause = error.source().map_or_else(|| error.kind().to_string(), ToString::to_string);
+        format!("key {key} cannot be {}: {cause}", excerpt(&value))
+    })
 }

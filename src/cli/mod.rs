@@ -129,13 +129,16 @@ pub fn main() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(error) => {
-            let is_damage = error.downcast_ref().is_some_and(ServerError::is_damage);
-            let advice = error.downcast_ref().and_then(advice).or(is_damage.then_some(AFTER_DAMAGE));
-            let advice = advice.map_or(String::new(), |advice| format!("\n{advice}"));
-            writeln!(io::stderr(), "error: {}{advice}", printable(error.to_string().as_bytes())).ok();
+            writeln!(io::stderr(), "error: {}", with_advice(&error)).ok();
             ExitCode::FAILURE
         }
     }
+}
+
+fn with_advice(error: &anyhow::Error) -> String {
+    let is_damage = error.downcast_ref().is_some_and(ServerError::is_damage);
+    let advice = error.downcast_ref().and_then(advice).or(is_damage.then_some(AFTER_DAMAGE));
+    printable(error.to_string().as_bytes()) + &advice.map_or(String::new(), |advice| format!("\n{advice}"))
 }
 
 /// For a mistake in the flags that the parser cannot see.

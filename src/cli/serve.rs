@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::error::ErrorKind;
-use clap::{Args, CommandFactory, FromArgMatches};
+use clap::{Args, CommandFactory, FromArgMatches, ValueEnum};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use tracing_appender::non_blocking::NonBlockingBuilder;
 
@@ -25,17 +25,43 @@ pub(super) struct Serve {
     /// A TOML file whose keys are the names of these flags
     #[arg(long, env = "HALFPIPE_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
+    /// How the log on standard error is written
+    #[arg(long, env = "HALFPIPE_LOG_FORMAT", value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    log_format: LogFormat,
     #[command(flatten)]
     settings: Settings,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
 impl Serve {
     pub fn run(self) -> anyhow::Result<()> {
-        let settings = self.with_config_file().unwrap_or_else(|error| error.exit());
-        let (log, _flush_on_drop) =
+        let Self { log_format, settings, .. } = self.with_config_file().unwrap_or_else(|error| error.exit());
+        let (writer, flush_on_drop) =
             NonBlockingBuilder::default().buffered_lines_limit(WAITING_LOG_LINES).finish(io::stderr());
-        tracing_subscriber::fmt().with_writer(log).with_target(false).init();
+        let log = tracing_subscriber::fmt().with_writer(writer).with_target(false);
+        match log_format {
+            LogFormat::Text => {
+                log.init();
+                Self::serve(settings)
+            }
+            LogFormat::Json => {
+                log.json().flatten_event(true).init();
+                // The last words are JSON too.
+                Self::serve(settings).or_else(|error| {
+                    tracing::error!("{}", super::with_advice(&error));
+                    drop(flush_on_drop);
+                    std::process::exit(1)
+                })
+            }
+        }
+    }
 
+    fn serve(settings: Settings) -> anyhow::Result<()> {
         // Nothing has been served yet, and recovery may be cut short at any point.
         let is_starting = Arc::new(AtomicBool::new(true));
         for signal in [SIGTERM, SIGINT] {
@@ -53,13 +79,13 @@ impl Serve {
     }
 
     /// The file's values become the defaults of a second pass, which flags and variables then override.
-    fn with_config_file(self) -> Result<Settings, clap::Error> {
-        let Some(path) = self.config else { return Ok(self.settings) };
+    fn with_config_file(self) -> Result<Self, clap::Error> {
+        let Some(path) = &self.config else { return Ok(self) };
         let command = Command::command();
         let serve = command.find_subcommand("serve").expect("this is it").clone();
-        let serve = config_file::apply(&path, serve)
+        let serve = config_file::apply(path, serve)
             .map_err(|cause| clap::Error::raw(ErrorKind::InvalidValue, format!("{}: {cause}\n", path.display())))?;
         let matches = command.mut_subcommand("serve", |_| serve).try_get_matches()?;
-        Settings::from_arg_matches(matches.subcommand_matches("serve").expect("this is it"))
+        Self::from_arg_matches(matches.subcommand_matches("serve").expect("this is it"))
     }
 }

@@ -18,6 +18,7 @@ pub enum Protocol {
     Grpc,
     Kafka,
     Native,
+    Http,
 }
 
 impl std::fmt::Display for Protocol {
@@ -27,6 +28,7 @@ impl std::fmt::Display for Protocol {
             Self::Grpc => "grpc",
             Self::Kafka => "kafka",
             Self::Native => "native",
+            Self::Http => "http",
         })
     }
 }

@@ -17,6 +17,7 @@ pub use settings::{Port, Settings, retention, span};
 
 use crate::broker::{CoreError, Router};
 use crate::model::{Millis, limits};
+use crate::protocol::http::check_back::{Asker, SetupError};
 use crate::runtime::{self, Clock, ExecutorError};
 use crate::storage::{Directory, DirectoryError, OPEN_FILES_PER_SHARD, StorageError};
 use listener::{Door, Listener};
@@ -37,6 +38,8 @@ pub enum ServerError {
     OpenFiles { have: usize, need: usize },
     #[error(transparent)]
     Tls(#[from] tls::TlsError),
+    #[error(transparent)]
+    CheckUrl(#[from] SetupError),
     #[error(transparent)]
     Directory(#[from] DirectoryError),
     #[error(transparent)]
@@ -79,12 +82,14 @@ impl Server {
         }
         let certificate = Arc::new(tls::Certificate::new(&settings)?);
         abort_on_panic();
+        let mut stand_ins = Asker::start(&settings.check_url, settings.check_secret_file.as_deref())?;
         let mut listeners = Vec::new();
         for (protocol, port) in [
             (Protocol::RocketMq, settings.rocketmq_port),
             (Protocol::Grpc, settings.grpc_port),
             (Protocol::Kafka, settings.kafka_port),
             (Protocol::Native, settings.native_port),
+            (Protocol::Http, settings.http_port),
         ] {
             listeners.extend(Listener::bind(protocol, settings.host, port)?);
         }
@@ -104,7 +109,10 @@ impl Server {
         for router in Router::for_cores(cores) {
             let cpu = cpus.as_ref().map(|cpus| cpus[router.index()]);
             let (clock, settings, directory) = (clock.clone(), settings.clone(), directory.clone());
-            let worker = Worker { router, cpu, clock, settings, directory, certificate: certificate.clone() };
+            // The first core has them all.
+            let stand_ins = std::mem::take(&mut stand_ins);
+            let worker =
+                Worker { router, cpu, clock, settings, directory, certificate: certificate.clone(), stand_ins };
             doors.push(worker.spawn(reporter.clone())?);
         }
         let mut latest = 0;

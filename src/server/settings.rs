@@ -10,6 +10,7 @@ use clap::{ArgAction, Args, Command, FromArgMatches, value_parser};
 
 use super::tls::Plaintext;
 use crate::model::{Millis, Retention, limits};
+use crate::protocol::http;
 use crate::shard;
 use crate::storage::Sizes;
 
@@ -60,6 +61,14 @@ pub struct Settings {
     #[arg(long, env = "HALFPIPE_NATIVE_PORT", value_name = "PORT", default_value = "7400")]
     pub native_port: Port,
 
+    /// The console, the JSON API, /metrics, /healthz and /readyz; 0 takes a free port, and "off" none
+    #[arg(long, env = "HALFPIPE_HTTP_PORT", value_name = "PORT", default_value = "7480")]
+    pub http_port: Port,
+
+    /// Names under which HTTP is served besides localhost, IP addresses and --advertise, such as a proxy's
+    #[arg(long, env = "HALFPIPE_HTTP_ALLOWED_HOSTS", value_name = "HOST,...", value_delimiter = ',', value_parser = http::allowed_host)]
+    pub http_allowed_hosts: Vec<String>,
+
     /// The number of threads [default: the cores that the process may use]
     #[arg(long, env = "HALFPIPE_CORES", value_name = "N", value_parser = value_parser!(u16).range(1..=limits::SHARDS.into()))]
     pub cores: Option<u16>,
@@ -79,6 +88,14 @@ pub struct Settings {
     /// Checks answered "unknown" before a message is parked
     #[arg(long, env = "HALFPIPE_CHECK_MAX", value_name = "N", default_value = "15", value_parser = value_parser!(u16).range(1..))]
     pub check_max: u16,
+
+    /// Where to check back while a producer group has no checker connected; once for each group
+    #[arg(long, env = "HALFPIPE_CHECK_URL", hide_env_values = true, value_name = "GROUP=URL", value_delimiter = ' ')]
+    pub check_url: Vec<String>,
+
+    /// The secret that signs the requests to those URLs
+    #[arg(long, env = "HALFPIPE_CHECK_SECRET_FILE", value_name = "FILE")]
+    pub check_secret_file: Option<PathBuf>,
 
     /// How long a commit still overrides a checker's rollback
     #[arg(long, env = "HALFPIPE_LATE_COMMIT_WINDOW", value_name = "TIME", default_value = "1h", value_parser = span)]
@@ -117,7 +134,8 @@ pub struct Settings {
 impl Settings {
     /// For a broker that lasts as long as a demonstration: one core, the native port only, and checks after a second.
     pub fn for_trial(data_dir: &Path) -> Self {
-        let flags = "--rocketmq-port off --grpc-port off --kafka-port off --native-port 0 --cores 1 --shards 2 --check-after 1s";
+        let flags = "--rocketmq-port off --grpc-port off --kafka-port off --http-port off --native-port 0 \
+            --cores 1 --shards 2 --check-after 1s";
         // The user's variables are meant for their own broker.
         let command = Self::augment_args(Command::new("trial").no_binary_name(true)).mut_args(|flag| flag.env(None));
         let defaults =

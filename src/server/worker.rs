@@ -12,6 +12,7 @@ use super::tls::Certificate;
 use super::{News, ServerError, Settings};
 use crate::broker::{self, Client, Core, Router};
 use crate::model::ShardId;
+use crate::protocol::http::{Http, check_back::StandIn};
 use crate::protocol::{self, Session, Transport, grpc::Grpc, kafka::Kafka, native::Native, rocketmq::RocketMq};
 use crate::runtime::{self, Clock, Executor, Socket};
 use crate::shard::Shard;
@@ -25,6 +26,7 @@ pub(super) struct Worker {
     pub settings: Arc<Settings>,
     pub directory: Arc<Directory>,
     pub certificate: Arc<Certificate>,
+    pub stand_ins: Vec<StandIn>,
 }
 
 impl Worker {
@@ -56,6 +58,9 @@ impl Worker {
         };
         reporter.send(News::Opened(shards.iter().map(Shard::time).max().unwrap_or(0))).ok();
         let core = Core::new(self.router, shards, settings, *self.clock.wait());
+        for stand_in in self.stand_ins {
+            runtime::spawn(stand_in.serve(Client::connect(core.clone(), "check_url")));
+        }
         runtime::spawn(admit(connections, core.clone(), self.settings, self.certificate));
         Ok(core.run().await?)
     }
@@ -75,10 +80,11 @@ async fn admit(
     settings: Arc<Settings>,
     certificate: Arc<Certificate>,
 ) {
+    let hosts: Arc<[_]> = settings.http_allowed_hosts.iter().chain(&settings.advertise).cloned().collect();
     while let Some(Accepted { protocol, stream, seat }) = connections.next().await {
         // This fails only if the client has gone already.
         let Ok(socket) = Socket::adopt(stream) else { continue };
-        let (client, local, peer) = (Client::connect(core.clone()), socket.local, socket.peer);
+        let (client, local, peer) = (Client::connect(core.clone(), &protocol.to_string()), socket.local, socket.peer);
         let socket = Transport::new(socket, certificate.offer(protocol, peer.ip()));
         match protocol {
             Protocol::Grpc => seat_for(socket, Grpc::new(client, local, peer, settings.advertise.as_deref()), seat),
@@ -87,6 +93,7 @@ async fn admit(
             }
             Protocol::Kafka => seat_for(socket, Kafka::new(client, local, peer, settings.advertise.as_deref()), seat),
             Protocol::Native => seat_for(socket, Native::new(client, peer), seat),
+            Protocol::Http => seat_for(socket, Http::new(client, peer, hosts.clone()), seat),
         }
     }
     core.stop();

@@ -50,7 +50,9 @@ impl From<Refusal> for Problem {
             Refusal::IllegalName { .. } => (StatusCode::BAD_REQUEST, "illegal_name"),
             Refusal::IllegalMessage(_) | Refusal::CorruptMessage(_) => (StatusCode::BAD_REQUEST, "illegal_message"),
             Refusal::BadRequest(cause) => return Self::bad(cause),
-            Refusal::IllegalFilter(_) | Refusal::OffsetOutOfRange => (StatusCode::BAD_REQUEST, "bad_request"),
+            Refusal::IllegalFilter(_) | Refusal::IllegalLease | Refusal::OffsetOutOfRange => {
+                (StatusCode::BAD_REQUEST, "bad_request")
+            }
             Refusal::Unsupported(_) => (StatusCode::BAD_REQUEST, "unsupported"),
             Refusal::TooLarge { .. } => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
             Refusal::UnknownTopic(_) => (StatusCode::NOT_FOUND, "unknown_topic"),
@@ -60,9 +62,11 @@ impl From<Refusal> for Problem {
             Refusal::TooOldToKnow => (StatusCode::GONE, "too_old_to_know"),
             Refusal::TopicDeleted => (StatusCode::CONFLICT, "topic_deleted"),
             Refusal::Group(GroupFault::NotEmpty) => (StatusCode::CONFLICT, "group_has_members"),
-            Refusal::Conflict(_) | Refusal::NotMember | Refusal::Producer(_) | Refusal::Group(_) => {
-                (StatusCode::CONFLICT, "conflict")
-            }
+            Refusal::Conflict(_)
+            | Refusal::NotMember
+            | Refusal::StaleReceipt
+            | Refusal::Producer(_)
+            | Refusal::Group(_) => (StatusCode::CONFLICT, "conflict"),
             Refusal::Full { .. } => (StatusCode::TOO_MANY_REQUESTS, "limit_reached"),
             Refusal::UnstableOffset | Refusal::NotCoordinator => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
             Refusal::DiskFull => (StatusCode::INSUFFICIENT_STORAGE, "disk_full"),

@@ -66,8 +66,9 @@ impl Asker {
             return Ok(Vec::new());
         }
         let key = read_secret(secret_file)?;
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with a C compiler alone")]
-        let tls = ClientConfig::builder();
+        #[allow(deprecated, reason = "it is the listeners' provider")]
+        let tls = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+        let tls = tls.with_safe_default_protocol_versions().expect("ring has them");
         let tls = match targets.iter().any(|target| target.url.scheme_str() == Some("https")) {
             true => tls.with_native_roots().map_err(SetupError::Roots)?,
             false => tls.with_root_certificates(RootCertStore::empty()),
