@@ -12,6 +12,7 @@ mod dead_letters;
 mod exactly_once;
 mod full_disk;
 mod grpc;
+mod http;
 mod kafka;
 mod layers;
 mod native_bad_input;

@@ -1,6 +1,7 @@
 pub mod commands;
 pub mod cores;
 pub mod grpc;
+pub mod http;
 pub mod kafka;
 pub mod native;
 pub mod process;
