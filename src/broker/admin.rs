@@ -3,7 +3,9 @@
 use std::rc::Rc;
 
 use super::Client;
-use crate::model::{Millis, PartitionId, Placement, Refusal, Retention, ShardId, Topic, TxnId, limits, names};
+use crate::model::{
+    Action, Millis, PartitionId, Placement, Refusal, Resource, Retention, ShardId, Topic, TxnId, limits, names,
+};
 use crate::shard::{Lookup, Query, Request, Search};
 use crate::state::change::Change;
 use crate::state::record::Record;
@@ -28,19 +30,38 @@ impl Client {
         self.core.settings.retention
     }
 
-    /// None also for a topic that this core has yet to look up.
+    /// None also for a topic that this core has yet to look up, or that the user may not see.
     pub fn known_topic(&self, name: &str) -> Option<Rc<Topic>> {
-        self.core.topic(name)
+        self.core.topic(name).filter(|_| self.check(Action::Describe, Resource::Topic, name).is_ok())
     }
 
     /// Replies with the topic, which is then known. `is_use` creates a missing one, unless that is turned off.
     pub fn look_up_topic(&self, token: u32, name: &str, is_use: bool) -> Result<(), Refusal> {
-        if is_use && self.creates_topics() {
-            return self.create_topic(token, name, limits::NEW_TOPIC_PARTITIONS, Retention::default());
+        if is_use && self.creates_topics() && self.may_use(name).is_ok() {
+            return self.create_for_use(token, name, limits::NEW_TOPIC_PARTITIONS);
         }
         names::check_topic(name)?;
         self.query(CATALOG, token, Query::Topic(name.into()));
         Ok(())
+    }
+
+    fn may_use(&self, topic: &str) -> Result<(), Refusal> {
+        self.check(Action::Produce, Resource::Topic, topic)
+            .or_else(|_| self.check(Action::Consume, Resource::Topic, topic))
+    }
+
+    /// Whoever may use a topic may have it made, and that is no operator's act.
+    pub(super) fn create_for_use(&self, token: u32, name: &str, partitions: u32) -> Result<(), Refusal> {
+        names::check_topic(name).and_then(|()| self.may_use(name))?;
+        let (shards, retention, mut record) = (self.shards(), Retention::default(), Vec::new());
+        Record::CreateTopic { name, partitions, shards, retention, settings: "" }.encode(&mut record);
+        self.submit_permitted(CATALOG, token, Request::Write { urgent: true }, &record);
+        Ok(())
+    }
+
+    /// For the audit trail.
+    fn topic_named(&self, partition: PartitionId) -> String {
+        self.core.with_topic_name(partition, |name| name.map_or_else(|| format!("with id {}", partition.0), Into::into))
     }
 
     /// Replies with the topic. One that exists stays as it is.
@@ -57,12 +78,9 @@ impl Client {
         (retention, settings): (Retention, &str),
     ) -> Result<(), Refusal> {
         names::check_topic(name).and(Topic::check_partitions(partitions)).and(retention.check())?;
-        self.write(
-            CATALOG,
-            token,
-            Record::CreateTopic { name, partitions, shards: self.shards(), retention, settings },
-            true,
-        );
+        let record = Record::CreateTopic { name, partitions, shards: self.shards(), retention, settings };
+        let action = format!("create topic {name} with {partitions} partitions, {retention}");
+        self.audited_change(CATALOG, token, |bytes| record.encode(bytes), action);
         Ok(())
     }
 
@@ -75,20 +93,30 @@ impl Client {
         settings: Option<&str>,
     ) -> Result<(), Refusal> {
         retention.check()?;
-        self.write(CATALOG, token, Record::ConfigureTopic { id, retention, settings }, true);
+        let action = format!("configure topic {}: {retention}", self.topic_named(id));
+        self.audited_change(
+            CATALOG,
+            token,
+            |bytes| Record::ConfigureTopic { id, retention, settings }.encode(bytes),
+            action,
+        );
         Ok(())
     }
 
     /// Replies with the topic, which then has at least that many.
     pub fn add_partitions(&self, token: u32, topic: PartitionId, total: u32) -> Result<(), Refusal> {
         Topic::check_partitions(total)?;
-        self.change(CATALOG, token, &Change::AddPartitions { topic, total, shards: self.shards() });
+        let change = Change::AddPartitions { topic, total, shards: self.shards() };
+        let action = format!("grow topic {} to {total} partitions", self.topic_named(topic));
+        self.audited_change(CATALOG, token, |bytes| change.encode(bytes), action);
         Ok(())
     }
 
     /// Removes the messages below an offset, or else all.
     pub fn trim(&self, token: u32, partition: Placement, to: Option<u64>) {
-        self.submit(partition.shard, token, Request::Trim { partition: partition.id, to }, &[]);
+        let which = to.map_or("all messages".to_owned(), |offset| format!("the messages below offset {offset}"));
+        let action = format!("delete {which} in a partition of topic {}", self.topic_named(partition.id));
+        self.audited(partition.shard, token, Request::Trim { partition: partition.id, to }, Vec::new(), action);
     }
 
     /// The topic's delivered messages on one shard that have a key or an id.
@@ -102,7 +130,13 @@ impl Client {
     }
 
     pub fn delete_topic(&self, token: u32, id: PartitionId) {
-        self.write(CATALOG, token, Record::DeleteTopic { id, shards: self.shards() }, true);
+        let record = Record::DeleteTopic { id, shards: self.shards() };
+        self.audited_change(
+            CATALOG,
+            token,
+            |bytes| record.encode(bytes),
+            format!("delete topic {}", self.topic_named(id)),
+        );
     }
 
     pub fn look_up_topic_of(&self, token: u32, partition: PartitionId) {

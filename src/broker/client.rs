@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, VecDeque};
+use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::task::Context;
@@ -12,7 +13,9 @@ use super::Core;
 use super::asking::Askers;
 use super::filters::Filters;
 use super::inbox::{Event, Inbox};
+use super::login::{Door, Login, Rights};
 use super::meters::Metering;
+use super::sequels::{List, Sequel};
 use crate::model::{ClientId, Filter, Millis, Placement, Refusal, ShardId, limits};
 use crate::shard::{
     Backlog, Caller, CheckerKind, Fetch, LeaseCall, Lookup, Notice, Peek, Pulse, Query, Reader, Reply, Request,
@@ -57,10 +60,27 @@ impl FetchLimits {
     }
 }
 
-/// With the topics that the connection has sent to.
-type Checking = (Pulse, HashSet<Arc<str>>);
+/// With the topics that the connection has sent to, and who has offered it.
+type Checking = (Pulse, HashSet<Arc<str>>, Login);
 
+/// A connection, in the name of one user. Several may share a connection.
 pub struct Client {
+    pub(super) link: Rc<Link>,
+    pub(super) login: RefCell<Login>,
+}
+
+impl Deref for Client {
+    type Target = Link;
+
+    fn deref(&self) -> &Link {
+        &self.link
+    }
+}
+
+pub struct Link {
+    pub(super) door: Door,
+    /// By token.
+    pub(super) sequels: RefCell<HashMap<u32, Sequel>>,
     pub(super) core: Rc<Core>,
     pub(super) id: ClientId,
     pub(super) order: u64,
@@ -88,7 +108,9 @@ impl Client {
         let (id, inbox) = core.connect();
         let (backlog, askers, fetches, deferred, rebalances, filters, producer_groups, consumer_groups) =
             Default::default();
-        Self {
+        let link = Link {
+            door: Door::new(core.gate.clone()),
+            sequels: RefCell::default(),
             order: core.next_order(),
             metering: core.metering(protocol),
             core,
@@ -104,7 +126,8 @@ impl Client {
             checker_kind: Cell::new(CheckerKind::Answering),
             producer_groups,
             consumer_groups,
-        }
+        };
+        Self { link: Rc::new(link), login: RefCell::default() }
     }
 
     /// Reads the clock once for all the requests of a turn.
@@ -127,6 +150,7 @@ impl Client {
                 let rebalance = || self.has_rebalance().then(|| self.rebalances.borrow_mut().pop_first()).flatten();
                 return self.askers.borrow_mut().take_news().or_else(|| rebalance().map(Event::Rebalance));
             };
+            let Some(event) = self.follow_up(event) else { continue };
             if let Event::Reply(token, reply) = &event {
                 self.writes_since_reply.set(0);
                 self.note_reply(*token, reply);
@@ -144,6 +168,20 @@ impl Client {
                 }
                 event => return Some(event),
             }
+        }
+    }
+
+    /// None if the event is not, or not yet, for the protocol.
+    fn follow_up(&self, event: Event) -> Option<Event> {
+        match event {
+            Event::Reply(token, reply) if !self.sequels.borrow().is_empty() => {
+                let Some(sequel) = self.sequels.borrow_mut().remove(&token) else {
+                    return Some(Event::Reply(token, reply));
+                };
+                self.go_on(token, sequel, reply).map(|reply| Event::Reply(token, reply))
+            }
+            Event::Check(check) => self.may_still_check(&check.group).then_some(Event::Check(check)),
+            event => Some(event),
         }
     }
 
@@ -185,7 +223,7 @@ impl Client {
         for _ in 0..REFETCHES {
             let next = self.deferred.borrow_mut().pop_front_if(|_| !self.backlog.is_full());
             let Some((token, fetch)) = next else { break };
-            self.submit(self.fetches.borrow()[&token], token, Request::Fetch(fetch), &[]);
+            self.submit_permitted(self.fetches.borrow()[&token], token, Request::Fetch(fetch), &[]);
         }
     }
 
@@ -260,6 +298,22 @@ impl Client {
     }
 
     pub(super) fn submit(&self, shard: ShardId, token: u32, request: Request, bytes: &[u8]) {
+        if let Err(refusal) = self.permit(&request, bytes) {
+            return self.refuse(token, refusal);
+        }
+        if let (Some(list), Rights::Of(user)) = (List::of(&request), &*self.rights()) {
+            self.sequels.borrow_mut().insert(token, Sequel::Screen(user.clone(), shard, list));
+        }
+        self.submit_permitted(shard, token, request, bytes);
+    }
+
+    /// It comes as any reply does.
+    pub(super) fn refuse(&self, token: u32, refusal: Refusal) {
+        self.inbox.events.borrow_mut().push_back(Event::Reply(token, Err(refusal)));
+        self.inbox.bell.ring();
+    }
+
+    pub(super) fn submit_permitted(&self, shard: ShardId, token: u32, request: Request, bytes: &[u8]) {
         if let Request::Write { urgent: true } | Request::Decide { .. } = request {
             self.writes_since_reply.update(|writes| writes + 1);
         }
@@ -287,13 +341,15 @@ impl Client {
         self.inbox.in_flight.set(self.inbox.in_flight.get() + cost);
         self.core.submit(shard, Caller { client: self.id, token, cost: cost as u32 }, request, bytes);
     }
+}
 
+impl Link {
     pub(super) fn tell_all(&self, notice: &Notice) {
         (0..self.core.settings.shards).for_each(|shard| self.core.notify(ShardId(shard), self.id, notice.clone()));
     }
 }
 
-impl Drop for Client {
+impl Drop for Link {
     fn drop(&mut self) {
         self.core.disconnect(self.id);
         self.tell_all(&Notice::Disconnected);

@@ -1,7 +1,7 @@
 //! One thread's part of the broker: its shards, its clients, and the loop that moves requests and outputs between them.
 
 use std::cell::{Cell, RefCell};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::future::poll_fn;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
@@ -12,10 +12,11 @@ use std::task::{Context, Poll};
 
 use foldhash::HashMap;
 
+use super::Gate;
 use super::inbox::{Bell, Event, Inbox};
 use super::meters::Metering;
 use super::router::{Mail, Router};
-use crate::model::{ClientId, Millis, ShardId, Topic};
+use crate::model::{ClientId, Millis, PartitionId, ShardId, Topic};
 use crate::runtime::{Alarm, Clock};
 use crate::shard::{Caller, Notice, Output, Reply, Request, Shard};
 use crate::storage::StorageError;
@@ -65,6 +66,9 @@ pub struct Core {
     clients: RefCell<HashMap<ClientId, Rc<Inbox>>>,
     /// The entries of the catalog that this core has used. A miss asks shard 0.
     topics: RefCell<HashMap<Arc<str>, Rc<Topic>>>,
+    /// By the first id of each run of partitions that this core has seen: its end, and its topic. Neither ever changes.
+    topic_names: RefCell<BTreeMap<PartitionId, (PartitionId, Arc<str>)>>,
+    pub(super) gate: Arc<Gate>,
     in_flight: Cell<usize>,
     /// Clients that wait for room in the budget.
     throttled: RefCell<Vec<Rc<Inbox>>>,
@@ -89,6 +93,8 @@ impl Core {
             micros: Cell::new(0),
             resting: RefCell::default(),
             next_tick: Cell::new(clock.now() + TICK),
+            gate: router.gate.clone(),
+            topic_names: RefCell::default(),
             router: RefCell::new(router),
             shards: RefCell::new(shards),
             clients: RefCell::default(),
@@ -259,6 +265,7 @@ impl Core {
                 let (core, _) = router.place(shard);
                 return router.batch_for(core).mail.push(Mail::Peer(shard, message));
             }
+            Output::Users(users) => return self.gate.publish(users),
             Output::TopicChanged(name) => {
                 self.topics.borrow_mut().remove(&name);
                 let (own, cores) = (router.index(), router.cores());
@@ -276,6 +283,7 @@ impl Core {
     fn deliver(&self, client: ClientId, event: Event, cost: usize) {
         if let Event::Reply(_, Ok(Reply::Topic(topic))) = &event {
             self.topics.borrow_mut().insert(topic.name.clone(), Rc::new(topic.clone()));
+            self.note_partitions(topic);
         }
         if let Some(inbox) = self.clients.borrow().get(&client) {
             inbox.in_flight.set(inbox.in_flight.get() - cost);
@@ -317,6 +325,21 @@ impl Core {
 
     pub(super) fn topic(&self, name: &str) -> Option<Rc<Topic>> {
         self.topics.borrow().get(name).cloned()
+    }
+
+    pub(super) fn note_partitions(&self, topic: &Topic) {
+        self.topic_names.borrow_mut().extend(topic.id_ranges().map(|ids| (ids.start, (ids.end, topic.name.clone()))));
+    }
+
+    pub(super) fn with_topic_name<T>(&self, partition: PartitionId, look: impl FnOnce(Option<&str>) -> T) -> T {
+        let names = self.topic_names.borrow();
+        look(
+            names
+                .range(..=partition)
+                .next_back()
+                .filter(|(_, (end, _))| partition < *end)
+                .map(|(_, (_, name))| &**name),
+        )
     }
 
     /// Positive as a signed number too, since RocketMQ's clients take it for an offset.

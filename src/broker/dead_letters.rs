@@ -9,7 +9,7 @@ use std::rc::Rc;
 use futures_util::future::{join_all, try_join_all};
 
 use super::{Client, Delivery, Fate, FetchLimits, Fetched, Reply, replied};
-use crate::model::{Envelope, Message, Refusal, Topic, names};
+use crate::model::{Action, Envelope, Grant, Message, Refusal, Resource, Topic, names};
 use crate::shard::Query;
 use crate::state::change::Change;
 
@@ -61,6 +61,8 @@ impl Client {
     /// Sends one page of them to the group's retry topic, with all their retries anew. A letter leaves the list only when
     /// its copy is durable, so a crash or a second operator can send it twice, but cannot lose it.
     pub async fn resend_dead_letters(&self, group: &str, offsets: Range<u64>) -> Result<Resent, Refusal> {
+        let needed = Grant::On(Action::Administer, Resource::Group, group.into());
+        self.audit(needed, format!("resend dead letters of group {group:?} from offset {}", offsets.start)).await?;
         let DeadLetters { read, rest } = self.dead_letters(group, offsets).await?;
         let Some((topic, fetched)) = read else { return Ok(Resent { offsets: Vec::new(), rest }) };
         let resend = async |letter: &Delivery| {

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::Client;
-use crate::model::{GroupSettings, PartitionId, Refusal, ShardId, Topic, limits, names};
+use super::{Client, Named};
+use crate::model::{Action, GroupSettings, PartitionId, Refusal, Resource, ShardId, Topic, limits, names};
 use crate::shard::{Check, CheckerKind, GroupCall, Member, Notice, Query, Request};
 use crate::state::change::Change;
 use crate::state::record::Record;
@@ -25,6 +25,15 @@ impl Client {
         urgent: bool,
     ) -> Result<(), Refusal> {
         self.write(self.shard_of_group(group)?, token, Record::CommitOffset { group, partition, offset }, urgent);
+        Ok(())
+    }
+
+    /// As an operator does.
+    pub fn reset_offset(&self, token: u32, group: &str, to: Named<&str>, offset: u64) -> Result<(), Refusal> {
+        self.check(Action::Administer, Resource::Group, group)?;
+        let action = format!("move group {group:?} to offset {offset} of topic {}, partition {}", to.topic, to.number);
+        let record = |bytes: &mut _| Record::CommitOffset { group, partition: to.placement.id, offset }.encode(bytes);
+        self.audited_change(self.shard_of_group(group)?, token, record, action);
         Ok(())
     }
 
@@ -58,13 +67,16 @@ impl Client {
     }
 
     pub fn configure_group(&self, token: u32, group: &str, settings: GroupSettings) -> Result<(), Refusal> {
-        self.change(self.shard_of_group(group)?, token, &Change::ConfigureGroup { group, settings });
+        let action = format!("set group {group:?} to fifo {} and {} retries", settings.is_fifo, settings.max_retries);
+        let record = |bytes: &mut _| Change::ConfigureGroup { group, settings }.encode(bytes);
+        self.audited_change(self.shard_of_group(group)?, token, record, action);
         Ok(())
     }
 
     /// With its offsets and settings. It must have no members.
     pub fn delete_group(&self, token: u32, group: &str) -> Result<(), Refusal> {
-        self.change(self.shard_of_group(group)?, token, &Change::DeleteGroup(group));
+        let record = |bytes: &mut _| Change::DeleteGroup(group).encode(bytes);
+        self.audited_change(self.shard_of_group(group)?, token, record, format!("delete group {group:?}"));
         Ok(())
     }
 
@@ -152,9 +164,10 @@ impl Client {
 
     /// Makes the connection a checker for a producer group, which has just used `topic`.
     pub fn offer_checks(&self, group: &str, topic: Option<&Arc<str>>) -> Result<(), Refusal> {
+        self.check(Action::Produce, Resource::Group, group)?;
         let mut groups = self.producer_groups.borrow_mut();
         match groups.get(group) {
-            Some((_, known)) if topic.is_none_or(|new| known.contains(new) || known.len() >= TOPICS_PER_CHECKER) => {
+            Some((_, known, _)) if topic.is_none_or(|new| known.contains(new) || known.len() >= TOPICS_PER_CHECKER) => {
                 return Ok(());
             }
             Some(_) => {}
@@ -165,7 +178,8 @@ impl Client {
             }
         }
         let group = Arc::<str>::from(group);
-        let (pulse, topics) = groups.entry(group.clone()).or_default();
+        let (pulse, topics, login) = groups.entry(group.clone()).or_default();
+        *login = self.login.borrow().clone();
         topics.extend(topic.cloned());
         let pulse = pulse.clone();
         self.tell_all(&Notice::Checker {
@@ -176,6 +190,19 @@ impl Client {
             kind: self.checker_kind.get(),
         });
         Ok(())
+    }
+
+    /// Whoever has lost the grant is asked no more.
+    pub(super) fn may_still_check(&self, group: &str) -> bool {
+        if !self.has_users() {
+            return true;
+        }
+        let login = self.producer_groups.borrow().get(group).map(|(.., login)| login.clone());
+        let may = login.is_some_and(|it| self.with_login(it).check(Action::Produce, Resource::Group, group).is_ok());
+        if !may {
+            self.stop_checks(group);
+        }
+        may
     }
 
     pub fn stop_checks(&self, group: &str) {

@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 
 use super::{Bounds, Client, Named, Reply, Search, Story, Vitals, replied};
 use crate::model::{Conflict, Millis, PartitionId, Refusal, ShardId, TxnId};
-use crate::shard::Query;
+use crate::shard::{Query, Request};
 
 /// A page of a search ends after this long, however little it has found.
 const PAGE_TIME: Millis = 40;
@@ -32,8 +32,11 @@ impl Client {
 
     /// Returns when every shard has made durable what it had taken in. It tells nothing else.
     pub async fn ping_shards(&self) {
-        let ping =
-            |shard| self.tell(|client, token| client.query(ShardId(shard), token, Query::Bounds(PartitionId(0))));
+        let ping = |shard| {
+            self.tell(|client, token| {
+                client.submit_permitted(ShardId(shard), token, Request::Query(Query::Bounds(PartitionId(0))), &[])
+            })
+        };
         join_all((0..self.shards()).map(ping)).await;
     }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::{Asked, Client, Fate, Reply, replied};
 use crate::model::{
-    Envelope, Filter, GroupSettings, Handle, Message, Millis, Receipt, Refusal, ShardId, Topic, delay_of_level, limits,
-    names, properties,
+    Action, Envelope, Filter, GroupSettings, Handle, Message, Millis, Receipt, Refusal, Resource, ShardId, Topic,
+    delay_of_level, limits, names, properties,
 };
 use crate::shard::{Baton, LeaseCall, Leased, Loan, Notice, Receive, Request, Term};
 
@@ -70,6 +70,9 @@ impl Client {
             check_term(term, 1)?;
         }
         let (home, deadline) = (self.shard_of_group(group.name)?, self.now() + wish.wait.min(limits::RECEIVE_WAIT));
+        // A receive that waits in several places must not be refused in only some.
+        self.check(Action::Consume, Resource::Group, group.name)?;
+        self.check(Action::Consume, Resource::Topic, &wish.topic.name)?;
         let retries = self.topic_of_group(names::RETRY_PREFIX, group.name).await?;
         let mut places = places(&wish.topic, &retries, self.shards());
         // The first is asked alone. Otherwise the nearest shard would always win, and the others starve.
@@ -91,7 +94,7 @@ impl Client {
                         backlog: self.backlog.clone(),
                         nonce,
                     };
-                    self.submit(
+                    self.submit_permitted(
                         shard,
                         token,
                         Request::Lease(Box::new(LeaseCall::Receive(receive))),

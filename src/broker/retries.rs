@@ -4,7 +4,7 @@
 use std::rc::Rc;
 
 use super::{Client, FetchLimits, Fetched, Labels, Outgoing, Reply, Seek, Shipment, replied};
-use crate::model::{Envelope, Handle, Message, Millis, Placement, Refusal, Retention, Topic, names, properties};
+use crate::model::{Envelope, Handle, Message, Millis, Placement, Refusal, Topic, names, properties};
 
 /// One delivered message. It counts against the connection's backlog for as long as it is kept.
 pub struct Original {
@@ -60,7 +60,7 @@ impl Client {
         let name = format!("{prefix}{group}");
         match self.known_topic(&name) {
             Some(topic) => Ok(topic),
-            None => self.ask(|client, token| client.create_topic(token, &name, 1, Retention::default())).topic().await,
+            None => self.ask(|client, token| client.create_for_use(token, &name, 1)).topic().await,
         }
     }
 

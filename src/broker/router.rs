@@ -10,8 +10,8 @@ use std::task::{Context, Poll};
 use futures_channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use futures_util::StreamExt;
 
-use super::Event;
 use super::meters::CoreMeters;
+use super::{Event, Gate};
 use crate::model::{ClientId, ShardId};
 use crate::shard::{Caller, Notice, PeerMessage, Request};
 
@@ -40,17 +40,25 @@ pub struct Router {
     outgoing: Vec<(Batch, UnboundedSender<Batch>)>,
     /// Those of all cores.
     pub(super) meters: Arc<[CoreMeters]>,
+    pub gate: Arc<Gate>,
 }
 
 impl Router {
     pub fn for_cores(cores: usize) -> Vec<Self> {
         let (senders, receivers): (Vec<_>, Vec<_>) = (0..cores).map(|_| unbounded()).unzip();
         let outgoing = || senders.iter().map(|sender| (Batch::default(), sender.clone())).collect();
+        let gate = Arc::<Gate>::default();
         let meters: Arc<[_]> = (0..cores).map(|_| CoreMeters::default()).collect();
         receivers
             .into_iter()
             .enumerate()
-            .map(|(index, incoming)| Self { index, incoming, outgoing: outgoing(), meters: meters.clone() })
+            .map(|(index, incoming)| Self {
+                index,
+                incoming,
+                outgoing: outgoing(),
+                meters: meters.clone(),
+                gate: gate.clone(),
+            })
             .collect()
     }
 

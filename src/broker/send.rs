@@ -206,7 +206,10 @@ impl Client {
 
     /// An operator needs no `group`.
     pub fn decide(&self, token: u32, group: &str, txn: TxnId, verdict: Verdict, by: Decider) -> Result<(), Refusal> {
-        self.submit(self.owner_of(txn)?, token, Request::Decide { txn, verdict, by }, group.as_bytes());
+        match (self.owner_of(txn)?, by) {
+            (_, Decider::Operator) => self.decide_as_operator(token, txn, verdict),
+            (owner, _) => self.submit(owner, token, Request::Decide { txn, verdict, by }, group.as_bytes()),
+        }
         match verdict {
             Verdict::Commit => self.note_request(token, Operation::Commit),
             Verdict::Rollback => self.note_request(token, Operation::Rollback),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 
 use super::{Bounds, Client, Delivery, Reply, Seek, replied};
-use crate::model::{Placement, Refusal, Topic, limits};
+use crate::model::{Action, Grant, Placement, Refusal, Resource, Topic, limits};
 
 /// Questions that are under way at a time, so that a wide topic keeps no core for long.
 const AT_ONCE: usize = 64;
@@ -155,6 +155,8 @@ impl Client {
 
     /// In all the topic's partitions. A member that reads it would overwrite them.
     pub async fn move_offsets(&self, group: &str, topic: &Topic, to: Seek) -> Result<(), Refusal> {
+        let needed = Grant::On(Action::Administer, Resource::Group, group.into());
+        self.audit(needed, format!("move group {group:?} in topic {} to {to:?}", topic.name)).await?;
         let move_in = async |partition: &Placement| {
             let found = self.tell(|client, token| client.seek(token, *partition, to)).await;
             let offset = replied!(found, Reply::Offset(Some(offset)) => offset)?;

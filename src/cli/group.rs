@@ -156,7 +156,7 @@ async fn reset(
         let move_offset = async |partition| {
             let (was, offset) =
                 (client.committed_offset(group, &topic, partition).await?, client.offset(&topic, partition, to).await?);
-            client.commit_offset(group, &topic, partition, offset).await?;
+            client.reset_offset(group, &topic, partition, offset).await?;
             Ok::<_, Error>(
                 json!({"group": group, "topic": topic, "partition": partition, "was": was, "offset": offset}),
             )

@@ -7,12 +7,14 @@ mod dead_letter;
 mod demo;
 mod findings;
 mod group;
+mod login;
 mod output;
 mod produce;
 mod serve;
 mod storage;
 mod topic;
 mod txn;
+mod user;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -46,6 +48,10 @@ enum Command {
     Group(Remote<Nested<group::Command>>),
     /// List the messages that a group has given up on, and send them again
     DeadLetter(Remote<Nested<dead_letter::Command>>),
+    /// Add users, and say what they may do
+    User(Remote<Nested<user::Command>>),
+    /// Show what operators have done
+    Audit(Remote<user::Audit>),
     /// Measure the rate and latency of transactions
     Bench(Remote<bench::Bench>),
     /// Check every checksum in a stopped broker's directory, and say what any damage has taken
@@ -75,21 +81,25 @@ struct Nested<C: clap::Subcommand> {
 struct Remote<C: Args> {
     #[command(flatten)]
     command: C,
-    /// The broker's native port
-    #[arg(long, global = true, env = "HALFPIPE_SERVER", value_name = "HOST:PORT", default_value = "127.0.0.1:7400")]
-    #[arg(display_order = 100)]
-    server: String,
+    #[command(flatten)]
+    login: login::Login,
     /// Print one JSON object per line
-    #[arg(long, global = true, display_order = 101)]
+    #[arg(long, global = true, display_order = 110)]
     json: bool,
 }
 
 impl<C: Args> Remote<C> {
     fn run(self, run: impl AsyncFnOnce(C, Client, &mut Output) -> anyhow::Result<()>) -> anyhow::Result<()> {
+        self.run_unconnected(async |command, login, output| run(command, login.connect().await?, output).await)
+    }
+
+    fn run_unconnected(
+        self,
+        run: impl AsyncFnOnce(C, &login::Login, &mut Output) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
         block_on(async {
-            let client = Client::connect(self.server).await?;
             let mut output = Output::new(self.json);
-            let result = run(self.command, client, &mut output).await;
+            let result = run(self.command, &self.login, &mut output).await;
             result.and(output.flush().map_err(Into::into))
         })
     }
@@ -107,10 +117,11 @@ pub fn main() -> ExitCode {
         }
         Command::Produce(remote) => remote.run(produce::Produce::run),
         Command::Consume(remote) => remote.run(consume::Consume::run),
-        Command::Bench(remote) => {
-            let server = remote.server.clone();
-            remote.run(async |bench, client, output| bench.run(&server, client, output).await)
+        Command::Bench(remote) => remote.run(bench::Bench::run),
+        Command::User(remote) => {
+            remote.run_unconnected(async |nested, login, output| nested.command.run(login, output).await)
         }
+        Command::Audit(remote) => remote.run(user::Audit::run),
         Command::Verify(verify) => verify.run(),
         Command::Backup(copy) => copy.backup(),
         Command::Salvage(copy) => copy.salvage(),
@@ -158,6 +169,8 @@ fn advice(error: &client::Error) -> Option<&'static str> {
         (_, Some(ErrorCode::UnknownTransaction)) => {
             Some("`halfpipe txn list` shows the open transactions and their ids.")
         }
+        (_, Some(ErrorCode::Unauthenticated)) => Some("Log in with --user NAME and --secret-file FILE."),
+        (_, Some(ErrorCode::Denied)) => Some("An admin can give it with `halfpipe user allow`."),
         (_, Some(ErrorCode::WrongVersion)) => Some("Use the `halfpipe` command of the broker's release."),
         _ => None,
     }

@@ -126,6 +126,16 @@ impl Client {
         self.commit_with(group, topic, wire::CommitOffsetArgs { partition, offset, ..Default::default() }).await
     }
 
+    /// The same as an operator's act, which needs the grant to administer the group and is kept in the audit trail.
+    pub async fn reset_offset(&self, group: &str, topic: &str, partition: u32, offset: u64) -> Result<(), Error> {
+        self.commit_with(
+            group,
+            topic,
+            wire::CommitOffsetArgs { partition, offset, is_reset: true, ..Default::default() },
+        )
+        .await
+    }
+
     pub(super) async fn commit_with(
         &self,
         group: &str,

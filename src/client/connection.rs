@@ -11,7 +11,7 @@ use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 use tokio::task::JoinHandle;
 
 use super::link::Link;
-use super::{Error, Options};
+use super::{Error, Options, Security};
 use crate::model::{Refusal, limits};
 use crate::wire::{self, Builder, Kind, Root};
 
@@ -100,6 +100,7 @@ impl Requests {
 pub(super) struct Shared {
     pub address: String,
     pub timeout: Duration,
+    pub security: Security,
     pub producer: u64,
     pub has_unsent: Notify,
     requests: Mutex<Requests>,
@@ -138,16 +139,18 @@ impl Shared {
 pub(super) struct Connection {
     pub shared: Arc<Shared>,
     pub shards: u16,
+    pub is_private: bool,
     link: JoinHandle<()>,
 }
 
 impl Connection {
-    pub async fn open(address: String, options: Options) -> Result<Self, Error> {
+    pub async fn open(address: String, options: Options, security: Security) -> Result<Self, Error> {
         let no_randomness = |error| Error::Connect { address: address.clone(), source: io::Error::other(error) };
         let (builder, unsent, slots, listeners, checker_groups) = Default::default();
         let shared = Arc::new(Shared {
             producer: getrandom::u64().map_err(no_randomness)?,
             address,
+            security,
             timeout: options.timeout.min(LONGEST_TIMEOUT),
             has_unsent: Notify::new(),
             requests: Mutex::new(Requests {
@@ -162,7 +165,7 @@ impl Connection {
             window: Semaphore::new(WINDOW),
         });
         let (link, shards) = Link::open(shared.clone()).await?;
-        Ok(Self { shared, shards, link: tokio::spawn(link.run()) })
+        Ok(Self { shared, shards, is_private: link.is_private(), link: tokio::spawn(link.run()) })
     }
 
     pub fn listen(&self) -> mpsc::UnboundedReceiver<Push> {

@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout_at};
 use super::assignment::{Assignment, Settings};
 use super::connection::{Frame, Push};
 use super::manager::Speaker;
-use super::{Client, Error, ErrorCode, Options, Position, Received};
+use super::{Client, Error, ErrorCode, Position, Received};
 use crate::model::Refusal;
 use crate::wire::{self, Kind};
 
@@ -72,8 +72,7 @@ impl ConsumerBuilder {
         if self.settings.is_transactional && self.settings.group.is_none() {
             return Err(Error::refused(&Refusal::BadRequest("a transactional consumer needs a group".to_owned())));
         }
-        let shared = &self.client.connection.shared;
-        let client = Client::connect_with(&shared.address, Options { timeout: shared.timeout }).await?;
+        let client = self.client.connect_another().await?;
         let pushes = client.connection.listen();
         let mut assignment = Assignment::new(client, self.settings);
         assignment.rebalance().await?;

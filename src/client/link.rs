@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use bytes::{Buf, Bytes, BytesMut};
 use futures_util::FutureExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::time::{Interval, MissedTickBehavior, interval, sleep, timeout};
 
 use super::Error;
 use super::connection::{Frame, Push, Shared};
+use super::security::Socket;
 use crate::wire::{self, Builder, Kind, WireError};
 
 const TICK: Duration = Duration::from_millis(250);
@@ -26,7 +26,7 @@ const READ_BYTES: usize = 128 << 10;
 
 pub(super) struct Link {
     shared: Arc<Shared>,
-    socket: TcpStream,
+    socket: Socket,
     input: BytesMut,
     /// Frames that may have to be repeated, with the id that follows each run of them.
     written: VecDeque<(u64, Bytes)>,
@@ -40,6 +40,10 @@ impl Link {
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         Ok((Self { shared, socket, input, written: VecDeque::new(), ticks }, shards))
+    }
+
+    pub fn is_private(&self) -> bool {
+        self.socket.is_private
     }
 
     /// Runs until it is aborted.
@@ -73,7 +77,7 @@ impl Link {
 
     /// Repeats what has no answer, and goes on until the connection fails.
     async fn exchange(&mut self) -> io::Result<std::convert::Infallible> {
-        let mut out = self.unanswered();
+        let (mut out, mut is_flushed) = (self.unanswered(), true);
         let (mut heard, mut pinged, mut has_heard) = (Instant::now(), Instant::now(), false);
         loop {
             if self.input.capacity() - self.input.len() < READ_BYTES / 4 {
@@ -82,9 +86,13 @@ impl Link {
             if out.is_empty() {
                 out = self.take_unsent();
             }
-            let (mut reader, mut writer) = self.socket.split();
+            let (Socket { reader, writer, .. }, is_idle) = (&mut self.socket, out.is_empty());
+            // TLS may keep the end of what it has taken.
+            let must_write = !is_idle || !is_flushed;
+            let write =
+                async { if is_idle { writer.flush().await } else { writer.write_buf(&mut out).await.map(drop) } };
             tokio::select! {
-                written = writer.write_buf(&mut out), if !out.is_empty() => drop(written?),
+                written = write, if must_write => is_flushed = written.map(|()| is_idle)?,
                 read = reader.read_buf(&mut self.input) => {
                     if read? == 0 {
                         return Err(io::Error::other("the broker closed it"));
@@ -92,7 +100,7 @@ impl Link {
                     has_heard = true;
                     self.hand_out().map_err(io::Error::other)?;
                 }
-                () = self.shared.has_unsent.notified(), if out.is_empty() => {}
+                () = self.shared.has_unsent.notified(), if is_idle => {}
                 _ = self.ticks.tick() => {
                     self.shared.tick("it is connected, and busy or stalled");
                     if std::mem::take(&mut has_heard) {
@@ -163,24 +171,45 @@ fn ping() -> Bytes {
     frame.into()
 }
 
-async fn greet(shared: &Shared) -> Result<(TcpStream, BytesMut, u16), Error> {
-    let (mut hello, mut input) = (Vec::new(), BytesMut::new());
-    let args = wire::HelloArgs { version: wire::VERSION, producer: shared.producer };
-    wire::write(&mut Builder::new(), &mut hello, 0, |builder| wire::Hello::create(builder, &args));
-    let exchange = async {
-        let mut socket = TcpStream::connect(&shared.address).await?;
-        socket.set_nodelay(true)?;
-        socket.write_all(&hello).await?;
-        loop {
-            if let Some(frame) = take_frame(&mut input).map_err(io::Error::other)? {
-                return Ok((socket, frame));
-            }
-            if socket.read_buf(&mut input).await? == 0 {
-                return Err(io::Error::other("it closed the connection at the hello; is this a native port?"));
-            }
+async fn greet(shared: &Shared) -> Result<(Socket, BytesMut, u16), Error> {
+    let unreachable = |source| Error::Connect { address: shared.address.clone(), source };
+    let greeting = async {
+        let (mut socket, mut input) =
+            (shared.security.connect(&shared.address).await.map_err(unreachable)?, BytesMut::new());
+        let args = wire::HelloArgs { version: wire::VERSION, producer: shared.producer };
+        let reply =
+            ask(&mut socket, &mut input, |builder| wire::Hello::create(builder, &args)).await.map_err(unreachable)?;
+        let welcome = reply.read::<wire::Welcome<'_>>()?;
+        if let Some((user, secret)) = &shared.security.login {
+            let proof = wire::proof(secret, welcome.challenge().map_or(&[], |challenge| challenge.bytes()));
+            let login = ask(&mut socket, &mut input, |builder| {
+                let (user, proof) = (Some(builder.create_string(user)), Some(builder.create_vector(proof.as_ref())));
+                wire::Login::create(builder, &wire::LoginArgs { user, proof })
+            });
+            login.await.map_err(unreachable)?.done()?;
         }
+        Ok((socket, input, welcome.shards()))
     };
-    let greeted = timeout(CONNECT_WITHIN, exchange).await.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into()));
-    let (socket, reply) = greeted.map_err(|source| Error::Connect { address: shared.address.clone(), source })?;
-    Ok((socket, input, reply.read::<wire::Welcome<'_>>()?.shards()))
+    timeout(CONNECT_WITHIN, greeting).await.unwrap_or_else(|_| Err(unreachable(io::ErrorKind::TimedOut.into())))
+}
+
+async fn ask<T: wire::Root<'static>>(
+    socket: &mut Socket,
+    input: &mut BytesMut,
+    table: impl FnOnce(&mut Builder) -> flatbuffers::WIPOffset<T>,
+) -> io::Result<Frame> {
+    let mut request = Vec::new();
+    wire::write(&mut Builder::new(), &mut request, 0, table);
+    socket.writer.write_all(&request).await?;
+    socket.writer.flush().await?;
+    loop {
+        if let Some(frame) = take_frame(input).map_err(io::Error::other)? {
+            return Ok(frame);
+        }
+        if socket.reader.read_buf(input).await? == 0 {
+            return Err(io::Error::other(
+                "it closed the connection at the hello; is this a native port, and does it need TLS?",
+            ));
+        }
+    }
 }

@@ -31,8 +31,10 @@ mod link;
 mod manager;
 mod message;
 mod producer;
+mod security;
 mod topics;
 mod transactional;
+mod users;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -44,11 +46,14 @@ pub use error::{Error, ErrorCode};
 pub use manager::ProducerState;
 pub use message::{Message, Received};
 pub use producer::{Producer, Sent, Transaction};
+pub use security::Security;
 pub use topics::{Bounds, Found, Retention, TopicInfo};
 pub use transactional::TransactionalProducer;
+pub use users::{AuditEntry, UserInfo};
 
 pub use crate::model::{
-    Answer, Compression, Conflict, Decider, GroupSettings, Outcome, TxnId, TxnState, Verdict, Waiting,
+    Action, Answer, Compression, Conflict, Decider, Grant, GroupSettings, Outcome, Resource, Secret, TxnId, TxnState,
+    Verdict, Waiting,
 };
 use connection::Connection;
 
@@ -80,7 +85,22 @@ impl Client {
     }
 
     pub async fn connect_with(address: impl Into<String>, options: Options) -> Result<Self, Error> {
-        Ok(Self { connection: Arc::new(Connection::open(address.into(), options).await?) })
+        Self::connect_securely(address, options, Security::default()).await
+    }
+
+    /// With a login, TLS, or both.
+    pub async fn connect_securely(
+        address: impl Into<String>,
+        options: Options,
+        security: Security,
+    ) -> Result<Self, Error> {
+        Ok(Self { connection: Arc::new(Connection::open(address.into(), options, security).await?) })
+    }
+
+    /// A connection of its own to the same broker, with the same options and login.
+    pub async fn connect_another(&self) -> Result<Self, Error> {
+        let shared = &self.connection.shared;
+        Self::connect_securely(&shared.address, Options { timeout: shared.timeout }, shared.security.clone()).await
     }
 
     /// Any producer of a `group` can be asked about the transactions of the others.

@@ -64,6 +64,16 @@ impl<'a> Envelope<'a> {
         })
     }
 
+    /// Those of envelopes that stand end to end, read without the messages.
+    pub fn topics(mut bytes: &'a [u8]) -> impl Iterator<Item = &'a str> {
+        std::iter::from_fn(move || {
+            let (header, rest) = Header::ref_from_prefix(bytes).ok()?;
+            let (topic, rest) = rest.split_at_checked(header.topic_len.into())?;
+            bytes = Message::skip(rest)?;
+            str::from_utf8(topic).ok()
+        })
+    }
+
     /// The first of [`Self::all_stored`].
     pub fn stored(bytes: &'a [u8]) -> Self {
         Self::split_from(bytes).expect("only well-formed envelopes are indexed").0

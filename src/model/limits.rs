@@ -72,6 +72,11 @@ pub const RENEWED_LEASE: Millis = 3 * 3_600_000;
 pub const RECEIVE_MESSAGES: u32 = 1024;
 pub const RECEIVE_WAIT: Millis = 60_000;
 
+pub const USERS: usize = 10_000;
+pub const USER_NAME_BYTES: usize = 128;
+/// Of one user.
+pub const GRANTS: usize = 256;
+
 pub const CONNECTIONS: usize = 65_536;
 pub const GROUPS_PER_CONNECTION: usize = 1024;
 pub const FILTER_BYTES_PER_CONNECTION: usize = 256 << 10;

@@ -125,6 +125,12 @@ impl<'a> Message<'a> {
         Some((message, rest))
     }
 
+    /// What follows the message at the start of `bytes`.
+    pub(super) fn skip(bytes: &[u8]) -> Option<&[u8]> {
+        let (header, rest) = Header::try_ref_from_prefix(bytes).ok()?;
+        rest.get(usize::from(header.properties_len.get()) + header.body_len.get() as usize..)
+    }
+
     #[cfg(test)]
     pub fn plain(body: &'a [u8]) -> Self {
         Self {

@@ -1,5 +1,6 @@
 //! The words that every layer shares: ids, names, limits, messages and refusals.
 
+mod access;
 #[cfg(feature = "broker")]
 pub mod batch;
 mod envelope;
@@ -23,6 +24,7 @@ mod topic;
 mod transaction;
 pub mod varint;
 
+pub use access::{Action, Grant, Resource, Secret};
 #[cfg(feature = "broker")]
 pub use batch::Batch;
 pub use envelope::Envelope;

@@ -6,6 +6,9 @@ use super::{Refusal, limits};
 pub const RETRY_PREFIX: &str = "%RETRY%";
 pub const DEAD_LETTER_PREFIX: &str = "%DLQ%";
 
+/// A connection without a login has the grants of the user with this name, if there is one.
+pub const ANONYMOUS: &str = "anonymous";
+
 /// A table, because every send has its group's name checked.
 const ALLOWED: [bool; 256] = {
     let (mut allowed, mut byte) = ([false; 256], 0_u8);

@@ -1,4 +1,4 @@
-use super::Outcome;
+use super::{Outcome, Resource};
 
 /// Why the broker did not do what a client asked. A refused request changed no message and no offset.
 ///
@@ -19,6 +19,12 @@ pub enum Refusal {
     BadRequest(String),
     #[error("{0} is not supported")]
     Unsupported(String),
+    #[error("this broker has users, and needs a login")]
+    NoLogin,
+    #[error("the user's name or secret is wrong, or there have been too many failed logins in the last minute")]
+    WrongLogin,
+    #[error("user {user} lacks the grant {needed}")]
+    Denied { user: String, needed: String, resource: Option<Resource> },
     #[error("topic {0} does not exist")]
     UnknownTopic(String),
     #[error("the topic has been deleted")]

@@ -12,6 +12,18 @@ pub struct Retention {
     pub compact: bool,
 }
 
+impl std::fmt::Display for Retention {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.time {
+            None => f.write_str("the default retention")?,
+            Some(Self::FOREVER) => f.write_str("retention for ever")?,
+            Some(time) => write!(f, "retention for {time} ms")?,
+        }
+        self.bytes.map_or(Ok(()), |bytes| write!(f, ", at most {bytes} bytes"))?;
+        if self.compact { f.write_str(", compacted") } else { Ok(()) }
+    }
+}
+
 impl Retention {
     pub const FOREVER: Millis = Millis::MAX;
 

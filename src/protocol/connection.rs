@@ -66,6 +66,7 @@ pub async fn serve(socket: Transport, session: impl Session) {
         idle: 0,
         has_left: false,
         is_closing: false,
+        is_unwelcome: false,
     };
     poll_fn(|cx| connection.poll(cx)).await;
 }
@@ -83,6 +84,7 @@ struct Connection<S> {
     has_left: bool,
     /// Takes no more requests, and ends when the requests so far have been answered.
     is_closing: bool,
+    is_unwelcome: bool,
 }
 
 impl<S: Session> Connection<S> {
@@ -95,6 +97,10 @@ impl<S: Session> Connection<S> {
         let is_flushed = self.socket.poll_flush(cx).is_ready();
         if let Some(limit) = self.session.idle_limit().filter(|&limit| self.idle > limit) {
             tracing::info!(peer = %self.socket.peer(), "closed a connection that had been idle for {} s", limit / 1000);
+            return Poll::Ready(());
+        }
+        if self.is_unwelcome {
+            tracing::warn!(peer = %self.socket.peer(), "closed a connection that has taken too much or too long without a login");
             return Poll::Ready(());
         }
         let (unsent, client) = (self.unsent(), self.session.client());
@@ -124,7 +130,11 @@ impl<S: Session> Connection<S> {
     }
 
     fn take_input(&mut self, cx: &mut Context<'_>) {
-        while !self.is_closing && self.unsent() < UNSENT_BYTES && self.session.client().may_submit() {
+        while !self.is_closing
+            && !self.is_unwelcome
+            && self.unsent() < UNSENT_BYTES
+            && self.session.client().may_submit()
+        {
             match self.session.receive(self.input.unread(), &mut self.out) {
                 Ok(Progress::Consumed(bytes)) => {
                     self.input.consume(bytes);
@@ -154,6 +164,9 @@ impl<S: Session> Connection<S> {
                     Poll::Ready(Ok(bytes)) => {
                         self.input.received(bytes);
                         (self.last_read, self.idle) = (bytes, 0);
+                        let client = self.session.client();
+                        client.door().is_encrypted.set(self.socket.is_encrypted());
+                        self.is_unwelcome |= !client.tolerates(bytes, false);
                     }
                 },
                 Err(fault) => {
@@ -189,6 +202,7 @@ impl<S: Session> Connection<S> {
 
     fn tick(&mut self) {
         self.idle += self.session.idle_limit().map_or(0, |_| TICK);
+        self.is_unwelcome |= !self.session.client().tolerates(0, true);
         self.input.shrink();
         self.socket.shrink();
         self.out.shrink_to_fit();

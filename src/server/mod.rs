@@ -1,5 +1,6 @@
 //! Starting and stopping the broker: one thread for each core, one for each listener, and the caller's, which waits.
 
+mod first_user;
 mod listener;
 mod settings;
 mod tls;
@@ -12,6 +13,7 @@ use std::sync::{Arc, OnceLock, mpsc};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+pub use first_user::add_user;
 pub use listener::Protocol;
 pub use settings::{Port, Settings, retention, span};
 
@@ -26,8 +28,8 @@ use worker::Worker;
 #[derive(Debug, thiserror::Error)]
 pub enum ServerError {
     #[error(
-        "--host {0} lets other machines in, and Halfpipe asks nobody who they are. \
-         Add --allow-anonymous if all who can reach it are trusted"
+        "--host {0} lets other machines in, and there are no users. Add one with `halfpipe user add NAME admin --data-dir DIR`, \
+         or give --allow-anonymous if all who can reach it are trusted"
     )]
     OpenToAll(std::net::IpAddr),
     #[error("cannot listen on {address}: {source}. {advice}")]
@@ -40,6 +42,10 @@ pub enum ServerError {
     Tls(#[from] tls::TlsError),
     #[error(transparent)]
     CheckUrl(#[from] SetupError),
+    #[error(transparent)]
+    Refused(#[from] crate::model::Refusal),
+    #[error("{0}")]
+    Variable(String),
     #[error(transparent)]
     Directory(#[from] DirectoryError),
     #[error(transparent)]
@@ -77,7 +83,8 @@ pub struct Server {
 impl Server {
     /// Returns when the broker can serve.
     pub fn start(settings: Settings) -> Result<Self, ServerError> {
-        if !settings.host.to_canonical().is_loopback() && !settings.allow_anonymous {
+        let needs_users = !settings.host.to_canonical().is_loopback() && !settings.allow_anonymous;
+        if needs_users && !settings.data_dir.exists() {
             return Err(ServerError::OpenToAll(settings.host));
         }
         let certificate = Arc::new(tls::Certificate::new(&settings)?);
@@ -105,8 +112,9 @@ impl Server {
         // Pinning helps only where the broker has the CPUs to itself.
         let cpus = Some(runtime::allowed_cpus()?).filter(|cpus| cpus.len() == cores);
         let (settings, clock, (reporter, news)) = (Arc::new(settings), Arc::new(OnceLock::new()), mpsc::channel());
-        let mut doors = Vec::new();
-        for router in Router::for_cores(cores) {
+        let (mut doors, routers) = (Vec::new(), Router::for_cores(cores));
+        let gate = routers[0].gate.clone();
+        for router in routers {
             let cpu = cpus.as_ref().map(|cpus| cpus[router.index()]);
             let (clock, settings, directory) = (clock.clone(), settings.clone(), directory.clone());
             // The first core has them all.
@@ -124,6 +132,9 @@ impl Server {
             }
         }
         directory.finish()?;
+        if needs_users && gate.users().is_empty() {
+            return Err(ServerError::OpenToAll(settings.host));
+        }
         clock.get_or_init(|| Clock::start_after(latest));
         tracing::info!(cores, shards = directory.shards(), directory = ?settings.data_dir, "started");
         let (addresses, seats) = (listeners.iter().map(|each| (each.protocol, each.address)).collect(), Arc::new(()));

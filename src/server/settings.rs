@@ -20,11 +20,11 @@ pub struct Settings {
     #[arg(long, env = "HALFPIPE_DATA_DIR", value_name = "DIR", default_value = "./halfpipe-data")]
     pub data_dir: PathBuf,
 
-    /// The address to listen on; any but loopback needs --allow-anonymous
+    /// The address to listen on; any but loopback needs users or --allow-anonymous
     #[arg(long, env = "HALFPIPE_HOST", value_name = "IP", default_value = "127.0.0.1", value_parser = host)]
     pub host: IpAddr,
 
-    /// Let in anyone who can reach an address other than loopback
+    /// Let in anyone who can reach an address other than loopback, while there are no users
     #[arg(long, env = "HALFPIPE_ALLOW_ANONYMOUS", value_name = "BOOL", default_value = "false")]
     #[arg(action = ArgAction::Set, num_args = 0..=1, default_missing_value = "true", value_parser = BoolishValueParser::new())]
     pub allow_anonymous: bool,
@@ -141,6 +141,14 @@ impl Settings {
         let defaults =
             Self::from_arg_matches(&command.get_matches_from(flags.split(' '))).expect("these are its flags");
         Self { data_dir: data_dir.to_owned(), ..defaults }
+    }
+
+    /// With the user's variables, so that a new directory gets the shards that their broker would give it.
+    pub(super) fn defaults_in(data_dir: &Path) -> Result<Self, super::ServerError> {
+        let matches = Self::augment_args(Command::new("serve")).try_get_matches_from(["serve"]);
+        let defaults = matches.and_then(|matches| Self::from_arg_matches(&matches));
+        let defaults = defaults.map_err(|error| super::ServerError::Variable(error.to_string()))?;
+        Ok(Self { data_dir: data_dir.to_owned(), ..defaults })
     }
 
     pub(super) fn for_shard(&self, shards: u16) -> shard::Settings {

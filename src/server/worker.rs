@@ -8,7 +8,7 @@ use futures_channel::mpsc::{UnboundedReceiver, unbounded};
 use futures_util::StreamExt;
 
 use super::listener::{Accepted, Door, Protocol};
-use super::tls::Certificate;
+use super::tls::{Certificate, Plaintext};
 use super::{News, ServerError, Settings};
 use crate::broker::{self, Client, Core, Router};
 use crate::model::ShardId;
@@ -48,7 +48,10 @@ impl Worker {
         let count = self.directory.shards();
         let mut shards = Vec::new();
         for id in self.router.own_shards(count) {
-            shards.push(self.open_shard(id).await?);
+            shards.push(open_shard(&self.directory, &self.settings, id).await?);
+        }
+        if self.router.index() == 0 {
+            self.router.gate.publish(shards[0].users().clone());
         }
         let settings = broker::Settings {
             shards: count,
@@ -59,18 +62,18 @@ impl Worker {
         reporter.send(News::Opened(shards.iter().map(Shard::time).max().unwrap_or(0))).ok();
         let core = Core::new(self.router, shards, settings, *self.clock.wait());
         for stand_in in self.stand_ins {
-            runtime::spawn(stand_in.serve(Client::connect(core.clone(), "check_url")));
+            runtime::spawn(stand_in.serve(Client::connect(core.clone(), "check_url").trusted()));
         }
         runtime::spawn(admit(connections, core.clone(), self.settings, self.certificate));
         Ok(core.run().await?)
     }
+}
 
-    async fn open_shard(&self, id: ShardId) -> Result<Shard, StorageError> {
-        let (folder, settings) = (self.directory.folder(id), self.settings.for_shard(self.directory.shards()));
-        match self.directory.is_new() {
-            true => Shard::create(id, folder, settings, runtime::wall_time()).await,
-            false => Shard::recover(id, folder, settings).await,
-        }
+pub(super) async fn open_shard(directory: &Directory, settings: &Settings, id: ShardId) -> Result<Shard, StorageError> {
+    let (folder, settings) = (directory.folder(id), settings.for_shard(directory.shards()));
+    match directory.is_new() {
+        true => Shard::create(id, folder, settings, runtime::wall_time()).await,
+        false => Shard::recover(id, folder, settings).await,
     }
 }
 
@@ -85,6 +88,8 @@ async fn admit(
         // This fails only if the client has gone already.
         let Ok(socket) = Socket::adopt(stream) else { continue };
         let (client, local, peer) = (Client::connect(core.clone(), &protocol.to_string()), socket.local, socket.peer);
+        client.door().peer.set(peer);
+        client.door().is_trusted.set(peer.ip().is_loopback() || settings.plaintext == Plaintext::Anyone);
         let socket = Transport::new(socket, certificate.offer(protocol, peer.ip()));
         match protocol {
             Protocol::Grpc => seat_for(socket, Grpc::new(client, local, peer, settings.advertise.as_deref()), seat),

@@ -12,7 +12,7 @@ use crate::model::{
     Refusal, ShardId, Ticket, Topic, TxnId, TxnState, Verdict, Waiting,
 };
 use crate::state::change::Named;
-use crate::state::{Applied, Committed, Sent, Session, Spans};
+use crate::state::{Applied, AuditEntry, Committed, Sent, Session, Spans, Users};
 
 /// Where a reply goes. The shard hands it back untouched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -134,6 +134,9 @@ pub enum Query {
     /// Of one transactional id, or of all.
     Sessions(Option<Box<str>>),
     Writers(PartitionId),
+    Audit {
+        after: u64,
+    },
 }
 
 #[derive(Debug)]
@@ -315,6 +318,7 @@ pub enum Reply {
     Group(Box<GroupReply>),
     Sessions(Vec<(Arc<str>, Session)>),
     Writers(Vec<WriterView>),
+    Audit(Vec<AuditEntry>),
 }
 
 #[derive(Debug)]
@@ -416,4 +420,6 @@ pub enum Output {
     Peer(ShardId, PeerMessage),
     /// For every core: what it knows of the topic is out of date.
     TopicChanged(Arc<str>),
+    /// For every core: these are the users now.
+    Users(Users),
 }

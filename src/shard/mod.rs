@@ -140,6 +140,10 @@ impl Shard {
         self.now
     }
 
+    pub fn users(&self) -> &crate::state::Users {
+        &self.state.users
+    }
+
     pub fn outputs(&mut self) -> impl Iterator<Item = Output> {
         self.outputs.drain(..)
     }

@@ -65,6 +65,7 @@ impl Shard {
                 all.insert(0..offsets.get(&group, partition).map_or(0, |it| it.offset));
                 Ok(Reply::Acknowledged(all))
             }
+            Query::Audit { after } => Ok(Reply::Audit(self.state.audit.after(after).take(PAGE).cloned().collect())),
             Query::Groups { after } => {
                 let with_members =
                     self.members.groups_after(&after).take(PAGE).chain(self.groups.after(&after).take(PAGE));

@@ -204,6 +204,7 @@ impl Shard {
             }
             // Behind any reply with the topic, which a core would otherwise take for news.
             Effect::TopicChanged(name) => self.courier.hold(&self.state.markers, Output::TopicChanged(name)),
+            Effect::UsersChanged => self.outputs.push(Output::Users(self.state.users.clone())),
             Effect::AwaitsMarkers | Effect::Repeat => {}
         }
     }

@@ -1,4 +1,4 @@
-//! The records of Kafka's model: producers with epochs, their transactions, and consumer groups. Their heads vary in
+//! The records of Kafka's model (producers with epochs, their transactions, consumer groups) and of users. Their heads vary in
 //! size, so they are in postcard's encoding. Some are followed by a batch or an inner record.
 //!
 //! These bytes are stored, and their meaning never changes. A new rule is a new variant, at the end.
@@ -8,8 +8,8 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::Committed;
 use super::record::Record;
+use super::{Committed, Deed, UserEdit};
 use crate::model::{
     GroupSettings, Millis, Outcome, PartitionId, Placement, ProducerEpoch, ShardId, Ticket, TxnVersion,
 };
@@ -66,6 +66,11 @@ pub enum Change<'a> {
         partition: PartitionId,
         offsets: Range<u64>,
     },
+    EditUser {
+        name: &'a str,
+        edit: UserEdit,
+    },
+    Audit(Deed),
 }
 
 /// Who speaks for a transaction.

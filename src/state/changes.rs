@@ -95,6 +95,13 @@ impl State {
             Change::Acknowledge { group, partition, offsets } => {
                 self.partitions.get(partition).map(|_| self.offsets.acknowledge(group, partition, offsets)).map(done)
             }
+            Change::EditUser { name, edit } => {
+                self.users.edit(name, edit).inspect(|()| effects.push(Effect::UsersChanged)).map(done)
+            }
+            Change::Audit(deed) => {
+                self.audit.add(deed, time);
+                Ok(Applied::Done)
+            }
             Change::AddPartitions { topic, total, shards } => {
                 self.add_partitions(topic, total, shards, effects).map(Applied::Topic)
             }

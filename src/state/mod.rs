@@ -30,6 +30,7 @@ mod table;
 mod tests;
 mod topics;
 mod transactions;
+mod users;
 mod writers;
 
 use std::ops::Range;
@@ -51,6 +52,7 @@ pub use repair::Owner;
 pub use shelves::{Shelves, Sleeper};
 pub use spans::Spans;
 pub use transactions::Transactions;
+pub use users::{Audit, AuditEntry, Deed, User, UserEdit, Users};
 pub use writers::Writers;
 
 use crate::model::{
@@ -70,6 +72,8 @@ pub struct State {
     pub offsets: Offsets,
     pub coordinator: Coordinator,
     pub writers: Writers,
+    pub users: Users,
+    pub audit: Audit,
 }
 
 /// What a record came to, for the client that asked for it.
@@ -120,6 +124,7 @@ pub enum Effect {
     },
     /// What any core knows of it is out of date.
     TopicChanged(Arc<str>),
+    UsersChanged,
 }
 
 /// The bytes are no record of this release.
@@ -166,6 +171,8 @@ impl State {
             offsets,
             coordinator,
             writers,
+            users: Users::default(),
+            audit: Audit::default(),
         }
     }
 

@@ -23,6 +23,9 @@ enum Kind {
     Kafka,
     /// What groups have besides their offsets. It is left out if none has any.
     Leasing,
+    /// Left out if there are none, as is the next.
+    Users,
+    Audit,
 }
 
 fn piece(kind: Kind, contents: impl Serialize) -> Vec<u8> {
@@ -36,12 +39,30 @@ fn whole<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
 impl State {
     /// Takes a short time however many messages are held. The index of what is not sealed is no part of it.
     pub fn snapshot(&self) -> Snapshot {
-        let Self { shard: _, catalog, partitions, transactions, markers, producers, offsets, coordinator, writers } =
-            self;
+        let Self {
+            shard: _,
+            catalog,
+            partitions,
+            transactions,
+            markers,
+            producers,
+            offsets,
+            coordinator,
+            writers,
+            users,
+            audit,
+        } = self;
         let own = (transactions.next_sequence, &transactions.history);
         let core = piece(Kind::Core, (catalog, partitions, markers, producers, offsets, own));
         let kafka = piece(Kind::Kafka, (coordinator, writers));
         let leasing = Some(offsets.leasings()).filter(|all| !all.is_empty()).map(|all| piece(Kind::Leasing, all));
+        let users = (!users.is_empty()).then(|| piece(Kind::Users, users));
+        let mut audit = Vec::from_iter(audit.after(0).cloned()).into_iter();
+        let audit = std::iter::from_fn(move || {
+            Some(Vec::from_iter(audit.by_ref().take(512)))
+                .filter(|some| !some.is_empty())
+                .map(|some| piece(Kind::Audit, some))
+        });
         let (parts, shelves) = (transactions.parts.clone(), transactions.shelves.all().clone());
         let held = transactions.held.snapshot().map(move |saved| {
             let with_parts: Vec<_> = saved.into_iter().map(|it| (parts.get(&it.sequence()).cloned(), it)).collect();
@@ -54,7 +75,9 @@ impl State {
             piece
         });
         Snapshot {
-            vital: Box::new([core, kafka].into_iter().chain(leasing).chain(held).chain(shelves)),
+            vital: Box::new(
+                [core, kafka].into_iter().chain(leasing).chain(users).chain(audit).chain(held).chain(shelves),
+            ),
             forgettable: Box::new(outcomes),
         }
     }
@@ -74,6 +97,8 @@ impl State {
                     self.offsets.restore_leasing(&group, leasing);
                 }
             }
+            Kind::Users => self.users = whole(bytes)?,
+            Kind::Audit => whole::<Vec<_>>(bytes)?.into_iter().for_each(|entry| self.audit.push(entry)),
             Kind::Held => {
                 for (parts, saved) in whole::<Vec<(Option<Rc<[_]>>, SavedHeld)>>(bytes)? {
                     let key = transactions.held.restore(saved);

@@ -5,7 +5,7 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
@@ -62,7 +62,7 @@ impl Identity {
     }
 
     fn write(&self, path: &Path, directory: &File) -> io::Result<()> {
-        let mut file = File::create(path)?;
+        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
         file.write_all(toml::to_string(self).map_err(io::Error::other)?.as_bytes())?;
         file.sync_all()?;
         directory.sync_all()

@@ -137,6 +137,8 @@ impl From<&Refusal> for wire::ErrorCode {
             Refusal::BadRequest(_) | Refusal::UnknownMessage | Refusal::StaleReceipt | Refusal::IllegalLease => {
                 Self::BadRequest
             }
+            Refusal::NoLogin | Refusal::WrongLogin => Self::Unauthenticated,
+            Refusal::Denied { .. } => Self::Denied,
             Refusal::Unsupported(_) => Self::Unsupported,
             Refusal::IllegalName { .. } => Self::IllegalName,
             Refusal::IllegalMessage(_) => Self::IllegalMessage,

@@ -10,15 +10,16 @@ pub mod halfpipe {
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_KIND: u32 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_KIND: u32 = 85;
+pub const ENUM_MAX_KIND: u32 = 90;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_KIND: [Kind; 49] = [
+pub const ENUM_VALUES_KIND: [Kind; 55] = [
   Kind::Hello,
   Kind::Welcome,
   Kind::Failure,
   Kind::Done,
   Kind::Ping,
+  Kind::Login,
   Kind::Send,
   Kind::Sent,
   Kind::Prepared,
@@ -63,6 +64,11 @@ pub const ENUM_VALUES_KIND: [Kind; 49] = [
   Kind::DeleteGroup,
   Kind::GetDeadLetters,
   Kind::DeadLetters,
+  Kind::EditUser,
+  Kind::ListUsers,
+  Kind::Users,
+  Kind::GetAudit,
+  Kind::Audit,
 ];
 
 /// Which table a frame holds.
@@ -76,6 +82,7 @@ impl Kind {
   pub const Failure: Self = Self(2);
   pub const Done: Self = Self(3);
   pub const Ping: Self = Self(4);
+  pub const Login: Self = Self(5);
   pub const Send: Self = Self(16);
   pub const Sent: Self = Self(17);
   pub const Prepared: Self = Self(18);
@@ -120,15 +127,21 @@ impl Kind {
   pub const DeleteGroup: Self = Self(83);
   pub const GetDeadLetters: Self = Self(84);
   pub const DeadLetters: Self = Self(85);
+  pub const EditUser: Self = Self(86);
+  pub const ListUsers: Self = Self(87);
+  pub const Users: Self = Self(88);
+  pub const GetAudit: Self = Self(89);
+  pub const Audit: Self = Self(90);
 
   pub const ENUM_MIN: u32 = 0;
-  pub const ENUM_MAX: u32 = 85;
+  pub const ENUM_MAX: u32 = 90;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::Hello,
     Self::Welcome,
     Self::Failure,
     Self::Done,
     Self::Ping,
+    Self::Login,
     Self::Send,
     Self::Sent,
     Self::Prepared,
@@ -173,6 +186,11 @@ impl Kind {
     Self::DeleteGroup,
     Self::GetDeadLetters,
     Self::DeadLetters,
+    Self::EditUser,
+    Self::ListUsers,
+    Self::Users,
+    Self::GetAudit,
+    Self::Audit,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -182,6 +200,7 @@ impl Kind {
       Self::Failure => Some("Failure"),
       Self::Done => Some("Done"),
       Self::Ping => Some("Ping"),
+      Self::Login => Some("Login"),
       Self::Send => Some("Send"),
       Self::Sent => Some("Sent"),
       Self::Prepared => Some("Prepared"),
@@ -226,6 +245,11 @@ impl Kind {
       Self::DeleteGroup => Some("DeleteGroup"),
       Self::GetDeadLetters => Some("GetDeadLetters"),
       Self::DeadLetters => Some("DeadLetters"),
+      Self::EditUser => Some("EditUser"),
+      Self::ListUsers => Some("ListUsers"),
+      Self::Users => Some("Users"),
+      Self::GetAudit => Some("GetAudit"),
+      Self::Audit => Some("Audit"),
       _ => None,
     }
   }
@@ -283,10 +307,10 @@ impl ::flatbuffers::SimpleToVerifyInSlice for Kind {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_ERROR_CODE: u16 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_ERROR_CODE: u16 = 20;
+pub const ENUM_MAX_ERROR_CODE: u16 = 22;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 21] = [
+pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 23] = [
   ErrorCode::BadRequest,
   ErrorCode::WrongVersion,
   ErrorCode::Unsupported,
@@ -308,6 +332,8 @@ pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 21] = [
   ErrorCode::TryAgain,
   ErrorCode::OffsetOutOfRange,
   ErrorCode::GroupInUse,
+  ErrorCode::Unauthenticated,
+  ErrorCode::Denied,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -336,9 +362,11 @@ impl ErrorCode {
   pub const TryAgain: Self = Self(18);
   pub const OffsetOutOfRange: Self = Self(19);
   pub const GroupInUse: Self = Self(20);
+  pub const Unauthenticated: Self = Self(21);
+  pub const Denied: Self = Self(22);
 
   pub const ENUM_MIN: u16 = 0;
-  pub const ENUM_MAX: u16 = 20;
+  pub const ENUM_MAX: u16 = 22;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::BadRequest,
     Self::WrongVersion,
@@ -361,6 +389,8 @@ impl ErrorCode {
     Self::TryAgain,
     Self::OffsetOutOfRange,
     Self::GroupInUse,
+    Self::Unauthenticated,
+    Self::Denied,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -386,6 +416,8 @@ impl ErrorCode {
       Self::TryAgain => Some("TryAgain"),
       Self::OffsetOutOfRange => Some("OffsetOutOfRange"),
       Self::GroupInUse => Some("GroupInUse"),
+      Self::Unauthenticated => Some("Unauthenticated"),
+      Self::Denied => Some("Denied"),
       _ => None,
     }
   }
@@ -1004,6 +1036,102 @@ impl<'a> ::flatbuffers::Verifiable for Waiting {
 }
 
 impl ::flatbuffers::SimpleToVerifyInSlice for Waiting {}
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MIN_USER_EDIT: u8 = 0;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MAX_USER_EDIT: u8 = 4;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+#[allow(non_camel_case_types)]
+pub const ENUM_VALUES_USER_EDIT: [UserEdit; 5] = [
+  UserEdit::Add,
+  UserEdit::SetSecret,
+  UserEdit::Allow,
+  UserEdit::Revoke,
+  UserEdit::Delete,
+];
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+#[repr(transparent)]
+pub struct UserEdit(pub u8);
+#[allow(non_upper_case_globals)]
+impl UserEdit {
+  pub const Add: Self = Self(0);
+  pub const SetSecret: Self = Self(1);
+  pub const Allow: Self = Self(2);
+  pub const Revoke: Self = Self(3);
+  pub const Delete: Self = Self(4);
+
+  pub const ENUM_MIN: u8 = 0;
+  pub const ENUM_MAX: u8 = 4;
+  pub const ENUM_VALUES: &'static [Self] = &[
+    Self::Add,
+    Self::SetSecret,
+    Self::Allow,
+    Self::Revoke,
+    Self::Delete,
+  ];
+  /// Returns the variant's name or "" if unknown.
+  pub fn variant_name(self) -> Option<&'static str> {
+    match self {
+      Self::Add => Some("Add"),
+      Self::SetSecret => Some("SetSecret"),
+      Self::Allow => Some("Allow"),
+      Self::Revoke => Some("Revoke"),
+      Self::Delete => Some("Delete"),
+      _ => None,
+    }
+  }
+}
+impl ::core::fmt::Debug for UserEdit {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
+    if let Some(name) = self.variant_name() {
+      f.write_str(name)
+    } else {
+      f.write_fmt(format_args!("<UNKNOWN {:?}>", self.0))
+    }
+  }
+}
+impl<'a> ::flatbuffers::Follow<'a> for UserEdit {
+  type Inner = Self;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    let b = unsafe { ::flatbuffers::read_scalar_at::<u8>(buf, loc) };
+    Self(b)
+  }
+}
+
+impl ::flatbuffers::Push for UserEdit {
+    type Output = UserEdit;
+    #[inline]
+    unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
+        unsafe { ::flatbuffers::emplace_scalar::<u8>(dst, self.0) };
+    }
+}
+
+impl ::flatbuffers::EndianScalar for UserEdit {
+  type Scalar = u8;
+  #[inline]
+  fn to_little_endian(self) -> u8 {
+    self.0.to_le()
+  }
+  #[inline]
+  #[allow(clippy::wrong_self_convention)]
+  fn from_little_endian(v: u8) -> Self {
+    let b = u8::from_le(v);
+    Self(b)
+  }
+}
+
+impl<'a> ::flatbuffers::Verifiable for UserEdit {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    u8::run_verifier(v, pos)
+  }
+}
+
+impl ::flatbuffers::SimpleToVerifyInSlice for UserEdit {}
 /// Starts every frame, and is followed by `length` bytes: one FlatBuffer. It never changes.
 // struct Header, aligned to 8
 #[repr(transparent)]
@@ -1966,6 +2094,7 @@ impl<'a> Welcome<'a> {
   pub const VT_VERSION: ::flatbuffers::VOffsetT = 4;
   pub const VT_RELEASE: ::flatbuffers::VOffsetT = 6;
   pub const VT_SHARDS: ::flatbuffers::VOffsetT = 8;
+  pub const VT_CHALLENGE: ::flatbuffers::VOffsetT = 10;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -1977,6 +2106,7 @@ impl<'a> Welcome<'a> {
     args: &'args WelcomeArgs<'args>
   ) -> ::flatbuffers::WIPOffset<Welcome<'bldr>> {
     let mut builder = WelcomeBuilder::new(_fbb);
+    if let Some(x) = args.challenge { builder.add_challenge(x); }
     if let Some(x) = args.release { builder.add_release(x); }
     builder.add_version(args.version);
     builder.add_shards(args.shards);
@@ -2007,6 +2137,14 @@ impl<'a> Welcome<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<u16>(Welcome::VT_SHARDS, Some(0)).unwrap()}
   }
+  /// Random, for Login.
+  #[inline]
+  pub fn challenge(&self) -> Option<::flatbuffers::Vector<'a, u8>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, u8>>>(Welcome::VT_CHALLENGE, None)}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Welcome<'_> {
@@ -2018,6 +2156,7 @@ impl ::flatbuffers::Verifiable for Welcome<'_> {
      .visit_field::<u32>("version", Self::VT_VERSION, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("release", Self::VT_RELEASE, true)?
      .visit_field::<u16>("shards", Self::VT_SHARDS, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, u8>>>("challenge", Self::VT_CHALLENGE, false)?
      .finish();
     Ok(())
   }
@@ -2026,6 +2165,7 @@ pub struct WelcomeArgs<'a> {
     pub version: u32,
     pub release: Option<::flatbuffers::WIPOffset<&'a str>>,
     pub shards: u16,
+    pub challenge: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, u8>>>,
 }
 impl<'a> Default for WelcomeArgs<'a> {
   #[inline]
@@ -2034,6 +2174,7 @@ impl<'a> Default for WelcomeArgs<'a> {
       version: 0,
       release: None, // required field
       shards: 0,
+      challenge: None,
     }
   }
 }
@@ -2054,6 +2195,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> WelcomeBuilder<'a, 'b, A> {
   #[inline]
   pub fn add_shards(&mut self, shards: u16) {
     self.fbb_.push_slot::<u16>(Welcome::VT_SHARDS, shards, 0);
+  }
+  #[inline]
+  pub fn add_challenge(&mut self, challenge: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , u8>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Welcome::VT_CHALLENGE, challenge);
   }
   #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> WelcomeBuilder<'a, 'b, A> {
@@ -2077,6 +2222,124 @@ impl ::core::fmt::Debug for Welcome<'_> {
       ds.field("version", &self.version());
       ds.field("release", &self.release());
       ds.field("shards", &self.shards());
+      ds.field("challenge", &self.challenge());
+      ds.finish()
+  }
+}
+pub enum LoginOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Reply: Done, also from a broker that has no users. After a Failure the broker closes the connection.
+pub struct Login<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Login<'a> {
+  type Inner = Login<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Login<'a> {
+  pub const VT_USER: ::flatbuffers::VOffsetT = 4;
+  pub const VT_PROOF: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Login { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args LoginArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Login<'bldr>> {
+    let mut builder = LoginBuilder::new(_fbb);
+    if let Some(x) = args.proof { builder.add_proof(x); }
+    if let Some(x) = args.user { builder.add_user(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn user(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Login::VT_USER, None).unwrap()}
+  }
+  /// The HMAC-SHA256, under the user's secret, of "halfpipe login" and then the challenge.
+  #[inline]
+  pub fn proof(&self) -> ::flatbuffers::Vector<'a, u8> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, u8>>>(Login::VT_PROOF, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Login<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("user", Self::VT_USER, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, u8>>>("proof", Self::VT_PROOF, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct LoginArgs<'a> {
+    pub user: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub proof: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, u8>>>,
+}
+impl<'a> Default for LoginArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    LoginArgs {
+      user: None, // required field
+      proof: None, // required field
+    }
+  }
+}
+
+pub struct LoginBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> LoginBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_user(&mut self, user: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Login::VT_USER, user);
+  }
+  #[inline]
+  pub fn add_proof(&mut self, proof: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , u8>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Login::VT_PROOF, proof);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> LoginBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    LoginBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Login<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Login::VT_USER,"user");
+    self.fbb_.required(o, Login::VT_PROOF,"proof");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Login<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Login");
+      ds.field("user", &self.user());
+      ds.field("proof", &self.proof());
       ds.finish()
   }
 }
@@ -5829,6 +6092,7 @@ impl<'a> CommitOffset<'a> {
   pub const VT_OFFSET: ::flatbuffers::VOffsetT = 10;
   pub const VT_TOPIC_ID: ::flatbuffers::VOffsetT = 12;
   pub const VT_NEEDS_CLAIM: ::flatbuffers::VOffsetT = 14;
+  pub const VT_IS_RESET: ::flatbuffers::VOffsetT = 16;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -5845,6 +6109,7 @@ impl<'a> CommitOffset<'a> {
     builder.add_partition(args.partition);
     if let Some(x) = args.topic { builder.add_topic(x); }
     if let Some(x) = args.group { builder.add_group(x); }
+    builder.add_is_reset(args.is_reset);
     builder.add_needs_claim(args.needs_claim);
     builder.finish()
   }
@@ -5893,6 +6158,14 @@ impl<'a> CommitOffset<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<bool>(CommitOffset::VT_NEEDS_CLAIM, Some(false)).unwrap()}
   }
+  /// An operator's: it needs the grant to administer the group, and is kept in the audit trail.
+  #[inline]
+  pub fn is_reset(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(CommitOffset::VT_IS_RESET, Some(false)).unwrap()}
+  }
 }
 
 impl ::flatbuffers::Verifiable for CommitOffset<'_> {
@@ -5907,6 +6180,7 @@ impl ::flatbuffers::Verifiable for CommitOffset<'_> {
      .visit_field::<u64>("offset", Self::VT_OFFSET, false)?
      .visit_field::<u32>("topic_id", Self::VT_TOPIC_ID, false)?
      .visit_field::<bool>("needs_claim", Self::VT_NEEDS_CLAIM, false)?
+     .visit_field::<bool>("is_reset", Self::VT_IS_RESET, false)?
      .finish();
     Ok(())
   }
@@ -5918,6 +6192,7 @@ pub struct CommitOffsetArgs<'a> {
     pub offset: u64,
     pub topic_id: Option<u32>,
     pub needs_claim: bool,
+    pub is_reset: bool,
 }
 impl<'a> Default for CommitOffsetArgs<'a> {
   #[inline]
@@ -5929,6 +6204,7 @@ impl<'a> Default for CommitOffsetArgs<'a> {
       offset: 0,
       topic_id: None,
       needs_claim: false,
+      is_reset: false,
     }
   }
 }
@@ -5963,6 +6239,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> CommitOffsetBuilder<'a, 'b, A
     self.fbb_.push_slot::<bool>(CommitOffset::VT_NEEDS_CLAIM, needs_claim, false);
   }
   #[inline]
+  pub fn add_is_reset(&mut self, is_reset: bool) {
+    self.fbb_.push_slot::<bool>(CommitOffset::VT_IS_RESET, is_reset, false);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> CommitOffsetBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     CommitOffsetBuilder {
@@ -5988,6 +6268,7 @@ impl ::core::fmt::Debug for CommitOffset<'_> {
       ds.field("offset", &self.offset());
       ds.field("topic_id", &self.topic_id());
       ds.field("needs_claim", &self.needs_claim());
+      ds.field("is_reset", &self.is_reset());
       ds.finish()
   }
 }
@@ -9326,6 +9607,827 @@ impl ::core::fmt::Debug for Conflicts<'_> {
     let mut ds = f.debug_struct("Conflicts");
       ds.field("total", &self.total());
       ds.field("latest", &self.latest());
+      ds.finish()
+  }
+}
+pub enum EditUserOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Reply: Done.
+pub struct EditUser<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for EditUser<'a> {
+  type Inner = EditUser<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> EditUser<'a> {
+  pub const VT_NAME: ::flatbuffers::VOffsetT = 4;
+  pub const VT_EDIT: ::flatbuffers::VOffsetT = 6;
+  pub const VT_SECRET: ::flatbuffers::VOffsetT = 8;
+  pub const VT_GRANTS: ::flatbuffers::VOffsetT = 10;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    EditUser { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args EditUserArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<EditUser<'bldr>> {
+    let mut builder = EditUserBuilder::new(_fbb);
+    if let Some(x) = args.grants { builder.add_grants(x); }
+    if let Some(x) = args.secret { builder.add_secret(x); }
+    if let Some(x) = args.name { builder.add_name(x); }
+    builder.add_edit(args.edit);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn name(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(EditUser::VT_NAME, None).unwrap()}
+  }
+  #[inline]
+  pub fn edit(&self) -> UserEdit {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<UserEdit>(EditUser::VT_EDIT, Some(UserEdit::Add)).unwrap()}
+  }
+  /// For Add and SetSecret.
+  #[inline]
+  pub fn secret(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(EditUser::VT_SECRET, None)}
+  }
+  /// For Add, Allow and Revoke: `admin`, `monitor`, or the like of `produce:topic:orders-*`.
+  #[inline]
+  pub fn grants(&self) -> Option<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<&'a str>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<&'a str>>>>(EditUser::VT_GRANTS, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for EditUser<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("name", Self::VT_NAME, true)?
+     .visit_field::<UserEdit>("edit", Self::VT_EDIT, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("secret", Self::VT_SECRET, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<&'_ str>>>>("grants", Self::VT_GRANTS, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct EditUserArgs<'a> {
+    pub name: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub edit: UserEdit,
+    pub secret: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub grants: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<&'a str>>>>,
+}
+impl<'a> Default for EditUserArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    EditUserArgs {
+      name: None, // required field
+      edit: UserEdit::Add,
+      secret: None,
+      grants: None,
+    }
+  }
+}
+
+pub struct EditUserBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> EditUserBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_name(&mut self, name: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(EditUser::VT_NAME, name);
+  }
+  #[inline]
+  pub fn add_edit(&mut self, edit: UserEdit) {
+    self.fbb_.push_slot::<UserEdit>(EditUser::VT_EDIT, edit, UserEdit::Add);
+  }
+  #[inline]
+  pub fn add_secret(&mut self, secret: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(EditUser::VT_SECRET, secret);
+  }
+  #[inline]
+  pub fn add_grants(&mut self, grants: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<&'b  str>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(EditUser::VT_GRANTS, grants);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> EditUserBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    EditUserBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<EditUser<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, EditUser::VT_NAME,"name");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for EditUser<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("EditUser");
+      ds.field("name", &self.name());
+      ds.field("edit", &self.edit());
+      ds.field("secret", &self.secret());
+      ds.field("grants", &self.grants());
+      ds.finish()
+  }
+}
+pub enum ListUsersOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Reply: Users, with a page of those behind that name. The last page is empty.
+pub struct ListUsers<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for ListUsers<'a> {
+  type Inner = ListUsers<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> ListUsers<'a> {
+  pub const VT_AFTER: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    ListUsers { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args ListUsersArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<ListUsers<'bldr>> {
+    let mut builder = ListUsersBuilder::new(_fbb);
+    if let Some(x) = args.after { builder.add_after(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn after(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(ListUsers::VT_AFTER, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for ListUsers<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("after", Self::VT_AFTER, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct ListUsersArgs<'a> {
+    pub after: Option<::flatbuffers::WIPOffset<&'a str>>,
+}
+impl<'a> Default for ListUsersArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    ListUsersArgs {
+      after: None,
+    }
+  }
+}
+
+pub struct ListUsersBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ListUsersBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_after(&mut self, after: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(ListUsers::VT_AFTER, after);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> ListUsersBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    ListUsersBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<ListUsers<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for ListUsers<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("ListUsers");
+      ds.field("after", &self.after());
+      ds.finish()
+  }
+}
+pub enum UserOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct User<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for User<'a> {
+  type Inner = User<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> User<'a> {
+  pub const VT_NAME: ::flatbuffers::VOffsetT = 4;
+  pub const VT_GRANTS: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    User { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args UserArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<User<'bldr>> {
+    let mut builder = UserBuilder::new(_fbb);
+    if let Some(x) = args.grants { builder.add_grants(x); }
+    if let Some(x) = args.name { builder.add_name(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn name(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(User::VT_NAME, None).unwrap()}
+  }
+  #[inline]
+  pub fn grants(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<&'a str>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<&'a str>>>>(User::VT_GRANTS, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for User<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("name", Self::VT_NAME, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<&'_ str>>>>("grants", Self::VT_GRANTS, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct UserArgs<'a> {
+    pub name: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub grants: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<&'a str>>>>,
+}
+impl<'a> Default for UserArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    UserArgs {
+      name: None, // required field
+      grants: None, // required field
+    }
+  }
+}
+
+pub struct UserBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> UserBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_name(&mut self, name: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(User::VT_NAME, name);
+  }
+  #[inline]
+  pub fn add_grants(&mut self, grants: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<&'b  str>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(User::VT_GRANTS, grants);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> UserBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    UserBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<User<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, User::VT_NAME,"name");
+    self.fbb_.required(o, User::VT_GRANTS,"grants");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for User<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("User");
+      ds.field("name", &self.name());
+      ds.field("grants", &self.grants());
+      ds.finish()
+  }
+}
+pub enum UsersOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct Users<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Users<'a> {
+  type Inner = Users<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Users<'a> {
+  pub const VT_USERS: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Users { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args UsersArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Users<'bldr>> {
+    let mut builder = UsersBuilder::new(_fbb);
+    if let Some(x) = args.users { builder.add_users(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn users(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<User<'a>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<User>>>>(Users::VT_USERS, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Users<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<User>>>>("users", Self::VT_USERS, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct UsersArgs<'a> {
+    pub users: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<User<'a>>>>>,
+}
+impl<'a> Default for UsersArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    UsersArgs {
+      users: None, // required field
+    }
+  }
+}
+
+pub struct UsersBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> UsersBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_users(&mut self, users: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<User<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Users::VT_USERS, users);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> UsersBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    UsersBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Users<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Users::VT_USERS,"users");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Users<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Users");
+      ds.field("users", &self.users());
+      ds.finish()
+  }
+}
+pub enum GetAuditOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Reply: Audit, with a page of the entries behind that number. The last page is empty.
+pub struct GetAudit<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for GetAudit<'a> {
+  type Inner = GetAudit<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> GetAudit<'a> {
+  pub const VT_AFTER: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    GetAudit { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args GetAuditArgs
+  ) -> ::flatbuffers::WIPOffset<GetAudit<'bldr>> {
+    let mut builder = GetAuditBuilder::new(_fbb);
+    builder.add_after(args.after);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn after(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(GetAudit::VT_AFTER, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for GetAudit<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<u64>("after", Self::VT_AFTER, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct GetAuditArgs {
+    pub after: u64,
+}
+impl<'a> Default for GetAuditArgs {
+  #[inline]
+  fn default() -> Self {
+    GetAuditArgs {
+      after: 0,
+    }
+  }
+}
+
+pub struct GetAuditBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> GetAuditBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_after(&mut self, after: u64) {
+    self.fbb_.push_slot::<u64>(GetAudit::VT_AFTER, after, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> GetAuditBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    GetAuditBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<GetAudit<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for GetAudit<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("GetAudit");
+      ds.field("after", &self.after());
+      ds.finish()
+  }
+}
+pub enum AuditEntryOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct AuditEntry<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for AuditEntry<'a> {
+  type Inner = AuditEntry<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> AuditEntry<'a> {
+  pub const VT_NUMBER: ::flatbuffers::VOffsetT = 4;
+  pub const VT_TIME: ::flatbuffers::VOffsetT = 6;
+  pub const VT_USER: ::flatbuffers::VOffsetT = 8;
+  pub const VT_PEER: ::flatbuffers::VOffsetT = 10;
+  pub const VT_ACTION: ::flatbuffers::VOffsetT = 12;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    AuditEntry { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args AuditEntryArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<AuditEntry<'bldr>> {
+    let mut builder = AuditEntryBuilder::new(_fbb);
+    builder.add_time(args.time);
+    builder.add_number(args.number);
+    if let Some(x) = args.action { builder.add_action(x); }
+    if let Some(x) = args.peer { builder.add_peer(x); }
+    if let Some(x) = args.user { builder.add_user(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn number(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(AuditEntry::VT_NUMBER, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn time(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(AuditEntry::VT_TIME, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn user(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(AuditEntry::VT_USER, None).unwrap()}
+  }
+  #[inline]
+  pub fn peer(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(AuditEntry::VT_PEER, None).unwrap()}
+  }
+  #[inline]
+  pub fn action(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(AuditEntry::VT_ACTION, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for AuditEntry<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<u64>("number", Self::VT_NUMBER, false)?
+     .visit_field::<u64>("time", Self::VT_TIME, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("user", Self::VT_USER, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("peer", Self::VT_PEER, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("action", Self::VT_ACTION, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct AuditEntryArgs<'a> {
+    pub number: u64,
+    pub time: u64,
+    pub user: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub peer: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub action: Option<::flatbuffers::WIPOffset<&'a str>>,
+}
+impl<'a> Default for AuditEntryArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    AuditEntryArgs {
+      number: 0,
+      time: 0,
+      user: None, // required field
+      peer: None, // required field
+      action: None, // required field
+    }
+  }
+}
+
+pub struct AuditEntryBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> AuditEntryBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_number(&mut self, number: u64) {
+    self.fbb_.push_slot::<u64>(AuditEntry::VT_NUMBER, number, 0);
+  }
+  #[inline]
+  pub fn add_time(&mut self, time: u64) {
+    self.fbb_.push_slot::<u64>(AuditEntry::VT_TIME, time, 0);
+  }
+  #[inline]
+  pub fn add_user(&mut self, user: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(AuditEntry::VT_USER, user);
+  }
+  #[inline]
+  pub fn add_peer(&mut self, peer: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(AuditEntry::VT_PEER, peer);
+  }
+  #[inline]
+  pub fn add_action(&mut self, action: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(AuditEntry::VT_ACTION, action);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> AuditEntryBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    AuditEntryBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<AuditEntry<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, AuditEntry::VT_USER,"user");
+    self.fbb_.required(o, AuditEntry::VT_PEER,"peer");
+    self.fbb_.required(o, AuditEntry::VT_ACTION,"action");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for AuditEntry<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("AuditEntry");
+      ds.field("number", &self.number());
+      ds.field("time", &self.time());
+      ds.field("user", &self.user());
+      ds.field("peer", &self.peer());
+      ds.field("action", &self.action());
+      ds.finish()
+  }
+}
+pub enum AuditOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct Audit<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Audit<'a> {
+  type Inner = Audit<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Audit<'a> {
+  pub const VT_ENTRIES: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Audit { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args AuditArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Audit<'bldr>> {
+    let mut builder = AuditBuilder::new(_fbb);
+    if let Some(x) = args.entries { builder.add_entries(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn entries(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<AuditEntry<'a>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<AuditEntry>>>>(Audit::VT_ENTRIES, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Audit<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<AuditEntry>>>>("entries", Self::VT_ENTRIES, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct AuditArgs<'a> {
+    pub entries: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<AuditEntry<'a>>>>>,
+}
+impl<'a> Default for AuditArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    AuditArgs {
+      entries: None, // required field
+    }
+  }
+}
+
+pub struct AuditBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> AuditBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_entries(&mut self, entries: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<AuditEntry<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Audit::VT_ENTRIES, entries);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> AuditBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    AuditBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Audit<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Audit::VT_ENTRIES,"entries");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Audit<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Audit");
+      ds.field("entries", &self.entries());
       ds.finish()
   }
 }

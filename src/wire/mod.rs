@@ -10,6 +10,8 @@ use flatbuffers::{FlatBufferBuilder, Follow, Verifiable, VerifierOptions, WIPOff
 
 pub use generated::halfpipe::*;
 
+use crate::model::Secret;
+
 pub const VERSION: u32 = 1;
 pub const HEADER_BYTES: usize = size_of::<Header>();
 /// The limit for a frame to the broker.
@@ -29,7 +31,7 @@ macro_rules! roots {
 }
 
 roots! {
-    Hello Welcome Failure Done Ping Send Sent Prepared Decide Decided OfferChecks Check
+    Hello Welcome Failure Done Ping Login EditUser ListUsers Users GetAudit Audit Send Sent Prepared Decide Decided OfferChecks Check
     Subscribe Credit Delivery Join GetMembers Claim Claimed Rebalance GetOffset Offset CommitOffset
     GetTopic DeleteTopic ListTopics Topics ListGroups GetGroupTopics Names
     GetTransaction ListTransactions Transactions ListConflicts Conflicts SetRetention FindMessages Found
@@ -109,4 +111,16 @@ pub type Strings = WIPOffset<flatbuffers::Vector<'static, flatbuffers::ForwardsU
 pub fn strings(builder: &mut Builder, texts: impl IntoIterator<Item = impl AsRef<str>>) -> Strings {
     let texts: Vec<_> = texts.into_iter().map(|text| builder.create_string(text.as_ref())).collect();
     builder.create_vector(&texts)
+}
+
+pub fn challenge() -> [u8; 16] {
+    let mut challenge = [0; 16];
+    getrandom::fill(&mut challenge).expect("the kernel has given random numbers before");
+    challenge
+}
+
+/// What a Login has to show.
+pub fn proof(secret: &Secret, challenge: &[u8]) -> ring::hmac::Tag {
+    let key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, secret.expose().as_bytes());
+    ring::hmac::sign(&key, &[b"halfpipe login", challenge].concat())
 }

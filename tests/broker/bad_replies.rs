@@ -32,7 +32,10 @@ fn answer(request: Header, table: &[u8], partitions: u32) -> Vec<u8> {
     match request.kind() {
         Kind::Hello => wire::write(builder, &mut out, id, |builder| {
             let release = Some(builder.create_string(""));
-            wire::Welcome::create(builder, &wire::WelcomeArgs { version: wire::VERSION, release, shards: 2 })
+            wire::Welcome::create(
+                builder,
+                &wire::WelcomeArgs { challenge: None, version: wire::VERSION, release, shards: 2 },
+            )
         }),
         Kind::GetTopic | Kind::GetGroupTopics => wire::write(builder, &mut out, id, |builder| {
             let name = Some(builder.create_string("t"));

@@ -61,7 +61,7 @@ fn histogram() -> Histogram<u64> {
 
 pub(super) async fn run(
     bench: &Bench,
-    server: &str,
+    client: &Client,
     topic: &TopicInfo,
     group: &str,
     interrupted: impl Future<Output = ()>,
@@ -72,10 +72,10 @@ pub(super) async fn run(
         rollback_percent: bench.rollbacks,
         check_back_percent: bench.check_backs,
     };
-    let consumer = Client::connect(server).await?.consumer([&topic.name]).start_at(Position::End).subscribe().await?;
+    let consumer = client.consumer([&topic.name]).start_at(Position::End).subscribe().await?;
     let (mut producers, mut checkers) = (Vec::new(), Vec::new());
     for _ in 0..bench.connections {
-        let producer = Client::connect(server).await?.producer(group);
+        let producer = client.connect_another().await?.producer(group);
         let checker = producer.check_with(move |check| {
             let stamp = plan.read(&check.messages[0].body);
             std::future::ready(if stamp.is_some_and(|stamp| !plan.rolls_back(stamp.number / plan.messages)) {

@@ -91,7 +91,7 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 }
 
 impl Bench {
-    pub async fn run(mut self, server: &str, client: Client, output: &mut Output) -> anyhow::Result<()> {
+    pub async fn run(mut self, client: Client, output: &mut Output) -> anyhow::Result<()> {
         let bytes = self.size as u64 * self.messages;
         if self.duration.is_zero() || bytes > limits::BODY_BYTES as u64 {
             wrong_call(format!(
@@ -104,7 +104,7 @@ impl Bench {
         let own_name = format!("bench-{:010x}", getrandom::u64()? >> 24);
         let topic = client.create_topic(self.topic.as_ref().unwrap_or(&own_name), limits::NEW_TOPIC_PARTITIONS).await?;
         // Interrupted, it stops sending and reports on what it has, so that it leaves no transaction open.
-        let measured = load::run(&self, server, &topic, &own_name, async { drop(ctrl_c().await) }).await;
+        let measured = load::run(&self, &client, &topic, &own_name, async { drop(ctrl_c().await) }).await;
         let deleted = if self.topic.is_none() { client.delete_topic(&topic.name).await } else { Ok(()) };
         let report = measured?;
         deleted?;

@@ -7,6 +7,7 @@ mod peers;
 mod produce;
 mod route;
 mod session;
+mod signature;
 mod status;
 mod telemetry;
 pub mod types;

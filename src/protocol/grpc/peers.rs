@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures_channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 
 use crate::broker::{Asked, Check, Client, TICK};
-use crate::model::{Millis, Receipt, Refusal, limits, names};
+use crate::model::{Action, Millis, Receipt, Refusal, Resource, limits, names};
 
 const PEERS: usize = 1024;
 /// Of all peers together: the topics that they send half messages to, and those that they read.
@@ -69,21 +69,18 @@ impl Peers {
 
     /// It is asked about the topic's half messages whenever it has a telemetry stream.
     pub fn publishes(&mut self, client: &Client, id: &str, topic: &str) -> Result<(), Refusal> {
+        client.check(Action::Produce, Resource::Group, topic)?;
         if !self.peer(id)?.published.contains(topic) {
             names::check_topic(topic)?;
             self.count_topic()?;
-            let peer = self.peer(id)?;
-            peer.published.insert(topic.into());
-            if peer.can_check(topic) {
-                return client.offer_checks(topic, None);
-            }
+            self.peer(id)?.published.insert(topic.into());
         }
-        Ok(())
+        if self.peer(id)?.can_check(topic) { client.offer_checks(topic, None) } else { Ok(()) }
     }
 
     pub fn open_stream(&mut self, client: &Client, id: &str) -> Result<UnboundedReceiver<Box<Check>>, Refusal> {
         let (peer, (sender, checks)) = (self.peer(id)?, unbounded());
-        peer.published.iter().try_for_each(|topic| client.offer_checks(topic, None))?;
+        peer.published.iter().for_each(|topic| _ = client.offer_checks(topic, None));
         peer.checks = Some(sender);
         Ok(checks)
     }

@@ -13,11 +13,11 @@ use hyper::{HeaderMap, Request, Uri};
 
 use super::framing::{self, Answer, Requests};
 use super::peers::Peers;
-use super::status;
 use super::types::{Outcome, Status};
+use super::{signature, status};
 use crate::broker::{CheckerKind, Client, Event};
 use crate::model::names::excerpt;
-use crate::model::{GroupSettings, limits};
+use crate::model::{GroupSettings, Refusal, limits};
 use crate::protocol::refusals::RefusalLog;
 use crate::protocol::web::{Streams, Web};
 use crate::protocol::{Progress, Session};
@@ -33,7 +33,9 @@ pub(super) const SMALL_REQUEST_BYTES: usize = 256 << 10;
 
 /// What lasts as long as the connection.
 pub(super) struct Line {
-    client: Client,
+    client: Rc<Client>,
+    /// As the user of the last call, who is likely to make the next.
+    last_user: RefCell<Rc<Client>>,
     pub local: SocketAddr,
     pub peer: SocketAddr,
     pub advertise: Option<String>,
@@ -48,6 +50,7 @@ pub(super) struct Line {
 /// One request.
 pub(super) struct Call {
     pub line: Rc<Line>,
+    client: Rc<Client>,
     pub headers: HeaderMap,
     uri: Uri,
 }
@@ -92,10 +95,11 @@ impl Grpc {
     /// `advertise` is the host for routes, if not the address that the client dialled.
     pub fn new(client: Client, local: SocketAddr, peer: SocketAddr, advertise: Option<&str>) -> Self {
         client.check_as(CheckerKind::SilentWhenUnknown);
-        let mut shared = None;
+        let (client, mut shared) = (Rc::new(client), None);
         let web = Web::new(|pipe, streams| {
             let (peers, groups, receives, unfinished_bytes) = Default::default();
             let line = shared.insert(Rc::new(Line {
+                last_user: RefCell::new(client.clone()),
                 client,
                 local,
                 peer,
@@ -124,8 +128,25 @@ impl Grpc {
 async fn serve(line: Rc<Line>, request: Request<Incoming>) -> Result<Answer, Infallible> {
     let (head, body) = request.into_parts();
     let requests = Requests::new(body, line.unfinished_bytes.clone());
-    let call = Rc::new(Call { line, headers: head.headers, uri: head.uri });
-    Ok(call.handle(requests).await.unwrap_or_else(|status| unary(Outcome { status: Some(call.logged(status)) })))
+    let user = line.user_of(&head.headers);
+    let client = user.clone().unwrap_or_else(|_| line.client.clone());
+    let call = Rc::new(Call { line, client, headers: head.headers, uri: head.uri });
+    let answer = match user {
+        Ok(_) => call.handle(requests).await,
+        Err(refusal) => Err(refusal.into()),
+    };
+    Ok(answer.unwrap_or_else(|status| unary(Outcome { status: Some(call.logged(status)) })))
+}
+
+impl Line {
+    fn user_of(&self, headers: &HeaderMap) -> Result<Rc<Client>, Refusal> {
+        if !self.client.has_users() {
+            return Ok(self.client.clone());
+        }
+        let user = self.last_user.borrow().for_request(signature::proof(headers))?;
+        self.last_user.replace(user.clone());
+        Ok(user)
+    }
 }
 
 fn unary(response: impl prost::Message) -> Answer {
@@ -166,7 +187,7 @@ impl Call {
     }
 
     pub fn client(&self) -> &Client {
-        &self.line.client
+        &self.client
     }
 
     pub fn peer_id(&self) -> Result<&str, Status> {

@@ -15,6 +15,8 @@ const ILLEGAL_INVISIBLE_TIME: i32 = 40011;
 pub const ILLEGAL_DELIVERY_TIME: i32 = 40012;
 const INVALID_RECEIPT: i32 = 40013;
 pub const CLIENT_ID_REQUIRED: i32 = 40017;
+const UNAUTHORIZED: i32 = 40100;
+const FORBIDDEN: i32 = 40300;
 pub const NO_MESSAGE: i32 = 40401;
 const NO_SUCH_TOPIC: i32 = 40402;
 const REQUEST_TOO_LARGE: i32 = 41300;
@@ -51,6 +53,8 @@ impl From<Refusal> for Status {
             Refusal::StaleReceipt => INVALID_RECEIPT,
             Refusal::UnknownTransaction | Refusal::TooOldToKnow => INVALID_TRANSACTION_ID,
             Refusal::UnknownTopic(_) | Refusal::TopicDeleted => NO_SUCH_TOPIC,
+            Refusal::NoLogin | Refusal::WrongLogin => UNAUTHORIZED,
+            Refusal::Denied { .. } => FORBIDDEN,
             Refusal::UnknownMessage => NO_MESSAGE,
             Refusal::TooLarge { .. } => REQUEST_TOO_LARGE,
             Refusal::Conflict(_) => PRECONDITION_FAILED,

@@ -15,7 +15,7 @@ use super::types::{
     duration, name_of,
 };
 use crate::broker::Check;
-use crate::model::{DELAY_LEVELS, Millis, Refusal, limits};
+use crate::model::{Action, DELAY_LEVELS, Millis, Refusal, Resource, limits};
 
 const SIMPLE_CONSUMER: i32 = 3;
 const SEND_ATTEMPTS: i32 = 3;
@@ -40,7 +40,13 @@ impl Call {
     pub(super) fn telemetry(self: Rc<Self>, requests: Requests) -> Result<impl Stream<Item = Bytes>, Status> {
         let checks = self.line.peers.borrow_mut().open_stream(self.client(), self.peer_id()?)?;
         let checks = stream::unfold(Checks { call: self.clone(), checks }, async |mut open| {
-            Some((Either::Left(check_command(open.checks.next().await?)), open))
+            loop {
+                let check = open.checks.next().await?;
+                // Another user on this connection may have offered to answer it.
+                if open.call.client().check(Action::Produce, Resource::Group, &check.group).is_ok() {
+                    return Some((Either::Left(check_command(check)), open));
+                }
+            }
         });
         let answers = stream::unfold(Some((self, requests)), async |open| {
             let (call, mut requests) = open?;
@@ -74,7 +80,11 @@ impl Call {
 
     fn producer_settings(&self, publishing: Publishing, common: Settings) -> Result<Settings, Status> {
         for topic in &publishing.topics {
-            self.line.peers.borrow_mut().publishes(self.client(), self.peer_id()?, &topic.name)?;
+            match self.line.peers.borrow_mut().publishes(self.client(), self.peer_id()?, &topic.name) {
+                // It may have no use for transactions.
+                Err(Refusal::Denied { .. }) => {}
+                offered => offered?,
+            }
         }
         // Any other kind of policy keeps Java's producer from starting.
         let exponential =

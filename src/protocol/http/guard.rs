@@ -1,22 +1,40 @@
 //! Who may ask. A page of another site runs in the operator's browser, and so can reach loopback too.
 
 use std::net::IpAddr;
+use std::rc::Rc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use hyper::{Method, StatusCode, header};
 
 use super::problem::Problem;
+use crate::broker::Client;
+use crate::model::Secret;
 use crate::model::names::excerpt;
 
 /// Every request passes here, before its body is read.
-pub fn admit(head: &Parts, allowed_hosts: &[String]) -> Result<(), Problem> {
+pub fn admit(head: &Parts, allowed_hosts: &[String], client: &Rc<Client>) -> Result<Rc<Client>, Problem> {
     // Probes come under any name, and learn nothing.
     if matches!(head.uri.path(), "/healthz" | "/readyz") {
-        return Ok(());
+        return Ok(client.clone());
     }
     let host = check_host(head, allowed_hosts)?;
-    check_site(head, host, allowed_hosts)
+    check_site(head, host, allowed_hosts)?;
+    if client.has_users() { log_in(head, client) } else { Ok(client.clone()) }
+}
+
+/// By Basic authentication, which has the secret in the clear.
+fn log_in(head: &Parts, client: &Rc<Client>) -> Result<Rc<Client>, Problem> {
+    let encoded = text(head, header::AUTHORIZATION.as_str()).and_then(|value| value.split_once(' '));
+    let encoded = encoded.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic")).map(|(_, encoded)| encoded.trim());
+    let pair = encoded.and_then(|encoded| String::from_utf8(BASE64_STANDARD.decode(encoded).ok()?).ok());
+    let pair = pair.as_deref().and_then(|pair| pair.split_once(':'));
+    if !client.door().keeps_secrets() && (pair.is_some() || client.check_login().is_err()) {
+        let cause = "a login from another machine needs TLS; see --tls-cert and --plaintext";
+        return Err(Problem::new(StatusCode::FORBIDDEN, "needs_tls", cause));
+    }
+    Ok(client.for_request(pair.map(|(name, given)| (name, |secret: &Secret| secret.is(given))))?)
 }
 
 /// Reads one of `--http-allowed-hosts`.

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use hyper::StatusCode;
-use hyper::header::{HeaderName, HeaderValue};
+use hyper::header::{HeaderName, HeaderValue, WWW_AUTHENTICATE};
 use serde_json::json;
 
 use super::response::{self, Response};
@@ -53,6 +53,12 @@ impl From<Refusal> for Problem {
             Refusal::IllegalFilter(_) | Refusal::IllegalLease | Refusal::OffsetOutOfRange => {
                 (StatusCode::BAD_REQUEST, "bad_request")
             }
+            Refusal::NoLogin | Refusal::WrongLogin => {
+                let challenge = HeaderValue::from_static("Basic realm=\"Halfpipe\"");
+                return Self::new(StatusCode::UNAUTHORIZED, "unauthorized", refusal)
+                    .with_header(WWW_AUTHENTICATE, challenge);
+            }
+            Refusal::Denied { .. } => (StatusCode::FORBIDDEN, "forbidden"),
             Refusal::Unsupported(_) => (StatusCode::BAD_REQUEST, "unsupported"),
             Refusal::TooLarge { .. } => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
             Refusal::UnknownTopic(_) => (StatusCode::NOT_FOUND, "unknown_topic"),

@@ -36,7 +36,7 @@ pub struct Http {
 
 /// What a connection shares with its handlers.
 struct Line {
-    client: Client,
+    client: Rc<Client>,
     peer: SocketAddr,
     allowed_hosts: Arc<[String]>,
     /// For how long the client has been awaited, or None while the broker works on its request.
@@ -47,8 +47,13 @@ struct Line {
 
 impl Http {
     pub fn new(client: Client, peer: SocketAddr, allowed_hosts: Arc<[String]>) -> Self {
-        let line =
-            Rc::new(Line { client, peer, allowed_hosts, waited: Cell::new(Some(0)), starter: RefCell::default() });
+        let line = Rc::new(Line {
+            client: Rc::new(client),
+            peer,
+            allowed_hosts,
+            waited: Cell::new(Some(0)),
+            starter: RefCell::default(),
+        });
         let shared = line.clone();
         let service = service_fn(move |request| {
             let line = shared.clone();
@@ -68,7 +73,7 @@ impl Line {
     async fn handle(&self, request: Request<Incoming>) -> Answer {
         self.waited.set(Some(0));
         let (head, body) = request.into_parts();
-        guard::admit(&head, &self.allowed_hosts)?;
+        let client = guard::admit(&head, &self.allowed_hosts, &self.client)?;
         let (handler, names) = routes::find(&head.method, head.uri.path())?;
         let body = read(body).await?;
         self.waited.set(None);
@@ -76,7 +81,7 @@ impl Line {
         let (starter, start) = oneshot::channel();
         self.starter.replace(Some(starter));
         start.await.ok();
-        handler(&Call { client: &self.client, peer: self.peer, head: &head, names, body }).await
+        handler(&Call { client: &client, peer: self.peer, head: &head, names, body }).await
     }
 }
 

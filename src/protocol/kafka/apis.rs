@@ -12,7 +12,7 @@ use kafka_protocol::protocol::{Decodable, Encodable};
 use super::codec::Reader;
 use super::line::{Head, Line};
 use super::{
-    configs, fetch, group_admin, groups, metadata, offsets, positions, topics, transaction_admin, transactions,
+    configs, fetch, group_admin, groups, metadata, offsets, positions, sasl, topics, transaction_admin, transactions,
 };
 
 /// It ends with what writes the response.
@@ -37,6 +37,8 @@ apis! {
     Fetch 4..=17,
     JoinGroup 0..=9,
     ApiVersions 0..=4 => api_versions,
+    SaslHandshake 0..=1 => sasl::handshake,
+    SaslAuthenticate 0..=2 => sasl::authenticate,
     Metadata 0..=13 => metadata::metadata,
     FindCoordinator 0..=6 => metadata::find_coordinator,
     DescribeCluster 0..=2 => metadata::describe_cluster,

@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError as Error;
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::StrBytes;
 
-use crate::model::{GroupFault, ProducerFault, Refusal};
+use crate::model::{GroupFault, ProducerFault, Refusal, Resource};
 
 #[derive(Clone, Debug)]
 pub enum Failure {
@@ -50,6 +50,16 @@ impl Failure {
             Refusal::CorruptMessage(_) => Error::CorruptMessage,
             Refusal::TooLarge { .. } => Error::MessageTooLarge,
             Refusal::UnknownTopic(_) | Refusal::TopicDeleted => Error::UnknownTopicOrPartition,
+            Refusal::WrongLogin => Error::SaslAuthenticationFailed,
+            Refusal::Denied { resource: Some(Resource::Topic), .. } => Error::TopicAuthorizationFailed,
+            Refusal::Denied { resource: Some(Resource::Group), .. } => Error::GroupAuthorizationFailed,
+            Refusal::Denied { resource: Some(Resource::TransactionalId), .. } => {
+                Error::TransactionalIdAuthorizationFailed
+            }
+            Refusal::NoLogin if matches!(api, ApiKey::Metadata | ApiKey::Produce | ApiKey::Fetch) => {
+                Error::TopicAuthorizationFailed
+            }
+            Refusal::Denied { resource: None, .. } | Refusal::NoLogin => Error::ClusterAuthorizationFailed,
             Refusal::DiskFull => Error::KafkaStorageError,
             Refusal::Full { .. } => match api {
                 ApiKey::Produce => Error::KafkaStorageError,

@@ -17,7 +17,7 @@ use super::errors::{Failure, fail};
 use super::line::{Line, placement, replied};
 use crate::broker::{self, Bounds, Delivery, Fetched, Peek, Reply};
 use crate::model::batch::{BatchWriter, Codec};
-use crate::model::{Batch, Millis, Outcome, Payload, Placement, ProducerEpoch, Refusal};
+use crate::model::{Action, Batch, Millis, Outcome, Payload, Placement, ProducerEpoch, Refusal, Resource, Topic};
 
 /// What a response takes, whatever more the client would.
 const RESPONSE_BYTES: usize = 4 << 20;
@@ -105,6 +105,8 @@ impl Fetch {
                 TopicKey::Name(name) => self.line.topic(name).await,
                 TopicKey::Id(id) => self.line.topic_by_id(*id).await,
             };
+            let may_read = |topic: &Topic| self.line.shared.client.check(Action::Consume, Resource::Topic, &topic.name);
+            let topic = topic.and_then(|topic| Ok(may_read(&topic).map(|()| topic)?));
             for partition in &mut self.partitions[places.clone()] {
                 partition.is_compacted = topic.as_ref().is_ok_and(|topic| topic.retention.compact);
                 partition.found = placement(&topic, partition.number).map(|placement| (placement, Bounds::default()));

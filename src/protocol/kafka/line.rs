@@ -31,6 +31,7 @@ pub struct Shared {
     pub port: i32,
     /// Ends the connection behind the current response.
     pub fault: Cell<Option<Fault>>,
+    pub sasl: Cell<super::sasl::Sasl>,
     /// Whether the last handler is a commit that is on its way, so that the next cannot overtake it.
     pub has_committed: Cell<bool>,
     /// Of the topics that were last named by their ids.

@@ -14,6 +14,7 @@ mod metadata;
 mod offsets;
 mod positions;
 mod produce;
+mod sasl;
 mod session;
 mod topics;
 mod transaction_admin;

@@ -139,6 +139,7 @@ impl Kafka {
             host: host.into(),
             port: local.port().into(),
             fault: Cell::new(None),
+            sasl: Cell::default(),
             has_committed: Cell::new(false),
             names: RefCell::default(),
             fetches: Cell::new(0),

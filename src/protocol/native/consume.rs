@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::message::{self, View};
 use super::session::{Native, Then};
-use crate::broker::{FetchLimits, Fetched, Reply, Seek};
+use crate::broker::{FetchLimits, Fetched, Named, Reply, Seek};
 use crate::model::{Envelope, Filter, FilterLanguage, Millis, Placement, Refusal, limits};
 use crate::protocol::calls::Halt;
 use crate::wire::{self, Header, Kind};
@@ -134,11 +134,12 @@ impl Native {
     }
 
     pub(super) fn commit_offset(&mut self, request: Header, commit: wire::CommitOffset<'_>) -> Result<(), Halt> {
-        let partition = self.placement(commit.topic(), commit.topic_id(), commit.partition())?.id;
-        let offset = legal_offset(commit.offset())?;
-        self.ask(request, Then::Answer, |client, token| match commit.needs_claim() {
-            true => client.commit_claimed(token, commit.group(), partition, offset),
-            false => client.commit_offset(token, commit.group(), partition, offset, true),
+        let (topic, number, group) = (commit.topic(), commit.partition(), commit.group());
+        let (placement, offset) = (self.placement(topic, commit.topic_id(), number)?, legal_offset(commit.offset())?);
+        self.ask(request, Then::Answer, |client, token| match (commit.needs_claim(), commit.is_reset()) {
+            (true, _) => client.commit_claimed(token, group, placement.id, offset),
+            (_, true) => client.reset_offset(token, group, Named { topic, number, placement }, offset),
+            _ => client.commit_offset(token, group, placement.id, offset, true),
         })
     }
 

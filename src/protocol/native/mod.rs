@@ -7,5 +7,6 @@ mod message;
 mod produce;
 mod session;
 mod transact;
+mod users;
 
 pub use session::Native;

@@ -27,6 +27,8 @@ pub enum Fault {
         ours = wire::VERSION
     )]
     Version(u32),
+    #[error(transparent)]
+    Login(Refusal),
 }
 
 /// What to do with the broker's reply.
@@ -67,6 +69,7 @@ pub struct Native {
     pub(super) producer: Option<u64>,
     pub(super) subscriptions: HashMap<u64, Subscription>,
     pub(super) generations: u32,
+    pub(super) challenge: [u8; 16],
     // Kept for their capacity.
     pub(super) builder: Builder,
     pub(super) properties: String,
@@ -81,8 +84,11 @@ impl Session for Native {
 
     fn receive(&mut self, input: &[u8], out: &mut Vec<u8>) -> Result<Progress, Fault> {
         self.take_frame(input, out).inspect_err(|fault| {
-            let code =
-                if let Fault::Version(_) = fault { wire::ErrorCode::WrongVersion } else { wire::ErrorCode::BadRequest };
+            let code = match fault {
+                Fault::Version(_) => wire::ErrorCode::WrongVersion,
+                Fault::Login(refusal) => refusal.into(),
+                Fault::Wire(_) => wire::ErrorCode::BadRequest,
+            };
             self.fail(out, 0, code, &fault.to_string());
         })
     }
@@ -119,6 +125,7 @@ impl Native {
             producer: None,
             subscriptions,
             generations: 0,
+            challenge: wire::challenge(),
             builder,
             properties,
         }
@@ -133,6 +140,9 @@ impl Native {
         let Some(bytes) = input.get(wire::HEADER_BYTES..header.frame_len()) else { return Ok(Progress::NeedsInput) };
         let result = match self.producer {
             None => self.hello(header, wire::read(header.kind(), bytes)?, out).map(Ok)?,
+            Some(_) if header.kind() == Kind::Login => {
+                self.log_in(header, wire::read(Kind::Login, bytes)?, out).map(Ok).map_err(Fault::Login)?
+            }
             Some(producer) => self.handle(producer, header, bytes, out)?,
         };
         match self.calls.conclude(result) {
@@ -149,10 +159,11 @@ impl Native {
             return Err(Fault::Version(hello.version()));
         }
         self.producer = Some(hello.producer());
-        let shards = self.calls.client.shards();
+        let (shards, challenge) = (self.calls.client.shards(), self.challenge);
         self.write(out, header.id(), |builder| {
             let release = Some(builder.create_string(env!("CARGO_PKG_VERSION")));
-            wire::Welcome::create(builder, &wire::WelcomeArgs { version: wire::VERSION, release, shards })
+            let challenge = Some(builder.create_vector(&challenge));
+            wire::Welcome::create(builder, &wire::WelcomeArgs { version: wire::VERSION, release, shards, challenge })
         });
         Ok(())
     }
@@ -193,6 +204,9 @@ impl Native {
             Kind::ConfigureGroup => self.configure_group(header, wire::read(kind, bytes)?),
             Kind::DeleteGroup => self.delete_group(header, wire::read(kind, bytes)?),
             Kind::GetDeadLetters => self.dead_letters(header, wire::read(kind, bytes)?),
+            Kind::EditUser => self.edit_user(header, wire::read(kind, bytes)?),
+            Kind::ListUsers => self.list_users(header, wire::read(kind, bytes)?, out),
+            Kind::GetAudit => self.get_audit(header, wire::read(kind, bytes)?),
             Kind::Ping => {
                 wire::read::<wire::Ping<'_>>(kind, bytes)?;
                 self.done(header, out);
@@ -253,6 +267,7 @@ impl Native {
             (_, Reply::Found { messages, has_more }) => {
                 self.write(out, id, |builder| admin::found(builder, &messages, has_more))
             }
+            (_, Reply::Audit(entries)) => self.write(out, id, |builder| super::users::audit(builder, &entries)),
             (_, Reply::Conflicts { total, latest }) => {
                 self.write(out, id, |builder| admin::conflicts(builder, total, &latest))
             }

@@ -31,6 +31,7 @@ pub mod response {
     pub const UNSUPPORTED: i32 = 3;
     pub const ILLEGAL_MESSAGE: i32 = 13;
     pub const SERVICE_NOT_AVAILABLE: i32 = 14;
+    pub const NO_PERMISSION: i32 = 16;
     pub const NO_SUCH_TOPIC: i32 = 17;
     pub const NOTHING_TO_PULL: i32 = 19;
     pub const PULL_AGAIN: i32 = 20;
@@ -65,6 +66,7 @@ pub fn of_refusal(refusal: &Refusal) -> i32 {
         | Refusal::OffsetOutOfRange
         | Refusal::Group(_)
         | Refusal::Producer(_) => response::BAD_PARAMETER,
+        Refusal::NoLogin | Refusal::WrongLogin | Refusal::Denied { .. } => response::NO_PERMISSION,
         Refusal::NotMember => response::NO_SUBSCRIPTION,
         Refusal::IllegalMessage(_) | Refusal::CorruptMessage(_) | Refusal::TooLarge { .. } => response::ILLEGAL_MESSAGE,
         Refusal::IllegalFilter(_) => response::BAD_FILTER,
