@@ -218,6 +218,10 @@ impl Client {
         self.backlog.reserve(bytes)
     }
 
+    pub fn backlog_bytes(&self) -> usize {
+        self.backlog.bytes()
+    }
+
     /// Asks again for fetches that found the backlog full, if it no longer is.
     pub fn resume_fetches(&self) {
         for _ in 0..REFETCHES {

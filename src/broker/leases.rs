@@ -130,21 +130,19 @@ impl Client {
         Ok(received)
     }
 
-    /// One that cannot be copied now keeps its lease, and is tried again when that lapses.
+    /// One that cannot be copied is delivered once more.
     async fn bury_the_dead(&self, group: LeaseGroup<'_>, received: &Received, batch: &mut Leased) {
-        let is_dead = |loan: &mut Loan| {
+        let is_dead = |loan: &&Loan| {
             let may_be = loan.attempts > 1 || received.retries.number_of(loan.receipt.partition).is_some();
             may_be && received.lent(loan).attempt > u32::from(group.settings.max_retries) + 1
         };
-        let dead: Vec<_> = batch.messages.extract_if(.., is_dead).collect();
-        let burials = dead.iter().map(async |loan| {
+        let burials = batch.messages.iter().filter(is_dead).map(async |loan| {
             let Lent { message, topic, attempt, .. } = received.lent(loan);
             let copy = Message { redeliveries: attempt - 1, ..message };
-            if self.pass_on(group.name, loan.receipt, (topic, copy), Fate::DeadLetter).await.is_err() {
-                self.lease(group.name, loan.receipt, LeaseCall::Extend(loan.receipt, delay_of_level(5))).await.ok();
-            }
+            self.pass_on(group.name, loan.receipt, (topic, copy), Fate::DeadLetter).await.map(|()| loan.receipt)
         });
-        futures_util::future::join_all(burials).await;
+        let buried: Vec<_> = futures_util::future::join_all(burials).await.into_iter().flatten().collect();
+        batch.messages.retain(|loan| !buried.contains(&loan.receipt));
     }
 
     /// The reply comes when it is durable.

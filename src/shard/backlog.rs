@@ -17,7 +17,11 @@ struct Counts {
 
 impl Backlog {
     pub fn is_full(&self) -> bool {
-        self.0.reserved.load(Relaxed) + self.0.unsent.load(Relaxed) >= FULL_BYTES
+        self.bytes() >= FULL_BYTES
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.0.reserved.load(Relaxed) + self.0.unsent.load(Relaxed)
     }
 
     /// The connection says how much it has encoded and not yet written.

@@ -20,6 +20,7 @@ use super::types::{
 use crate::broker::{LeaseGroup, Lent, Received, Reply, Term, Wish, replied};
 use crate::model::{Filter, FilterLanguage, Millis, Receipt, Refusal, limits, names};
 
+const NAMES_BYTES: usize = 2048;
 const SQL: i32 = 2;
 /// Those that the client has given up count too, until their time is over.
 const RECEIVES: usize = 2048;
@@ -32,21 +33,31 @@ const ANSWER_BYTES: usize = 4 << 20;
 
 impl Call {
     /// It runs on when its stream is reset, to give back the messages that it then gets.
-    pub(super) async fn receive(self: Rc<Self>, request: ReceiveRequest) -> Result<Bytes, Status> {
+    pub(super) async fn receive(self: Rc<Self>, mut request: ReceiveRequest) -> Result<Bytes, Status> {
+        // What is kept while it waits is small.
+        let filter = self.filter(request.filter.take().as_ref())?;
+        if prost::Message::encoded_len(&request) > NAMES_BYTES {
+            return Err(Refusal::TooLarge { what: "the names in a receive", limit: NAMES_BYTES }.into());
+        }
         let (line, (sender, answer)) = (self.line.clone(), oneshot::channel());
         Refusal::unless_room(line.receives.get(), RECEIVES, "open receives on one connection")?;
         line.receives.update(|receives| receives + 1);
         line.streams.spawn(async move {
-            let answer = self.borrow(&request, || sender.is_canceled()).await;
+            let answer = self.borrow(&request, filter, || sender.is_canceled()).await;
             sender.send(answer).ok();
             self.line.receives.update(|receives| receives - 1);
         });
         answer.await.expect("it is answered unless the connection is gone")
     }
 
-    async fn borrow(&self, request: &ReceiveRequest, is_reset: impl Fn() -> bool) -> Result<Bytes, Status> {
+    async fn borrow(
+        &self,
+        request: &ReceiveRequest,
+        filter: Option<Arc<Filter>>,
+        is_reset: impl Fn() -> bool,
+    ) -> Result<Bytes, Status> {
         let resource = request.queue.as_ref().and_then(|queue| queue.topic.clone()).unwrap_or_default();
-        let (client, id, filter) = (self.client(), self.peer_id()?, self.filter(request.filter.as_ref())?);
+        let (client, id) = (self.client(), self.peer_id()?);
         let (group, consumer) = (self.group(name_of(&request.group)).await?, self.line.peers.borrow_mut().hear(id)?);
         let term = match request.auto_renew {
             true => Term::WhilePresent(consumer),
@@ -70,8 +81,7 @@ impl Call {
         if let Some(id) = attempt_id.filter(|_| !has_gone) {
             last_attempt(&mut |last| *last = Attempt { id, receipts: receipts.clone() });
         }
-        let room = client.count_as_backlog(answer.len());
-        Ok(framing::keeping(answer, room))
+        Ok(self.counted(answer))
     }
 
     async fn subscribe(&self, id: &str, group: &str, topic: &str) -> Result<(), Refusal> {

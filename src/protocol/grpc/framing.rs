@@ -17,7 +17,7 @@ use crate::model::{Millis, Refusal};
 
 /// Whether it is compressed, and its length.
 const PREFIX_BYTES: usize = 5;
-/// Of all the requests that one connection has begun and not finished.
+/// Of all the requests that one connection has begun, and that have no answer yet.
 const UNFINISHED_BYTES: usize = 32 << 20;
 
 const STATUS: HeaderName = HeaderName::from_static("grpc-status");
@@ -31,22 +31,26 @@ pub struct Requests {
     unread: BytesMut,
     /// What lies behind the first message of a piece, or all of a piece that has just come.
     piece: Bytes,
+    /// What it has added to `unfinished`: the message that is being read or handled.
+    counted: usize,
     unfinished: Rc<Cell<usize>>,
 }
 
 impl Requests {
     /// `unfinished` is the connection's count.
     pub fn new(body: Incoming, unfinished: Rc<Cell<usize>>) -> Self {
-        Self { body, unread: BytesMut::new(), piece: Bytes::new(), unfinished }
+        Self { body, unread: BytesMut::new(), piece: Bytes::new(), counted: 0, unfinished }
     }
 
-    pub async fn only<M: prost::Message + Default>(mut self, limit: usize) -> Result<M, Refusal> {
+    pub async fn only<M: prost::Message + Default>(&mut self, limit: usize) -> Result<M, Refusal> {
         let message = self.next(limit).await?;
         message.ok_or_else(|| Refusal::BadRequest("the request ends before its message".to_owned()))
     }
 
     /// None at the request's end.
     pub async fn next<M: prost::Message + Default>(&mut self, limit: usize) -> Result<Option<M>, Refusal> {
+        self.unfinished.update(|bytes| bytes - self.counted);
+        self.counted = 0;
         loop {
             self.gather(PREFIX_BYTES)?;
             if let Some(&[compression, ref len @ ..]) = self.unread.first_chunk::<PREFIX_BYTES>() {
@@ -59,7 +63,6 @@ impl Requests {
                 }
                 self.gather(PREFIX_BYTES + len)?;
                 if self.unread.len() == PREFIX_BYTES + len {
-                    self.unfinished.update(|bytes| bytes - self.unread.len());
                     return decode(std::mem::take(&mut self.unread).freeze().slice(PREFIX_BYTES..)).map(Some);
                 }
             }
@@ -76,6 +79,7 @@ impl Requests {
         let what = "bytes of unfinished requests on one connection";
         Refusal::unless_room(self.unfinished.get() + bytes, UNFINISHED_BYTES, what)?;
         self.unfinished.update(|unfinished| unfinished + bytes);
+        self.counted += bytes;
         self.unread.extend_from_slice(&self.piece[..bytes]);
         self.piece.advance(bytes);
         Ok(())
@@ -84,7 +88,7 @@ impl Requests {
 
 impl Drop for Requests {
     fn drop(&mut self) {
-        self.unfinished.update(|bytes| bytes - self.unread.len());
+        self.unfinished.update(|bytes| bytes - self.counted);
     }
 }
 

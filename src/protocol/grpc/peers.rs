@@ -25,8 +25,8 @@ pub(super) struct Peers {
 struct Peer {
     number: u32,
     unheard_for: Millis,
-    /// Leads to its telemetry stream.
-    checks: Option<UnboundedSender<Box<Check>>>,
+    /// Its telemetry streams, the latest last.
+    streams: Vec<UnboundedSender<Box<Check>>>,
     published: BTreeSet<Box<str>>,
     /// By group and topic, with the last receive.
     subscribed: BTreeMap<Box<str>, BTreeMap<Box<str>, Attempt>>,
@@ -40,8 +40,12 @@ pub(super) struct Attempt {
 }
 
 impl Peer {
+    fn stream(&self) -> Option<&UnboundedSender<Box<Check>>> {
+        self.streams.iter().rfind(|stream| !stream.is_closed())
+    }
+
     fn can_check(&self, topic: &str) -> bool {
-        self.checks.as_ref().is_some_and(|checks| !checks.is_closed()) && self.published.contains(topic)
+        self.stream().is_some() && self.published.contains(topic)
     }
 }
 
@@ -81,7 +85,8 @@ impl Peers {
     pub fn open_stream(&mut self, client: &Client, id: &str) -> Result<UnboundedReceiver<Box<Check>>, Refusal> {
         let (peer, (sender, checks)) = (self.peer(id)?, unbounded());
         peer.published.iter().for_each(|topic| _ = client.offer_checks(topic, None));
-        peer.checks = Some(sender);
+        peer.streams.retain(|stream| !stream.is_closed());
+        peer.streams.push(sender);
         Ok(checks)
     }
 
@@ -98,7 +103,7 @@ impl Peers {
     /// Each further check of a message goes to the next of its topic's producers, as some may have no checker.
     pub fn ask(&self, check: Box<Check>) {
         let able: Vec<_> = self.by_id.values().filter(|peer| peer.can_check(&check.group)).collect();
-        let chosen = (check.attempt as usize - 1).checked_rem(able.len()).and_then(|turn| able[turn].checks.as_ref());
+        let chosen = (check.attempt as usize - 1).checked_rem(able.len()).and_then(|turn| able[turn].stream());
         chosen.map(|checks| checks.unbounded_send(check));
     }
 
@@ -145,7 +150,7 @@ impl Peers {
 
     pub fn tick(&mut self, client: &Client) {
         self.by_id.values_mut().for_each(|peer| peer.unheard_for += TICK);
-        let silent = self.by_id.iter().filter(|(_, peer)| peer.unheard_for > SILENCE_LIMIT);
+        let silent = self.by_id.iter().filter(|(_, peer)| peer.unheard_for > SILENCE_LIMIT && peer.stream().is_none());
         Vec::from_iter(silent.map(|(id, _)| id.clone())).iter().for_each(|id| self.remove(client, id));
     }
 

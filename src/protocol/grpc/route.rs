@@ -23,6 +23,7 @@ impl Call {
     pub(super) async fn route(&self, request: RouteRequest) -> Result<RouteResponse, Status> {
         let queue = self.queue(request.topic, request.endpoints)?;
         let topic = self.client().topic(name_of(&queue.topic), true).await?;
+        self.check_room()?;
         let queues = (0..topic.partitions.len().min(LISTED_QUEUES)).map(|id| Queue { id: id as i32, ..queue.clone() });
         Ok(RouteResponse { status: Some(Status::ok()), queues: queues.collect() })
     }

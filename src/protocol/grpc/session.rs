@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::rc::Rc;
 
+use bytes::Bytes;
 use foldhash::HashMap;
 use hyper::body::Incoming;
 use hyper::server::conn::http2;
@@ -27,6 +28,7 @@ const STREAMS: u32 = 1024;
 const HEADER_BYTES: u32 = 16 << 10;
 const STREAM_WINDOW: u32 = 1 << 20;
 const CONNECTION_WINDOW: u32 = 8 << 20;
+const UNREAD_BYTES: usize = 64 << 20;
 /// The largest body, with room for all else.
 const SEND_BYTES: usize = limits::BODY_BYTES + SMALL_REQUEST_BYTES;
 pub(super) const SMALL_REQUEST_BYTES: usize = 256 << 10;
@@ -135,7 +137,7 @@ async fn serve(line: Rc<Line>, request: Request<Incoming>) -> Result<Answer, Inf
         Ok(_) => call.handle(requests).await,
         Err(refusal) => Err(refusal.into()),
     };
-    Ok(answer.unwrap_or_else(|status| unary(Outcome { status: Some(call.logged(status)) })))
+    Ok(answer.unwrap_or_else(|status| call.unary(Outcome { status: Some(call.logged(status)) })))
 }
 
 impl Line {
@@ -149,25 +151,24 @@ impl Line {
     }
 }
 
-fn unary(response: impl prost::Message) -> Answer {
-    framing::answer(framing::encode(&response).into())
-}
-
 impl Call {
-    async fn handle(self: &Rc<Self>, requests: Requests) -> Result<Answer, Status> {
+    async fn handle(self: &Rc<Self>, mut requests: Requests) -> Result<Answer, Status> {
         let Some(method) = self.uri.path().strip_prefix(SERVICE) else { return Ok(framing::unimplemented()) };
-        let (small, done) = (SMALL_REQUEST_BYTES, |()| unary(Outcome { status: Some(Status::ok()) }));
+        let (small, done) = (SMALL_REQUEST_BYTES, |()| self.unary(Outcome { status: Some(Status::ok()) }));
+        self.check_room()?;
         match method {
-            "SendMessage" => self.send(requests.only(SEND_BYTES).await?).await.map(unary),
+            "SendMessage" => self.send(requests.only(SEND_BYTES).await?).await.map(|it| self.unary(it)),
             "EndTransaction" => self.end_transaction(requests.only(small).await?).await.map(done),
             "ReceiveMessage" => self.clone().receive(requests.only(small).await?).await.map(framing::answer),
-            "AckMessage" => self.acknowledge(requests.only(small).await?).await.map(unary),
-            "ChangeInvisibleDuration" => self.change_invisible_time(requests.only(small).await?).await.map(unary),
+            "AckMessage" => self.acknowledge(requests.only(small).await?).await.map(|it| self.unary(it)),
+            "ChangeInvisibleDuration" => {
+                self.change_invisible_time(requests.only(small).await?).await.map(|it| self.unary(it))
+            }
             "ForwardMessageToDeadLetterQueue" => {
                 self.forward_to_dead_letters(requests.only(small).await?).await.map(done)
             }
-            "QueryRoute" => self.route(requests.only(small).await?).await.map(unary),
-            "QueryAssignment" => self.assignment(requests.only(small).await?).await.map(unary),
+            "QueryRoute" => self.route(requests.only(small).await?).await.map(|it| self.unary(it)),
+            "QueryAssignment" => self.assignment(requests.only(small).await?).await.map(|it| self.unary(it)),
             "Telemetry" => self.clone().telemetry(requests).map(framing::answer_with),
             "Heartbeat" => {
                 requests.only::<()>(small).await?;
@@ -184,6 +185,24 @@ impl Call {
             }
             _ => Ok(framing::unimplemented()),
         }
+    }
+
+    fn unary(&self, response: impl prost::Message) -> Answer {
+        framing::answer(self.counted(framing::encode(&response)))
+    }
+
+    /// It counts against the connection's backlog until HTTP/2's flow control has let it out.
+    pub fn counted(&self, answer: Vec<u8>) -> Bytes {
+        let room = self.client.count_as_backlog(answer.len());
+        framing::keeping(answer, room)
+    }
+
+    pub fn check_room(&self) -> Result<(), Refusal> {
+        Refusal::unless_room(
+            self.client.backlog_bytes(),
+            UNREAD_BYTES,
+            "bytes of answers that the client has not taken",
+        )
     }
 
     pub fn client(&self) -> &Client {

@@ -18,6 +18,7 @@ use crate::broker::Check;
 use crate::model::{Action, DELAY_LEVELS, Millis, Refusal, Resource, limits};
 
 const SIMPLE_CONSUMER: i32 = 3;
+const SUBSCRIPTIONS: usize = 4096;
 const SEND_ATTEMPTS: i32 = 3;
 const BATCH_SIZE: i32 = 32;
 pub(super) const POLL_TIME: Millis = 20_000;
@@ -62,13 +63,15 @@ impl Call {
             };
             let status = Some(answer.as_ref().map_or_else(|status| call.logged(status.clone()), |_| Status::ok()));
             let answer = framing::encode(&Telemetry { status, settings: answer.ok(), check: None });
-            Some((Either::Left(answer.into()), goes_on.then_some((call, requests))))
+            Some((Either::Left(call.counted(answer)), goes_on.then_some((call, requests))))
         });
-        let all = stream::select(checks, answers.chain(stream::iter([Either::Right(())])));
+        let end = || stream::iter([Either::Right(())]);
+        let all = stream::select(checks.chain(end()), answers.chain(end()));
         Ok(all.scan((), |(), next| std::future::ready(if let Either::Left(bytes) = next { Some(bytes) } else { None })))
     }
 
     async fn settings(&self, asked: Settings) -> Result<Settings, Status> {
+        self.check_room()?;
         let common =
             Settings { client_type: asked.client_type, metric: Some(Metric { is_on: false }), ..Settings::default() };
         match (asked.publishing, asked.subscription) {
@@ -106,6 +109,7 @@ impl Call {
 
     async fn consumer_settings(&self, subscription: Subscription, common: Settings) -> Result<Settings, Status> {
         let name = name_of(&subscription.group);
+        Refusal::unless_room(subscription.entries.len(), SUBSCRIPTIONS + 1, "subscriptions of one consumer")?;
         // The SDKs only log a refusal here. A simple consumer's first receive raises it to the application.
         if common.client_type != Some(SIMPLE_CONSUMER) {
             subscription.entries.iter().try_for_each(|entry| self.filter(entry.filter.as_ref()).map(drop))?;

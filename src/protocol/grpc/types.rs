@@ -138,9 +138,13 @@ messages! {
         1 int32 => kind: i32,
         2 string => expression: String,
     }
+    /// Only the topic of a queue counts.
+    AnyQueue {
+        1 message optional => topic: Option<Resource>,
+    }
     ReceiveRequest {
         1 message optional => group: Option<Resource>,
-        2 message optional => queue: Option<Queue>,
+        2 message optional => queue: Option<AnyQueue>,
         3 message optional => filter: Option<FilterExpression>,
         4 int32 => batch_size: i32,
         5 message optional => invisible_for: Option<Duration>,

@@ -41,7 +41,7 @@ pub fn code(status: &Option<Status>) -> i32 {
 pub fn wish(group: &str, topic: &str, invisible_for: Option<u64>, wait: u64) -> ReceiveRequest {
     ReceiveRequest {
         group: resource(group),
-        queue: Some(Queue { topic: resource(topic), ..Queue::default() }),
+        queue: Some(AnyQueue { topic: resource(topic) }),
         batch_size: 32,
         invisible_for: invisible_for.map(duration),
         auto_renew: invisible_for.is_none(),
