@@ -10,6 +10,7 @@ const LAYERS: [&str; 13] = [
 fn sources(path: &Path) -> Vec<PathBuf> {
     match fs::read_dir(path) {
         Ok(entries) => entries.flat_map(|entry| sources(&entry.unwrap().path())).collect(),
+        Err(_) if path.extension().is_some_and(|extension| extension != "rs") => Vec::new(),
         Err(_) => vec![path.with_extension("rs")],
     }
 }
