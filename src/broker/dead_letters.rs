@@ -8,9 +8,11 @@ use std::rc::Rc;
 
 use futures_util::future::{join_all, try_join_all};
 
+use super::surveys::LISTS_AT_ONCE;
 use super::{Client, Delivery, Fate, FetchLimits, Fetched, Reply, replied};
 use crate::model::{Action, Envelope, Grant, Message, Refusal, Resource, Topic, names};
 use crate::shard::Query;
+use crate::state::Spans;
 use crate::state::change::Change;
 
 const PAGE: FetchLimits = FetchLimits { messages: 256, bytes: 1 << 20, wait: 0 };
@@ -44,9 +46,7 @@ impl Client {
             Err(Refusal::UnknownTopic(_) | Refusal::IllegalName { .. }) => return Ok(DeadLetters::default()),
             topic => topic?,
         };
-        let query = Query::Acknowledged { group: topic.name.clone(), partition: topic.id() };
-        let resent = self.tell(|client, token| client.query(client.shard_of_slot(&topic.name), token, query)).await;
-        let mut resent = replied!(resent, Reply::Acknowledged(resent) => resent)?;
+        let mut resent = self.resent_of(&topic).await?;
         let mut open = resent.pass(offsets.start);
         let messages = offsets.end.saturating_sub(open).clamp(1, PAGE.messages.into()) as u32;
         let mut fetched = self.read(topic.partitions[0], open, FetchLimits { messages, ..PAGE }).await?;
@@ -56,6 +56,36 @@ impl Client {
         });
         let rest = fetched.next_offset.max(open)..offsets.end.min(fetched.end_offset);
         Ok(DeadLetters { rest: (!rest.is_empty()).then_some(rest), read: Some((topic, fetched)) })
+    }
+
+    async fn resent_of(&self, topic: &Topic) -> Result<Spans, Refusal> {
+        let query = Query::Acknowledged { group: topic.name.clone(), partition: topic.id() };
+        let resent = self.tell(|client, token| client.query(client.shard_of_slot(&topic.name), token, query)).await;
+        replied!(resent, Reply::Acknowledged(resent) => resent)
+    }
+
+    /// For the first groups behind `after` that have ever had one, by name.
+    pub async fn dead_letter_counts(
+        &self,
+        prefix: &str,
+        after: &str,
+        most: usize,
+    ) -> Result<Vec<(String, u64)>, Refusal> {
+        let [prefix, after] = [prefix, after].map(|name| format!("{}{name}", names::DEAD_LETTER_PREFIX));
+        let count = async |topic: &Topic| {
+            let waiting = match self.partition_bounds(topic.partitions[0]).await {
+                Err(Refusal::TopicDeleted) => 0..0,
+                bounds => bounds.map(|bounds| bounds.start..bounds.stable_end)?,
+            };
+            let group = topic.name[names::DEAD_LETTER_PREFIX.len()..].to_owned();
+            Ok::<_, Refusal>((group, self.resent_of(topic).await?.missing_of(waiting)))
+        };
+        let (mut all, mut pacer) = (Vec::new(), self.pacer());
+        for some in self.topics_with_prefix(&prefix, &after, most).await?.chunks(LISTS_AT_ONCE) {
+            pacer.rest().await;
+            all.extend(try_join_all(some.iter().map(count)).await?);
+        }
+        Ok(all)
     }
 
     /// Sends one page of them to the group's retry topic, with all their retries anew. A letter leaves the list only when

@@ -12,7 +12,7 @@ use crate::model::{Action, Grant, Placement, Refusal, Resource, Topic, limits};
 /// Questions that are under way at a time, so that a wide topic keeps no core for long.
 const AT_ONCE: usize = 64;
 /// More at a time would use up the core's budget, and so hold up its senders.
-const LISTS_AT_ONCE: usize = 4;
+pub(super) const LISTS_AT_ONCE: usize = 4;
 
 /// Where a group stands in one topic.
 #[derive(Debug)]

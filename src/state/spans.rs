@@ -20,6 +20,12 @@ impl Spans {
         }
     }
 
+    /// How many of these are not in the set.
+    pub fn missing_of(&self, Range { start, end }: Range<u64>) -> u64 {
+        let present = self.0.range(..end).map(|(&from, &to)| to.min(end).saturating_sub(from.max(start)));
+        end.saturating_sub(start) - present.sum::<u64>()
+    }
+
     /// The first offset from this one on that is not in the set. Those below it leave the set.
     pub fn pass(&mut self, offset: u64) -> u64 {
         self.0.extract_if(..=offset, |_, _| true).map(|(_, end)| end).fold(offset, u64::max)
@@ -42,6 +48,7 @@ mod tests {
                 model.extend(run.clone());
                 spans.insert(run);
             }
+            assert_eq!(spans.missing_of(10..50), (10..50).filter(|it| !model.contains(it)).count() as u64);
             let mut offset = 0;
             while offset < 70 {
                 let expected = (offset..).find(|it| !model.contains(it)).unwrap();

@@ -14,7 +14,7 @@ fn give_up(client: &mut Client, records: &[Record]) {
 }
 
 /// Each has its number as its body.
-fn with_dead_letters(count: usize) -> Broker {
+pub fn with_dead_letters(count: usize) -> Broker {
     let broker = Broker::start("");
     let mut client = broker.client();
     for number in 0..count {
