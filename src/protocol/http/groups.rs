@@ -11,7 +11,7 @@ use super::call::{ByName, Call, page_size};
 use super::problem::{Blame, Problem};
 use super::response::{self, Answer};
 use super::topics;
-use crate::broker::{Progress, Seek};
+use crate::broker::{GroupCall, Progress, Seek};
 use crate::model::{GroupFault, Millis, Refusal};
 
 #[derive(Deserialize)]
@@ -19,6 +19,13 @@ use crate::model::{GroupFault, Millis, Refusal};
 struct Reset {
     to: String,
     topic: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Change {
+    fifo: Option<bool>,
+    max_retries: Option<u16>,
 }
 
 pub async fn list(call: &Call<'_>) -> Answer {
@@ -38,10 +45,8 @@ pub async fn list(call: &Call<'_>) -> Answer {
 
 pub async fn show(call: &Call<'_>) -> Answer {
     let name = call.name("group");
-    let (members, progress) = survey(call, None).await?;
-    if members.is_empty() && progress.is_empty() {
-        return Err(Refusal::from(GroupFault::NotFound)).of("group");
-    }
+    call.client.ask(|client, token| client.call_group(token, name, GroupCall::Describe)).await.of("group")?;
+    let ((members, progress), settings) = (survey(call, None).await?, call.client.settings_of_group(name).await?);
     let offsets = progress.iter().flat_map(|Progress { topic, partitions }| {
         partitions.iter().enumerate().map(|(number, standing)| {
             let mut row = topics::partition(number, &standing.bounds);
@@ -51,7 +56,14 @@ pub async fn show(call: &Call<'_>) -> Answer {
         })
     });
     let lag: u64 = progress.iter().map(Progress::lag).sum();
-    let rest = json!({"name": name, "member_count": members.len(), "members": members, "lag": lag});
+    let rest = json!({
+        "name": name,
+        "member_count": members.len(),
+        "members": members,
+        "lag": lag,
+        "fifo": settings.is_fifo,
+        "max_retries": settings.max_retries,
+    });
     response::list(call.client, "offsets", offsets, rest).await
 }
 
@@ -59,6 +71,12 @@ pub async fn show(call: &Call<'_>) -> Answer {
 async fn survey(call: &Call<'_>, topic: Option<&str>) -> Result<(Vec<Arc<str>>, Vec<Progress>), Problem> {
     let members = call.client.member_names(call.name("group"), topic).await.of("group")?;
     Ok((members, call.client.group_progress(call.name("group")).await?))
+}
+
+pub async fn configure(call: &Call<'_>) -> Answer {
+    let Change { fifo, max_retries } = call.body()?;
+    call.client.adjust_group(call.name("group"), fifo, max_retries).await.of("group")?;
+    show(call).await
 }
 
 pub async fn delete(call: &Call<'_>) -> Answer {

@@ -8,7 +8,7 @@ use super::json;
 use super::problem::Blame;
 use super::response::{self, Answer};
 use crate::broker::{Delivery, FetchLimits};
-use crate::model::{Envelope, Refusal, Topic, limits, names};
+use crate::model::{Envelope, Refusal, limits, names};
 
 /// Of each body in a list, unless more is asked for.
 const USUAL_BODY_BYTES: usize = 64 << 10;
@@ -31,19 +31,13 @@ struct ByKey {
     body_bytes: Option<usize>,
 }
 
-fn object(topic: &Topic, delivery: &Delivery, room: usize) -> Value {
+fn object(topic: &str, delivery: &Delivery, room: usize) -> Value {
     // The record of a Kafka batch has no topic in it.
-    let envelope = Envelope { topic: &topic.name, ..Envelope::stored(&delivery.bytes) };
+    let envelope = Envelope { topic, ..Envelope::stored(&delivery.bytes) };
     json::delivered(&envelope, (delivery.offset, delivery.time), room)
 }
 
-pub async fn list(
-    call: &Call<'_>,
-    topic: &Topic,
-    found: &[Delivery],
-    body_bytes: Option<usize>,
-    rest: Value,
-) -> Answer {
+pub async fn list(call: &Call<'_>, topic: &str, found: &[Delivery], body_bytes: Option<usize>, rest: Value) -> Answer {
     let room = body_bytes.unwrap_or(USUAL_BODY_BYTES).min(LIST_BYTES / found.len().max(1));
     response::list(call.client, "messages", found.iter().map(|delivery| object(topic, delivery, room)), rest).await
 }
@@ -54,7 +48,7 @@ pub async fn read(call: &Call<'_>) -> Answer {
     let limits = FetchLimits { messages: page_size(limit)? as u32, bytes: u32::MAX, wait: 0 };
     let fetched = call.client.read(from, offset, limits).await?;
     let rest = json!({"next_offset": fetched.next_offset, "start_offset": fetched.start_offset, "end_offset": fetched.end_offset});
-    list(call, &topic, &fetched.messages, body_bytes, rest).await
+    list(call, &topic.name, &fetched.messages, body_bytes, rest).await
 }
 
 pub async fn show(call: &Call<'_>) -> Answer {
@@ -62,12 +56,12 @@ pub async fn show(call: &Call<'_>) -> Answer {
     let from = topic.partition(call.parsed("partition")?).of("partition")?;
     let fetched = call.client.read(from, offset, FetchLimits { messages: 1, bytes: 0, wait: 0 }).await?;
     let delivery = fetched.messages.first().filter(|first| first.offset == offset);
-    response::ok(&object(&topic, delivery.ok_or(Refusal::UnknownMessage).of("offset")?, usize::MAX))
+    response::ok(&object(&topic.name, delivery.ok_or(Refusal::UnknownMessage).of("offset")?, usize::MAX))
 }
 
 pub async fn find(call: &Call<'_>) -> Answer {
     let (ByKey { key, body_bytes }, topic) = (call.query()?, call.topic().await?);
     names::check_label(&key).of("key")?;
     let (found, has_more) = call.client.messages_with_label(&topic, &key).await?;
-    list(call, &topic, &found, body_bytes, json!({"has_more": has_more})).await
+    list(call, &topic.name, &found, body_bytes, json!({"has_more": has_more})).await
 }

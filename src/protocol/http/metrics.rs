@@ -16,6 +16,7 @@ use crate::runtime::{BUCKETS, Counter, Times, WRITE_TIMES};
 const PRODUCER_GROUPS: usize = 100;
 /// The first by name. Each takes some questions to the shards.
 const CONSUMER_GROUPS: usize = 250;
+const DEAD_LETTER_GROUPS: usize = 100;
 
 type Pick = fn(&Meters) -> &Counter;
 
@@ -46,6 +47,9 @@ pub async fn scrape(call: &Call<'_>) -> Answer {
     let lags = groups.iter().zip(lags).map(|(name, lag)| gauge(&[("group", name)], lag as f64));
     page.gauges("consumer_lag", "Offsets that a consumer group has yet to read.", lags).await;
     page.gauge("consumer_groups", "Consumer groups that have members or offsets.", groups.len() as f64).await;
+    let dead = client.dead_letter_counts("", "", DEAD_LETTER_GROUPS).await?;
+    let dead = dead.iter().map(|(name, count)| gauge(&[("group", name)], *count as f64));
+    page.gauges("dead_letters", "Dead letters that have not been sent again.", dead).await;
     let build = gauge(&[("version", env!("CARGO_PKG_VERSION"))], 1.0);
     page.gauges("build_info", "The broker's release.", [build]).await;
     Ok(response::new(StatusCode::OK, TEXT_FORMAT, page.text))

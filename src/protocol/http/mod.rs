@@ -3,6 +3,7 @@
 mod call;
 pub mod check_back;
 mod console;
+mod dead_letters;
 mod groups;
 mod guard;
 pub mod json;

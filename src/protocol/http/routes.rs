@@ -8,7 +8,7 @@ use percent_encoding::percent_decode_str;
 use super::call::Call;
 use super::problem::Problem;
 use super::response::Answer;
-use super::{console, groups, messages, metrics, send, status, topics, transactions};
+use super::{console, dead_letters, groups, messages, metrics, send, status, topics, transactions};
 
 pub const DESCRIPTION: &str = include_str!("openapi.json");
 
@@ -46,8 +46,12 @@ const API: &[(Method, &str, Handler)] = routes! {
     GET "/api/v1/topics/{topic}/partitions/{partition}/messages/{offset}" => messages::show,
     GET "/api/v1/groups" => groups::list,
     GET "/api/v1/groups/{group}" => groups::show,
+    PATCH "/api/v1/groups/{group}" => groups::configure,
     DELETE "/api/v1/groups/{group}" => groups::delete,
     POST "/api/v1/groups/{group}/reset" => groups::reset,
+    GET "/api/v1/groups/{group}/dead-letters" => dead_letters::list,
+    POST "/api/v1/groups/{group}/dead-letters/resend" => dead_letters::resend,
+    GET "/api/v1/dead-letters" => dead_letters::groups,
 };
 
 const CONSOLE: &[(Method, &str, Handler)] = routes! {

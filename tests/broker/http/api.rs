@@ -204,3 +204,31 @@ async fn a_group_shows_its_lag_and_is_reset_or_deleted_only_without_members() {
     );
     assert_eq!(api.refused("DELETE /groups/busy", NONE), "409 group_has_members group");
 }
+
+#[test]
+fn a_group_that_has_only_settings_is_shown_with_them() {
+    let broker = Broker::start("");
+    let mut api = Api::of(&broker);
+    api.ok("PATCH /groups/g", json!({"fifo": true}));
+    api.ok("PATCH /groups/g", json!({"max_retries": 3}));
+    let group = api.get("/groups/g");
+    assert_eq!([&group["fifo"], &group["max_retries"]], [&json!(true), &json!(3)]);
+}
+
+#[test]
+fn dead_letters_are_counted_listed_and_sent_again_in_pages() {
+    let broker = crate::dead_letters::with_dead_letters(300);
+    let (mut api, resend) = (Api::of(&broker), "POST /groups/readers/dead-letters/resend");
+    assert_eq!(api.ok(resend, json!({"from": 1, "to": 2})), json!({"resent": [1], "rest": null}));
+    assert_eq!(api.get("/dead-letters"), json!({"groups": [{"name": "readers", "dead_letters": 299}], "next": null}));
+    let page = api.get("/groups/readers/dead-letters?offset=0");
+    assert_eq!(
+        (&column(&page["messages"], "offset")[..2], &page["next_offset"]),
+        (&["0", "2"].map(String::from)[..], &json!(256))
+    );
+    let rest = api.ok(resend, NONE)["rest"].take();
+    assert_eq!(api.metric("dead_letters{group=\"readers\"}"), Some(44.0));
+    assert_eq!(api.ok(resend, rest)["rest"], NONE);
+    assert_eq!(api.get("/groups/readers/dead-letters"), json!({"messages": [], "next_offset": null}));
+    assert_eq!(api.get("/topics/%25RETRY%25readers")["messages"], 300);
+}

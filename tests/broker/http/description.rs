@@ -64,7 +64,7 @@ fn hold(value: &Value, schema: &Value, place: &str) {
     for part in &parts {
         assert!(part["type"] == kind || list(&part["type"]).any(|it| it == kind), "{place}: {value} is no {part}");
         assert!(part["enum"].is_null() || list(&part["enum"]).any(|it| it == value), "{place}: {value} is no {part}");
-        for name in list(&part["required"]) {
+        for name in list(&part["required"]).filter(|_| value.is_object()) {
             assert!(value.get(name.as_str().unwrap()).is_some(), "{place}: {name} is missing");
         }
         list(value).for_each(|item| hold(item, &part["items"], place));

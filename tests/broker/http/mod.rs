@@ -63,10 +63,15 @@ impl Api {
 
     /// Of a topic with four partitions, sorted.
     pub fn bodies(&mut self, topic: &str) -> Vec<String> {
-        let read = |partition| {
-            column(&self.get(&format!("/topics/{topic}/partitions/{partition}/messages"))["messages"], "body")
-        };
-        let mut bodies: Vec<_> = (0..4).flat_map(read).collect();
+        let mut bodies = Vec::new();
+        for partition in 0..4 {
+            let mut page = json!({"next_offset": 0});
+            while page["next_offset"] != page["end_offset"] {
+                page = self
+                    .get(&format!("/topics/{topic}/partitions/{partition}/messages?offset={}", page["next_offset"]));
+                bodies.extend(column(&page["messages"], "body"));
+            }
+        }
         bodies.sort();
         bodies
     }
