@@ -1,6 +1,7 @@
 //! The built binary, on real files and real sockets, driven by its own client and command line, and by a RocketMQ
 //! client that shares no code with it.
 
+mod access;
 mod bad_input;
 mod bad_replies;
 mod barrier;
