@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from harness.brokers import Broker, Halfpipe, Kafka
+from support.grpc_stage import GrpcStage
 from support.kafka_stage import KafkaStage
-from support.libraries import DISTINCT, EVERY, KAFKA_EVERY, Library
+from support.libraries import DISTINCT, EVERY, GRPC_EVERY, KAFKA_EVERY, Library
 from support.stage import BareStage, Stage
 from support.waiting import CHECK_AFTER_MS, CHECK_INTERVAL_MS, CHECK_MAX
 
 Scenario = Callable[[Stage], None]
+GrpcScenario = Callable[[GrpcStage], None]
 KafkaScenario = Callable[[KafkaStage], None]
 
 
@@ -83,6 +85,22 @@ def scenario(
 
     def register(function: Scenario) -> Scenario:
         CASES.extend(Case(function, Stage, library, library in quick, check_max) for library in libraries)
+        return function
+
+    return register
+
+
+def grpc_scenario(
+    libraries: Sequence[Library] = GRPC_EVERY,
+    *,
+    quick: Sequence[Library] = GRPC_EVERY,
+    check_max: int = CHECK_MAX,
+    also_needs: tuple[Library, ...] = (),
+) -> Callable[[GrpcScenario], GrpcScenario]:
+    """As `scenario`, for the gRPC SDKs. It also takes a scenario that is written for the remoting clients."""
+
+    def register(function: GrpcScenario) -> GrpcScenario:
+        CASES.extend(Case(function, GrpcStage, sdk, sdk in quick, check_max, also_needs) for sdk in libraries)
         return function
 
     return register

@@ -21,5 +21,4 @@ class KafkaStage(BareStage):
         return client
 
     def for_rocketmq(self, library: Library) -> Stage:
-        """The same broker and topic."""
-        return Stage(self.broker, library, self.topic, self.logs, self.cleanup, self.seed)
+        return self.beside(Stage, library)

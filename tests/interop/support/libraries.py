@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
-from harness import java, python
+from harness import java, node, python
 from harness.paths import CACHE, PROJECT
 from support.programs import installed
 
@@ -66,10 +66,27 @@ class PythonLibrary:
         self._interpreter()
 
     def command(self, home: Path, *jvm_options: str) -> list[str]:
-        return [str(self._interpreter()), "-B", str(self.script)]
+        return ["env", f"HOME={home}", str(self._interpreter()), "-B", str(self.script)]
 
     def _interpreter(self) -> Path:
         return python.interpreter(self.name, self.script.with_name("requirements.txt"))
+
+
+@dataclass(frozen=True)
+class NodeLibrary:
+    """Its package.json and lock file lie beside the script."""
+
+    name: str
+    script: Path
+
+    def build(self) -> None:
+        self._modules()
+
+    def command(self, home: Path, *jvm_options: str) -> list[str]:
+        return ["env", f"HOME={home}", f"NODE_PATH={self._modules()}", installed("node", "nodejs"), str(self.script)]
+
+    def _modules(self) -> Path:
+        return node.modules(self.name, self.script.parent)
 
 
 @dataclass(frozen=True)
@@ -86,7 +103,7 @@ class InstalledProgram:
         return [installed(self.program, self.program)]
 
 
-Library = JavaLibrary | GoLibrary | PythonLibrary | InstalledProgram
+Library = JavaLibrary | GoLibrary | PythonLibrary | NodeLibrary | InstalledProgram
 
 JAVA_5 = JavaLibrary("java5", "rocketmq-5")
 JAVA_4 = JavaLibrary("java4", "rocketmq-4")
@@ -102,6 +119,13 @@ EVERY: tuple[Library, ...] = (JAVA_5, JAVA_4, GO, SPRING, JAVA_5_BINARY, JAVA_4_
 DISTINCT: tuple[Library, ...] = (JAVA_5, JAVA_4, GO)
 
 LINE = PROGRAMS / "java" / "Line.java"
+
+GRPC = PROGRAMS / "grpc"
+GRPC_JAVA = JavaLibrary("grpc-java", "grpc", main="GrpcDriver", sources=(LINE, GRPC / "java"))
+GRPC_PYTHON = PythonLibrary("grpc-python", GRPC / "python" / "sdk_driver.py")
+GRPC_NODE = NodeLibrary("grpc-node", GRPC / "node" / "driver.js")
+GRPC_EVERY: tuple[Library, ...] = (GRPC_JAVA, GRPC_PYTHON, GRPC_NODE)
+
 KAFKA = PROGRAMS / "kafka"
 KAFKA_JAVA_4 = JavaLibrary("kafka-java4", "kafka-4", main="KafkaDriver", sources=(LINE, KAFKA / "java"))
 KAFKA_JAVA_3 = replace(KAFKA_JAVA_4, name="kafka-java3", jar_set="kafka-3")

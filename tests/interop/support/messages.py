@@ -29,6 +29,26 @@ class Message:
 
 
 @dataclass(frozen=True)
+class FifoMessage(Message):
+    """For the gRPC SDKs: the messages of one group keep their order."""
+
+    group: str = "a group"
+
+    def fields(self) -> Fields:
+        return {**super().fields(), "message_group": self.group}
+
+
+@dataclass(frozen=True)
+class TimerMessage(Message):
+    """For the gRPC SDKs. The time is in whole seconds since 1970, since Python's SDK takes no finer one."""
+
+    deliver_at: int = 0
+
+    def fields(self) -> Fields:
+        return {**super().fields(), "deliver_at": str(self.deliver_at)}
+
+
+@dataclass(frozen=True)
 class Record:
     """Kafka's kind of message. Drivers report its headers as properties."""
 
@@ -65,9 +85,10 @@ class Arrival:
         return int(self.fields["offset"])
 
     def expect_to_be(self, message: Sent, topic: str) -> None:
-        """Clients and brokers add properties of their own, which are ignored."""
+        """Clients and brokers add properties of their own, which are ignored. So is the flag, where none is told."""
+        seen = {"flag": message.fields().get("flag"), **self.fields}
         for name, value in {"topic": topic, **message.fields()}.items():
-            expect_equal(self.fields.get(name), value, f"{name} of {message.key}")
+            expect_equal(seen.get(name), value, f"{name} of {message.key}")
 
 
 def numbered(prefix: str, count: int) -> list[Message]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from harness.brokers import Broker, Halfpipe
 from support.client import Client
@@ -16,6 +16,8 @@ from support.programs import finished
 from support.waiting import settle, wait_until
 
 QUEUES = 4
+
+AnyStage = TypeVar("AnyStage", bound="BareStage")
 
 
 class BareStage:
@@ -39,6 +41,10 @@ class BareStage:
         home = self.logs / f"{self.PROTOCOL}-client-{self._clients}"
         home.mkdir()
         return home
+
+    def beside(self, kind: type[AnyStage], library: Library) -> AnyStage:
+        """The same broker and topic, for the clients of another protocol."""
+        return kind(self.broker, library, self.topic, self.logs, self.cleanup, self.seed)
 
     def crash_broker(self) -> None:
         """`kill -9`, and a new start on the same directory and port."""

@@ -1,0 +1,59 @@
+"""One topic, written through each of the four protocols and read through all of them."""
+
+from dataclasses import replace
+
+from scenarios.kafka.across import as_record
+from support.cases import grpc_scenario
+from support.expect import expect_equal, expect_same_items
+from support.grpc_stage import GrpcStage
+from support.kafka_stage import KafkaStage
+from support.libraries import GRPC_NODE, JAVA_5, LIBRDKAFKA
+from support.messages import Message
+from support.stage import Stage
+
+PROTOCOLS = ("remoting", "grpc", "kafka", "native")
+
+
+# Node's SDK is the one that can inflate the least.
+@grpc_scenario(quick=(GRPC_NODE,), also_needs=(JAVA_5, LIBRDKAFKA))
+def every_protocol_reads_every_other(stage: GrpcStage) -> None:
+    """Each sends once plainly and once in a transaction. The remoting and Kafka clients compress the body."""
+    plain = {
+        name: Message(
+            f"{name}-🔑", f"{name}: " + "Zürich 東京" * 2000, f"{name}-tag", properties={"région": f"é {name}"}
+        )
+        for name in PROTOCOLS
+    }
+    committed = {name: replace(message, key=f"{message.key}-committed") for name, message in plain.items()}
+    messages = [*plain.values(), *committed.values()]
+
+    grpc, remoting = stage.producer(), stage.beside(Stage, JAVA_5).producer()
+    kafka = stage.beside(KafkaStage, LIBRDKAFKA).client()
+    for name, client in (("grpc", grpc), ("remoting", remoting)):
+        client.send(plain[name])
+        client.transact(committed[name], "commit")
+    kafka.producer(codec="zstd").send([as_record(plain["kafka"])])
+    kafka.producer(id="shop", codec="lz4").transact([as_record(committed["kafka"])], "commit")
+    for message, flags in ((plain["native"], []), (committed["native"], ["--transaction"])):
+        labels = ["--key", message.key, "--tag", message.tag, "--property", f"région={message.properties['région']}"]
+        stage.halfpipe("produce", stage.topic, *flags, *labels, text=message.body)
+
+    remoting.start_consumer(group="remoting")
+    records = kafka.consumer()
+    grpc.open_reader()
+    leases = grpc.expect_leases(messages)
+    expect_equal(len({lease.fields["id"] for lease in leases.values()}), len(messages), "number of distinct ids")
+    deliveries = remoting.expect_deliveries(messages)
+    stored = deliveries[plain["remoting"].key].fields["size"]
+    assert int(stored) < len(plain["remoting"].body), "the remoting client did not compress"
+    records.expect_deliveries([as_record(message) for message in messages])
+    lines = stage.halfpipe("consume", stage.topic, "--from-beginning", "--until-end")
+    expect_same_items(
+        ((line["key"], line["body"], line["tag"], line["properties"]["région"]) for line in lines),
+        ((message.key, message.body, message.tag, message.properties["région"]) for message in messages),
+        "messages on the command line",
+    )
+
+    # A filter must see the tags of every protocol's messages.
+    grpc.open_reader(group="picky", tags="kafka-tag || native-tag || remoting-tag")
+    grpc.expect_leases([message for message in messages if message.tag != "grpc-tag"])
