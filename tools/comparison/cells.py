@@ -112,8 +112,8 @@ CONSUMERS = Suite(
     cells={
         "filter-tag": Cell("FilterLoad$ByTag", 4, (target("txn_per_s", 2),), can_be_paced=False),
         "filter-sql": Cell("FilterLoad$BySql", 4, (target("txn_per_s", 2),), can_be_paced=False),
-        "timers": Cell("DelayLoad$Timers", 2, ON_TIME, rate=500),
-        "retries": Cell("DelayLoad$Retries", 2, ON_TIME, rate=500),
+        "timers": Cell("DelayLoad$Timers", 8, ON_TIME, rate=500),
+        "retries": Cell("DelayLoad$Retries", 8, ON_TIME, rate=500),
     },
     warm_up_cell="filter-sql",
     brokers=("halfpipe", "stock"),

@@ -8,7 +8,6 @@ from comparison.cells import Cell
 from comparison.measure import Figures
 
 FAULTS = ("undelivered", "duplicated", "errors")
-FAULTY = "messages were undelivered, duplicated or failed"
 FULL_CLIENT = 0.9
 KEPT_RATE = 0.9
 
@@ -37,21 +36,31 @@ def times_better(figure: str, ours: Figures, theirs: Figures) -> float:
     return more[figure] / less[figure] if less[figure] else 0.0
 
 
+def keeps_rate(cell: Cell, figures: Figures) -> bool:
+    return figures["txn_per_s"] >= KEPT_RATE * cell.rate
+
+
+def flaw_of(cell: Cell, ours: Figures) -> str:
+    """What misses every target of a cell, if anything."""
+    if any(ours[fault] for fault in FAULTS):
+        return "messages were undelivered, duplicated or failed"
+    return "" if keeps_rate(cell, ours) else "Halfpipe did not keep the rate"
+
+
 def judge(name: str, cell: Cell, ours: Figures, stock: dict[str, Figures]) -> Iterator[Verdict]:
     client_busy = ours["client_cpu_us"] * ours["txn_per_s"] / 1e6
-    is_faulty = any(ours[fault] for fault in FAULTS)
+    flaw = flaw_of(cell, ours)
     for target in cell.targets:
         if target.at_most is not None:
             ratio = times_better(target.figure, ours, {target.figure: target.at_most})
-            in_bound, note = ratio >= 1 and not is_faulty, FAULTY if is_faulty else ""
-            yield Verdict(name, target.figure, str(target.at_most), round(ratio, 2), 1, in_bound, note)
+            yield Verdict(name, target.figure, str(target.at_most), round(ratio, 2), 1, ratio >= 1 and not flaw, flaw)
         for against, theirs in stock.items():
             ratio = times_better(target.figure, ours, theirs)
             wanted = target.times_better_than.get(against)
             met, note = None if wanted is None else ratio >= wanted, ""
-            if is_faulty:
-                met, note = False, FAULTY
-            elif theirs["txn_per_s"] < KEPT_RATE * cell.rate:
+            if flaw:
+                met, note = False, flaw
+            elif not keeps_rate(cell, theirs):
                 met, note = None, f"not judged, since {against} did not keep the rate"
             elif target.figure == "txn_per_s" and client_busy > FULL_CLIENT and not met:
                 # The rate is then the client's limit, and only the broker's CPU time says what the broker could do.
