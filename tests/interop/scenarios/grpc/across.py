@@ -19,9 +19,7 @@ PROTOCOLS = ("remoting", "grpc", "kafka", "native")
 def every_protocol_reads_every_other(stage: GrpcStage) -> None:
     """Each sends once plainly and once in a transaction. The remoting and Kafka clients compress the body."""
     plain = {
-        name: Message(
-            f"{name}-🔑", f"{name}: " + "Zürich 東京" * 2000, f"{name}-tag", properties={"région": f"é {name}"}
-        )
+        name: Message(f"{name}-🔑", name + " Zürich 東京" * 2000, f"{name}-tag", 0, {"région": "é", "origin": name})
         for name in PROTOCOLS
     }
     committed = {name: replace(message, key=f"{message.key}-committed") for name, message in plain.items()}
@@ -35,7 +33,8 @@ def every_protocol_reads_every_other(stage: GrpcStage) -> None:
     kafka.producer(codec="zstd").send([as_record(plain["kafka"])])
     kafka.producer(id="shop", codec="lz4").transact([as_record(committed["kafka"])], "commit")
     for message, flags in ((plain["native"], []), (committed["native"], ["--transaction"])):
-        labels = ["--key", message.key, "--tag", message.tag, "--property", f"région={message.properties['région']}"]
+        labels = ["--key", message.key, "--tag", message.tag]
+        labels += [f"--property={name}={value}" for name, value in message.properties.items()]
         stage.halfpipe("produce", stage.topic, *flags, *labels, text=message.body)
 
     remoting.start_consumer(group="remoting")
@@ -48,12 +47,14 @@ def every_protocol_reads_every_other(stage: GrpcStage) -> None:
     assert int(stored) < len(plain["remoting"].body), "the remoting client did not compress"
     records.expect_deliveries([as_record(message) for message in messages])
     lines = stage.halfpipe("consume", stage.topic, "--from-beginning", "--until-end")
-    expect_same_items(
-        ((line["key"], line["body"], line["tag"], line["properties"]["région"]) for line in lines),
-        ((message.key, message.body, message.tag, message.properties["région"]) for message in messages),
-        "messages on the command line",
-    )
+    expect_same_items((line["key"] for line in lines), (message.key for message in messages), "keys")
+    by_key = {line["key"]: line for line in lines}
+    for message in messages:
+        line = by_key[message.key]
+        properties = {name: line["properties"].get(name) for name in message.properties}
+        expect_equal(Message(line["key"], line["body"], line["tag"], 0, properties), message, "the native message")
 
-    # A filter must see the tags of every protocol's messages.
-    grpc.open_reader(group="picky", tags="kafka-tag || native-tag || remoting-tag")
-    grpc.expect_leases([message for message in messages if message.tag != "grpc-tag"])
+    # Filters must see the tags and properties of the other protocols' messages too.
+    for language, text in (("tags", "kafka-tag || native-tag || remoting-tag"), ("sql", "origin <> 'grpc'")):
+        grpc.open_reader(group=f"by-{language}", **{language: text})
+        grpc.expect_leases([message for message in messages if message.tag != "grpc-tag"])

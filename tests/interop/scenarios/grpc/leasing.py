@@ -63,38 +63,21 @@ def extended_or_acknowledged_lease_outlasts_its_first_time(stage: GrpcStage) -> 
 
 @grpc_scenario()
 def acks_survive_a_broker_crash(stage: GrpcStage) -> None:
-    """In each queue, an acknowledged message lies behind one that is not."""
+    """In each queue, an acknowledged message lies behind one that is not. Leases end with the broker."""
     messages, unread = numbered("leased", 4 * QUEUES), numbered("unread", QUEUES)
-    given_back, acknowledged = messages[QUEUES : 2 * QUEUES], [*messages[:QUEUES], *messages[2 * QUEUES :]]
+    unfinished, acknowledged = messages[QUEUES : 2 * QUEUES], [*messages[:QUEUES], *messages[2 * QUEUES :]]
     client = stage.producer()
     client.send_each(messages)
     client.open_reader()
     leases = client.expect_leases(messages)
     client.ack(leases[message.key] for message in acknowledged)
     client.send_each(unread)
-    for message in given_back:
-        client.hide(leases[message.key], 2)
     stage.crash_broker()
 
-    # A new reader, since the old one would have to wait for its connection to come back.
-    client.open_reader()
-    client.ack(client.expect_leases([*given_back, *unread]).values())
-    client.expect_no_lease()
-
-
-@grpc_scenario(quick=())
-def open_lease_survives_a_broker_crash(stage: GrpcStage) -> None:
-    acknowledged, given_back = messages = [Message("acknowledged"), Message("given-back")]
-    client = stage.producer()
-    client.send_each(messages)
-    client.open_reader()
-    leases = client.expect_leases(messages)
-    stage.crash_broker()
-
-    once_reconnected(client.expect_no_lease)
-    client.ack([leases[acknowledged.key]])
-    client.hide(leases[given_back.key], 1)
-    expect_equal(client.expect_leases([given_back])[given_back.key].fields["retries"], "1", "retries")
+    stale = leases[unfinished[0].key]
+    with refused(INVALID_RECEIPT_HANDLE):
+        once_reconnected(lambda: client.ack([stale]))
+    client.ack(client.expect_leases([*unfinished, *unread]).values())
     client.expect_no_lease()
 
 

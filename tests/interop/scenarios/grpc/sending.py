@@ -35,6 +35,18 @@ def one_topic_takes_every_type_of_message(stage: GrpcStage) -> None:
 
 
 @grpc_scenario(quick=())
+def broker_is_known_by_a_host_name(stage: GrpcStage) -> None:
+    """The route has to lead back to that name."""
+    message = Message("checked")
+    stage.address = stage.address.replace("127.0.0.1", "localhost")
+    client = stage.producer()
+    client.on_check(message, "commit")
+    client.transact(message, "unknown")
+    client.start_consumer()
+    client.expect_deliveries([message])
+
+
+@grpc_scenario(quick=())
 def largest_body_is_kept(stage: GrpcStage) -> None:
     """Node's SDK takes in no more than 4 MiB for a message's body and its other fields together."""
     size = MAX_BODY_BYTES - (NODE_HEADROOM_BYTES if stage.library == GRPC_NODE else 0)
