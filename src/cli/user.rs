@@ -27,7 +27,7 @@ pub(super) enum Command {
         name: String,
         grants: Vec<Grant>,
         #[command(flatten)]
-        secret: NewSecret,
+        secret: SecretSource,
         /// Write to this directory, whose broker is stopped or has never run
         #[arg(long, value_name = "DIR")]
         data_dir: Option<PathBuf>,
@@ -51,20 +51,20 @@ pub(super) enum Command {
     NewSecret {
         name: String,
         #[command(flatten)]
-        secret: NewSecret,
+        secret: SecretSource,
     },
     /// Delete a user, whose open connections can then do nothing
     Delete { name: String },
 }
 
 #[derive(Args)]
-pub(super) struct NewSecret {
+pub(super) struct SecretSource {
     /// Take the secret from this file [default: a random one]
     #[arg(long, value_name = "FILE")]
     new_secret_file: Option<PathBuf>,
 }
 
-impl NewSecret {
+impl SecretSource {
     fn get(&self) -> anyhow::Result<Secret> {
         match &self.new_secret_file {
             Some(path) => read_secret(path),

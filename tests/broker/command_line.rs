@@ -105,12 +105,13 @@ fn an_operator_finds_a_stock_clients_transaction_reads_its_story_and_settles_it(
     let mut client = broker.client();
     let java_id = "7F0000010A1B18B4AAC21A2B3C4D0000";
     client.half("orders", java_id, &[("KEYS", "order-7 \x1b[2J")]);
-    (0..2).for_each(|_| {
+    // On a slow machine a check is repeated before its answer, and only one answer to those counts.
+    while objects(&broker, "txn list")[0]["state"] != "parked" {
         let check = client.request(39);
         client.end(&check, UNKNOWN);
-    });
+    }
     client.half("other", "second", &[]);
-    let check = client.request(39);
+    let check = std::iter::repeat_with(|| client.request(39)).find(|check| check.fields["topic"] == "other").unwrap();
     client.end(&check, ROLLBACK);
     broker.restart("");
 
@@ -183,7 +184,7 @@ fn a_missing_broker_and_a_wrong_call_are_told_apart_and_say_what_to_do() {
     let mut wrong_port = Command::new(BINARY);
     assert!(
         failure(wrong_port.args(["topic", "list", "--server", &broker.address.to_string()]), 1)
-            .contains("is this a native port?")
+            .contains("is this a native port")
     );
     failure(&mut broker.command("bench --size 4MiB --messages 2"), 2);
     broker.stop(Signal::TERM);

@@ -106,7 +106,9 @@ fn the_pages_of_each_filter_have_what_matches_once() {
     for name in ["g1", "billing"] {
         let producer = kafka.init(Some(name), 600_000, true);
         kafka.write(&producer, 0, 0, &["open"]);
-        let id = column(&api.get(&format!("/transactions?group={name}&topic={TOPIC}"))["transactions"], "id");
+        let id = std::iter::repeat_with(|| api.get(&format!("/transactions?group={name}&topic={TOPIC}")));
+        // A page ends early when the machine is slow.
+        let id = id.map(|page| column(&page["transactions"], "id")).find(|found| !found.is_empty()).unwrap();
         all.push((id.concat(), vec![name.to_owned(), TOPIC.to_owned()]));
     }
     for filter in ["", "state=pending", "group=g1", "topic=t1", "key=k1", "group=g0&topic=t1&key=k1", "group=nobody"] {

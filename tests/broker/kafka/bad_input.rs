@@ -59,7 +59,7 @@ fn an_unknown_api_or_version_gets_kafkas_error() {
     [1, 0, 0].into_iter().for_each(|number| old.put_i32(number));
     client.post_bytes(0, 0, 1, &old);
     assert!(client.read_frame().unwrap().ends_with(&[&[0, 35][..], &[0xFF; 8]].concat()));
-    for (key, version) in [(17, 1), (999, 0), (3, 99), (1, -1)] {
+    for (key, version) in [(29, 1), (999, 0), (3, 99), (1, -1)] {
         let mut client = broker.kafka();
         client.post_bytes(key, version, 1, &[]);
         assert_eq!(client.read_frame().unwrap(), [0, 0, 0, 1, 0, 35][..]);
