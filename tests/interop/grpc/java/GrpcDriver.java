@@ -12,6 +12,7 @@ import java.util.concurrent.locks.LockSupport;
 import org.apache.rocketmq.client.apis.ClientConfiguration;
 import org.apache.rocketmq.client.apis.ClientException;
 import org.apache.rocketmq.client.apis.ClientServiceProvider;
+import org.apache.rocketmq.client.apis.StaticSessionCredentialsProvider;
 import org.apache.rocketmq.client.apis.consumer.ConsumeResult;
 import org.apache.rocketmq.client.apis.consumer.FilterExpression;
 import org.apache.rocketmq.client.apis.consumer.FilterExpressionType;
@@ -30,12 +31,12 @@ import org.apache.rocketmq.client.apis.producer.TransactionResolution;
 public final class GrpcDriver {
     private static final ClientServiceProvider SDK = ClientServiceProvider.loadService();
 
-    private final ClientConfiguration configuration;
     private final Map<String, String> checkAnswers = new ConcurrentHashMap<>();
     private final Set<String> failOnce = ConcurrentHashMap.newKeySet(), failAlways = ConcurrentHashMap.newKeySet();
     private final Set<String> hangOn = ConcurrentHashMap.newKeySet();
     private final Deque<Transaction> open = new ArrayDeque<>();
     private final List<MessageView> leases = new ArrayList<>();
+    private ClientConfiguration configuration;
     private Transaction ended;
     private Producer producer;
     private PushConsumer consumer;
@@ -59,6 +60,10 @@ public final class GrpcDriver {
 
     private Line run(Line command) throws Exception {
         switch (command.name()) {
+            case "log-in" -> configuration = ClientConfiguration.newBuilder()
+                .setEndpoints(configuration.getEndpoints())
+                .setCredentialProvider(new StaticSessionCredentialsProvider(command.get("user"), command.get("secret")))
+                .build();
             case "start-producer" -> startProducer(command.get("topic"));
             case "send" -> { return acknowledged(producer.send(message(command))); }
             case "send-async" -> { return acknowledged(producer.sendAsync(message(command)).get()); }

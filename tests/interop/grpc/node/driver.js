@@ -6,13 +6,13 @@ const { ConsumeResult, FilterExpression, Producer, PushConsumer, SimpleConsumer 
 const { FilterType, TransactionResolution } = require('rocketmq-client-nodejs/proto/apache/rocketmq/v2/definition_pb');
 
 const PROPERTY = 'property.';
-const CONNECTION = { endpoints: process.argv[2], namespace: '' };
 const RESOLUTIONS = {
   commit: TransactionResolution.COMMIT,
   rollback: TransactionResolution.ROLLBACK,
   unknown: TransactionResolution.TRANSACTION_RESOLUTION_UNSPECIFIED,
 };
 
+const connection = { endpoints: process.argv[2], namespace: '' };
 const checkAnswers = new Map();
 const failOnce = new Set();
 const failAlways = new Set();
@@ -59,7 +59,7 @@ function report(event, message, more = {}) {
 
 function subscribed({ topic, group, tags, sql }) {
   const filter = sql ? new FilterExpression(sql, FilterType.SQL) : new FilterExpression(tags);
-  return { ...CONNECTION, consumerGroup: group, subscriptions: new Map([[topic, filter]]) };
+  return { ...connection, consumerGroup: group, subscriptions: new Map([[topic, filter]]) };
 }
 
 async function check(message) {
@@ -79,8 +79,11 @@ async function end(transaction, answer) {
 
 async function run(command, fields) {
   switch (command) {
+    case 'log-in':
+      connection.sessionCredentials = { accessKey: fields.user, accessSecret: fields.secret };
+      break;
     case 'start-producer':
-      producer = new Producer({ ...CONNECTION, topic: fields.topic, checker: { check } });
+      producer = new Producer({ ...connection, topic: fields.topic, checker: { check } });
       await producer.startup();
       break;
     case 'send':

@@ -74,6 +74,7 @@ def end(transaction: Any, answer: str) -> None:
 
 class Driver(rocketmq.TransactionChecker, rocketmq.MessageListener):  # type: ignore[misc]
     def __init__(self, address: str) -> None:
+        self._address = address
         self._configuration = rocketmq.ClientConfiguration(address, rocketmq.Credentials())
         self._check_answers: Fields = {}
         self._fail_once: set[str] = set()
@@ -95,6 +96,9 @@ class Driver(rocketmq.TransactionChecker, rocketmq.MessageListener):  # type: ig
 
     def run(self, command: str, fields: Fields) -> Fields:
         match command:
+            case "log-in":
+                credentials = rocketmq.Credentials(fields["user"], fields["secret"])
+                self._configuration = rocketmq.ClientConfiguration(self._address, credentials)
             case "start-producer":
                 topics = [fields["topic"]] if "topic" in fields else None
                 self._producer = rocketmq.Producer(self._configuration, topics, checker=self)

@@ -1,5 +1,5 @@
 """The scenarios for RocketMQ's gRPC SDKs. Importing a module registers its scenarios."""
 
-from scenarios.grpc import across, consuming, leasing, sending, shared, transactions
+from scenarios.grpc import across, consuming, leasing, logins, sending, shared, transactions
 
-__all__ = ["across", "consuming", "leasing", "sending", "shared", "transactions"]
+__all__ = ["across", "consuming", "leasing", "logins", "sending", "shared", "transactions"]
