@@ -328,7 +328,7 @@ impl Client {
             Request::Query(Query::GroupOffsets { partitions: Some(ref partitions), .. }) => {
                 REQUEST_COST * partitions.len().max(1)
             }
-            Request::Members { .. } | Request::Join(_) | Request::Claim { .. } => MEMBERS_COST,
+            Request::Members { .. } | Request::Join(_) | Request::Claim { .. } | Request::Roster(_) => MEMBERS_COST,
             Request::Query(
                 Query::Topic(_)
                 | Query::TopicOf(_)

@@ -260,6 +260,7 @@ impl Core {
             Output::Reply(Caller { client, token, cost }, reply) => (client, Event::Reply(token, reply), cost as usize),
             Output::Check(client, check) => (client, Event::Check(check), 0),
             Output::Rebalance(client, group) => (client, Event::Rebalance(group), 0),
+            Output::Moved(client, moved) => (client, Event::Moved(moved), 0),
             // By mail even on this core, whose shards are in use now.
             Output::Peer(shard, message) => {
                 let (core, _) = router.place(shard);

@@ -94,9 +94,7 @@ impl Client {
         topics: impl Iterator<Item = &'a str>,
         claims: bool,
     ) -> Result<(), Refusal> {
-        if !(1..=limits::CLIENT_NAME_BYTES).contains(&name.len()) {
-            return Err(Refusal::BadRequest(format!("a client id has 1 to {} bytes", limits::CLIENT_NAME_BYTES)));
-        }
+        names::check_client(name)?;
         let shard = self.shard_of_group(group)?;
         let topics: BTreeSet<_> = topics.filter(|topic| names::check_topic(topic).is_ok()).map(Box::from).collect();
         let mut groups = self.consumer_groups.borrow_mut();

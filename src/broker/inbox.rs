@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use crate::model::Refusal;
-use crate::shard::{Check, Reply};
+use crate::shard::{Check, Moved, Reply};
 
 #[derive(Debug)]
 pub enum Event {
@@ -14,6 +14,8 @@ pub enum Event {
     Check(Box<Check>),
     /// The members of this consumer group have changed.
     Rebalance(Arc<str>),
+    /// Only for a member that has joined without claims.
+    Moved(Arc<Moved>),
     /// Comes once in each [`super::TICK`], for housekeeping.
     Tick,
 }

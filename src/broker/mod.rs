@@ -10,6 +10,7 @@ mod client;
 mod core;
 mod dead_letters;
 mod filters;
+mod finding;
 mod gate;
 mod groups;
 mod inbox;
@@ -20,9 +21,11 @@ mod login;
 mod meters;
 mod pacing;
 mod permits;
+mod positions;
 mod producers;
 mod provisioning;
 mod retries;
+mod roster;
 mod router;
 mod send;
 mod sequels;
@@ -34,6 +37,7 @@ pub use crate::shard::{
     Bounds, Check, CheckerKind, Committer, Delivery, Fetched, GroupCall, GroupOffset, GroupPhase, GroupReply,
     GroupView, Identity, Join, MemberView, Peek, Profile, Reader, Reply, Search, Seek, Story, Term, WriterView,
 };
+pub use crate::shard::{Consuming, Introduction, Moved, Role, Start, Subscription};
 pub use crate::shard::{OpenCounts, ProducerGroup, Vitals};
 pub use crate::state::change::{Enlist, Named, Speaker};
 pub use crate::state::record::Once;
@@ -48,6 +52,7 @@ pub use inquiries::Cursor;
 pub use leases::{LeaseGroup, Lent, Received, Wish};
 pub use meters::{Meters, Operation, Traffic};
 pub use pacing::Pacer;
+pub use positions::{Reset, ResetTo};
 pub use producers::Within;
 pub use retries::{Fate, Original};
 pub use router::Router;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 
-use super::{Bounds, Client, Delivery, Reply, Seek, replied};
+use super::{Bounds, Client, Delivery, Reply, replied};
 use crate::model::{Action, Grant, Placement, Refusal, Resource, Topic, limits};
 
 /// Questions that are under way at a time, so that a wide topic keeps no core for long.
@@ -151,21 +151,6 @@ impl Client {
             all.push(Progress { partitions: topic.partitions.iter().zip(bounds).map(standing).collect(), topic });
         }
         Ok(all)
-    }
-
-    /// In all the topic's partitions. A member that reads it would overwrite them.
-    pub async fn move_offsets(&self, group: &str, topic: &Topic, to: Seek) -> Result<(), Refusal> {
-        let needed = Grant::On(Action::Administer, Resource::Group, group.into());
-        self.audit(needed, format!("move group {group:?} in topic {} to {to:?}", topic.name)).await?;
-        let move_in = async |partition: &Placement| {
-            let found = self.tell(|client, token| client.seek(token, *partition, to)).await;
-            let offset = replied!(found, Reply::Offset(Some(offset)) => offset)?;
-            self.ask(|client, token| client.commit_offset(token, group, partition.id, offset, true)).await
-        };
-        for some in topic.partitions.chunks(AT_ONCE) {
-            try_join_all(some.iter().map(move_in)).await?;
-        }
-        Ok(())
     }
 
     /// Of each of these groups, in all its topics together.

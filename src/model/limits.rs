@@ -51,6 +51,9 @@ pub const REPEATABLE_SENDS_PER_PRODUCER: u64 = 65_536;
 /// A producer that has sent nothing to a shard for this long is forgotten there.
 pub const RESEND_WITHIN: Millis = 15 * 60_000;
 pub const MEMBERS_PER_GROUP: usize = 4096;
+/// The queues that orderly RocketMQ consumers have locked.
+pub const LOCKS_PER_GROUP: usize = 32_768;
+pub const LOCKS_PER_SHARD: usize = 400_000;
 /// The subscriptions and assignments of Kafka's consumers.
 pub const GROUP_BYTES: usize = BODY_BYTES;
 pub const GROUP_BYTES_PER_SHARD: usize = 32 << 20;

@@ -36,6 +36,13 @@ pub fn check_consumer_group(name: &str) -> Result<(), Refusal> {
     check_free("group", name)
 }
 
+pub fn check_client(name: &str) -> Result<(), Refusal> {
+    match (1..=limits::CLIENT_NAME_BYTES).contains(&name.len()) {
+        true => Ok(()),
+        false => Err(Refusal::BadRequest(format!("a client id has 1 to {} bytes", limits::CLIENT_NAME_BYTES))),
+    }
+}
+
 pub fn check_label(label: &str) -> Result<(), Refusal> {
     match label.len() <= limits::PROPERTY_BYTES {
         true => Ok(()),

@@ -85,6 +85,13 @@ impl<P> Calls<P> {
         Ok(())
     }
 
+    /// What is kept for the replies that have yet to come.
+    pub fn kept(&mut self) -> impl Iterator<Item = &mut P> {
+        self.pending
+            .iter_mut()
+            .filter_map(|(_, pending)| if let Pending::Call(kept) = pending { Some(kept) } else { None })
+    }
+
     pub fn topic(&mut self, name: &str, is_use: bool) -> Result<Rc<Topic>, Halt> {
         if let Some(topic) = self.client.known_topic(name) {
             return Ok(topic);

@@ -99,6 +99,12 @@ impl Members {
         self.groups.contains_key(group)
     }
 
+    /// The connections of the members that share out the partitions by RocketMQ's rule.
+    pub fn peers(&self, group: &str) -> impl Iterator<Item = ClientId> {
+        let members = self.groups.get(group).into_iter().flat_map(|group| &group.members);
+        members.filter(|(_, member)| !member.claims).map(|(&client, _)| client)
+    }
+
     pub fn holds(&self, group: &str, client: ClientId, partition: PartitionId) -> bool {
         self.groups.get(group).is_some_and(|group| group.claims.get(&partition) == Some(&client))
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::backlog::{Backlog, Reservation};
+use super::roster::{Introduction, Moved, RosterCall};
 use super::{CheckerKind, GroupCall, GroupReply, Identity, LeaseCall, LeaseMail, Leased, Pulse, Vitals};
 use crate::model::{
     Answer, ClientId, Conflict, Decider, Filter, GroupSettings, Handle, Millis, Outcome, PartitionId, ProducerEpoch,
@@ -58,6 +59,7 @@ pub enum Request {
         offset: u64,
     },
     Join(Member),
+    Roster(Box<RosterCall>),
     Members {
         topic: Option<Arc<str>>,
     },
@@ -126,6 +128,8 @@ pub enum Query {
         after: Arc<str>,
     },
     Story(TxnId),
+    /// Of the undecided half message with this sequence, whatever its nonce.
+    StoryOfSequence(u64),
     Stories(Box<Search>),
     Conflicts,
     Vitals,
@@ -293,6 +297,8 @@ pub enum Reply {
     Names(Vec<Arc<str>>),
     Partitions(Vec<PartitionId>),
     Claimed(Vec<u32>),
+    Connections(Vec<Arc<Introduction>>),
+    HasLocks(bool),
     Stories {
         stories: Vec<Story>,
         next: Option<u64>,
@@ -417,6 +423,7 @@ pub enum Output {
     Check(ClientId, Box<Check>),
     /// The members or claims of this consumer group have changed.
     Rebalance(ClientId, Arc<str>),
+    Moved(ClientId, Arc<Moved>),
     Peer(ShardId, PeerMessage),
     /// For every core: what it knows of the topic is out of date.
     TopicChanged(Arc<str>),

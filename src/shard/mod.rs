@@ -14,6 +14,7 @@ mod courier;
 mod fetches;
 mod groups;
 mod leases;
+mod locks;
 mod lookups;
 mod members;
 mod messages;
@@ -22,6 +23,7 @@ mod peeks;
 mod queries;
 mod reads;
 mod requests;
+mod roster;
 mod stories;
 #[cfg(test)]
 mod tests;
@@ -44,6 +46,7 @@ pub use messages::{
     Bounds, Caller, Check, Committer, Delivery, Fetch, Fetched, GroupOffset, Lookup, Member, Notice, Output, Peek,
     PeerMessage, Query, Reader, Reply, Request, Search, Seek, Story, WriterView,
 };
+pub use roster::{Consuming, Introduction, Moved, Role, RosterCall, Start, Subscription};
 pub use vitals::{OpenCounts, ProducerGroup, Vitals};
 pub use window::Pulse;
 
@@ -126,6 +129,8 @@ pub struct Shard {
     /// The sequences of messages that have just been parked, and are to be named in the log.
     parked: VecDeque<u64>,
     members: members::Members,
+    roster: roster::Roster,
+    locks: locks::Locks,
     outputs: Vec<Output>,
 
     // Kept for their capacity.

@@ -99,6 +99,8 @@ impl Shard {
             courier: Default::default(),
             parked: VecDeque::new(),
             members: Default::default(),
+            roster: Default::default(),
+            locks: Default::default(),
             outputs: Vec::new(),
             record: Vec::new(),
             effects: Vec::new(),

@@ -70,6 +70,7 @@ impl Shard {
                 let with_members =
                     self.members.groups_after(&after).take(PAGE).chain(self.groups.after(&after).take(PAGE));
                 let all = offsets.groups_after(&after).take(PAGE).chain(with_members);
+                let all = all.chain(self.roster.consumer_groups_after(&after).take(PAGE));
                 Ok(Reply::Names(all.collect::<BTreeSet<_>>().into_iter().take(PAGE).cloned().collect()))
             }
             Query::Conflicts => {
@@ -78,6 +79,10 @@ impl Shard {
             }
             Query::Vitals => Ok(Reply::Vitals(Box::new(self.vitals()))),
             Query::Stories(search) => return self.read(Purpose::Listing(self.search(caller, *search))),
+            Query::StoryOfSequence(sequence) => match self.state.transactions.held().find(sequence) {
+                Some(key) => return self.tell_story(caller, self.state.transactions.id(key)),
+                None => Err(Refusal::UnknownMessage),
+            },
             Query::Story(txn) => return self.tell_story(caller, txn),
         };
         self.reply(caller, reply);

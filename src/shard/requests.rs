@@ -2,7 +2,7 @@
 
 use super::fetches::{Plan, Waiter};
 use super::reads::{Purpose, Read, seek};
-use super::{Caller, Committer, Notice, Output, PeerMessage, Query, Reply, Request, Shard};
+use super::{Caller, Committer, Notice, Output, PeerMessage, Query, Reply, Request, Role, Shard};
 use crate::model::{ClientId, Decider, Envelope, GroupFault, Millis, PartitionId, Refusal, TxnId, Verdict, limits};
 use crate::state::change::Change;
 use crate::state::record::{Decide, Once, Record};
@@ -55,11 +55,8 @@ impl Shard {
             Request::Join(member) => {
                 self.members.join(group(), caller.client, member, &mut self.outputs).map(|()| Some(Reply::Done))
             }
-            Request::Members { topic } => {
-                let mut names = self.members.names(group(), topic.as_deref());
-                names.extend(self.groups.names(group()).cloned());
-                Ok(Some(Reply::Names(names)))
-            }
+            Request::Members { topic } => Ok(Some(Reply::Names(self.member_names(group(), topic.as_deref())))),
+            Request::Roster(call) => self.call_roster(caller.client, group(), *call).map(Some),
             Request::Claim { topic, wanted } => {
                 let held = self.members.claim(group(), caller.client, &topic, &wanted, &mut self.outputs);
                 held.map(|held| Some(Reply::Claimed(held)))
@@ -103,8 +100,14 @@ impl Shard {
                 self.check_back.add_checker((client, kind), group, topic, backlog, pulse)
             }
             Notice::CheckFailed { group } => self.check_back.failed(client, &group),
-            Notice::CheckerLeft { group } => self.check_back.remove_checker(client, Some(&group), &mut self.wheel),
-            Notice::MemberLeft { group } => self.members.leave(&group, client, &mut self.outputs),
+            Notice::CheckerLeft { group } => {
+                self.check_back.remove_checker(client, Some(&group), &mut self.wheel);
+                self.roster.remove(Role::Producer, &group, client);
+            }
+            Notice::MemberLeft { group } => {
+                self.members.leave(&group, client, &mut self.outputs);
+                self.roster.remove(Role::Consumer, &group, client);
+            }
             Notice::StopWaiting => self.peeks.end_all_of(client, &self.state, &mut self.wheel, &mut self.outputs),
             Notice::BorrowerLeft(consumer) => self.borrower_left(client, Some(consumer)),
             Notice::Disconnected => {
@@ -112,6 +115,7 @@ impl Shard {
                 self.peeks.end_all_of(client, &self.state, &mut self.wheel, &mut Vec::new());
                 self.check_back.remove_checker(client, None, &mut self.wheel);
                 self.members.disconnect(client, &mut self.outputs);
+                self.roster.disconnect(client);
                 self.waiters.disconnect(client, &mut self.wheel);
             }
         }

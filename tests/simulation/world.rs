@@ -201,7 +201,7 @@ impl World {
                     self.answer_check(client, check.txn);
                 }
                 Output::Peer(to, message) => self.nodes[usize::from(to.0)].mail[node].push_back(message),
-                Output::Rebalance(..) | Output::TopicChanged(_) | Output::Users(_) => {}
+                Output::Rebalance(..) | Output::TopicChanged(_) | Output::Users(_) | Output::Moved(..) => {}
             }
         }
         if !self.is_serving && self.nodes.iter().all(|node| node.shard().is_some()) {

@@ -86,7 +86,7 @@ impl Session for Grpc {
                 self.line.refusals.tick();
             }
             // Consumers share all partitions, so there is nothing to rebalance.
-            Event::Answered | Event::Rebalance(_) => {}
+            Event::Answered | Event::Rebalance(_) | Event::Moved(_) => {}
             Event::Reply(..) => unreachable!("it awaits all its replies"),
         }
         self.web.advance(out);

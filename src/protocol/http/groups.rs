@@ -11,7 +11,7 @@ use super::call::{ByName, Call, page_size};
 use super::problem::{Blame, Problem};
 use super::response::{self, Answer};
 use super::topics;
-use crate::broker::{GroupCall, Progress, Seek};
+use crate::broker::{self, GroupCall, Progress, ResetTo, Seek};
 use crate::model::{GroupFault, Millis, Refusal};
 
 #[derive(Deserialize)]
@@ -102,7 +102,8 @@ pub async fn reset(call: &Call<'_>) -> Answer {
         return Err(Problem::bad("the group has no offsets; name a topic to give it some").of("topic"));
     }
     for topic in topics {
-        call.client.move_offsets(call.name("group"), topic, to).await?;
+        let reset = broker::Reset { partition: None, to: ResetTo::Found(to), may_skip: true };
+        call.client.reset_group(call.name("group"), topic, reset).await?;
     }
     show(call).await
 }

@@ -123,7 +123,9 @@ impl Session for Kafka {
                 self.shared.calls.borrow_mut().tick();
                 self.shared.names.take();
             }
-            Event::Check(_) | Event::Rebalance(_) => unreachable!("it is no checker, and joins no such group"),
+            Event::Check(_) | Event::Rebalance(_) | Event::Moved(_) => {
+                unreachable!("it is no checker, and joins no such group")
+            }
         }
     }
 }

@@ -104,6 +104,7 @@ impl Session for Native {
             }
             Event::Check(check) => self.write(out, 0, |builder| produce::check(builder, &check)),
             Event::Answered => self.advance(out),
+            Event::Moved(_) => unreachable!("its members claim their partitions"),
             Event::Rebalance(group) => self.write(out, 0, |builder| {
                 let group = Some(builder.create_string(&group));
                 wire::Rebalance::create(builder, &wire::RebalanceArgs { group })

@@ -160,10 +160,7 @@ impl Shard {
     }
 
     pub(super) fn ensure_no_members(&self, group: &str) -> Result<(), GroupFault> {
-        match self.groups.names(group).next().is_some() || self.members.has_group(group) {
-            true => Err(GroupFault::NotEmpty),
-            false => Ok(()),
-        }
+        self.member_names(group, None).is_empty().then_some(()).ok_or(GroupFault::NotEmpty)
     }
 
     fn conclude(&mut self, key: usize, turn: Turn) {

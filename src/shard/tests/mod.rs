@@ -102,7 +102,7 @@ impl Rig {
                     Output::Check(client, check) => self.checks.push((self.now, client, check.txn)),
                     Output::Rebalance(client, _) => self.rebalances.push(client),
                     Output::Peer(to, message) => self.mail.push((to, message)),
-                    Output::TopicChanged(_) | Output::Users(_) => {}
+                    Output::TopicChanged(_) | Output::Users(_) | Output::Moved(..) => {}
                 }
             }
             let is_due = self.shard.deadline().is_some_and(|deadline| deadline <= self.now);

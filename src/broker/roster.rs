@@ -1,0 +1,76 @@
+//! The connections of a group, and the partitions that its orderly consumers lock.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::{Client, Introduction, Outgoing, Reply, Role, Sent, Shipment, replied};
+use crate::model::{PartitionId, Refusal, Topic, limits, names};
+use crate::shard::{Request, RosterCall};
+
+impl Client {
+    /// Lists the connection for operators, until it closes, or as a consumer [leaves](Self::leave), or as a producer
+    /// [stops its checks](Self::stop_checks). No member rebalances because of it. The caller bounds its subscriptions.
+    pub fn introduce(&self, token: u32, group: &str, introduction: Arc<Introduction>) -> Result<(), Refusal> {
+        names::check_client(&introduction.name).and(names::check_consumer_group(group))?;
+        let mut groups = self.consumer_groups.borrow_mut();
+        if introduction.role() == Role::Consumer && !groups.contains_key(group) {
+            Refusal::unless_room(groups.len(), limits::GROUPS_PER_CONNECTION, "consumer groups on one connection")?;
+            groups.insert(group.into(), 0);
+        }
+        self.call_roster(token, group, RosterCall::Introduce(introduction))
+    }
+
+    /// Those that have been introduced, oldest first on each core.
+    pub async fn connections(&self, role: Role, group: &str) -> Result<Vec<Arc<Introduction>>, Refusal> {
+        let reply = self.ask(|client, token| client.call_roster(token, group, RosterCall::Connections(role))).await;
+        replied!(reply, Reply::Connections(connections) => connections)
+    }
+
+    /// Replies with the names of the members that have joined.
+    pub fn peers(&self, token: u32, group: &str) -> Result<(), Refusal> {
+        self.call_roster(token, group, RosterCall::Peers)
+    }
+
+    /// Takes or renews the locks that no other holder has, and replies with their partitions. Fetches do not check them.
+    pub fn lock(&self, token: u32, group: &str, holder: &str, partitions: Vec<PartitionId>) -> Result<(), Refusal> {
+        names::check_client(holder)?;
+        self.call_roster(token, group, RosterCall::Lock { holder: holder.into(), partitions })
+    }
+
+    pub fn unlock(&self, token: u32, group: &str, holder: &str, partitions: Vec<PartitionId>) -> Result<(), Refusal> {
+        names::check_client(holder)?;
+        self.call_roster(token, group, RosterCall::Unlock { holder: holder.into(), partitions })
+    }
+
+    /// For a copy of a failed message that a consumer has made itself. It is a dead letter if it is past the limit, or if
+    /// the group is orderly: a retry would come out of order, so its consumers hand a message on only when they give up.
+    pub async fn send_retry(
+        &self,
+        group: &str,
+        copy: Outgoing<'_>,
+        max_retries: Option<u32>,
+    ) -> Result<(Rc<Topic>, Sent), Refusal> {
+        let has_locks = self.ask(|client, token| client.call_roster(token, group, RosterCall::HasLocks)).await;
+        let is_dead = replied!(has_locks, Reply::HasLocks(has_locks) => has_locks)?
+            || copy.message.redeliveries > self.max_retries(group, max_retries).await?;
+        let (prefix, delay) = if is_dead { (names::DEAD_LETTER_PREFIX, 0) } else { (names::RETRY_PREFIX, copy.delay) };
+        let target = [self.topic_of_group(prefix, group).await?];
+        let copy = [Outgoing { labels: Default::default(), partition: Some(0), delay, ..copy }];
+        let sent =
+            self.ask(|client, token| client.send(token, &Shipment::plain(group, &copy), &target).map(drop)).await;
+        replied!(sent, Reply::Sent(sent) => (target[0].clone(), sent))
+    }
+
+    /// The consumer's own limit, or else its group's.
+    pub async fn max_retries(&self, group: &str, own: Option<u32>) -> Result<u32, Refusal> {
+        match own {
+            Some(own) => Ok(own),
+            None => Ok(self.settings_of_group(group).await?.max_retries.into()),
+        }
+    }
+
+    pub(super) fn call_roster(&self, token: u32, group: &str, call: RosterCall) -> Result<(), Refusal> {
+        self.submit(self.shard_of_group(group)?, token, Request::Roster(Box::new(call)), group.as_bytes());
+        Ok(())
+    }
+}
