@@ -1,8 +1,9 @@
 use serde_json::json;
 
 use crate::fields;
-use crate::support::remoting::{Fields, pull_fields, with};
-use crate::support::{Broker, Client, Frame, wait_for};
+use crate::support::commands::{objects, run};
+use crate::support::remoting::{pull_fields, queue, send_fields, with};
+use crate::support::{Broker, Client, wait_for};
 
 const MEMBERS_CHANGED: i32 = 40;
 
@@ -11,14 +12,6 @@ fn subscribe(client: &mut Client, name: &str, expression: &str, version: u32) {
     let consumer =
         json!({"groupName": "readers", "consumeFromWhere": "UNKNOWN", "subscriptionDataSet": [subscription]});
     client.heartbeat(json!({"clientID": name, "consumerDataSet": [consumer], "producerDataSet": null}));
-}
-
-fn texts(pulled: &Frame) -> Vec<String> {
-    pulled.records().iter().map(|record| record.text().to_owned()).collect()
-}
-
-fn queue(number: u32) -> Fields {
-    fields![consumerGroup = "readers", topic = "t", queueId = number]
 }
 
 #[test]
@@ -31,7 +24,7 @@ fn a_pull_waits_for_a_message_and_says_where_to_go_on() {
     for (queue, opaque) in waiting.into_iter().enumerate() {
         assert_eq!(client.call(11, &pull_fields("t", queue as u64, 0, 20), &[]).code, 19);
         broker.client().send("t", queue as i32, &[], "news");
-        assert_eq!(texts(&client.reply(opaque)), ["news"]);
+        assert_eq!(client.reply(opaque).texts(), ["news"]);
     }
     for (offset, code, next) in [(0, 0, 1), (1, 19, 1), (2, 21, 1), (-1, 21, 0)] {
         let pulled = client.call(11, &pull_fields("t", 0, offset, 1), &[]);
@@ -49,14 +42,14 @@ fn tags_filter_by_the_pull_or_else_by_the_heartbeat_unless_that_is_stale() {
         client.send("t", 0, &[("TAGS", tag)], tag);
     }
     let pull = |client: &mut Client, changes| client.call(11, &with(pull_fields("t", 0, 0, 50_000), changes), &[]);
-    assert_eq!(texts(&pull(&mut client, fields![subscription = "c || a"])), ["a", "c"]);
+    assert_eq!(pull(&mut client, fields![subscription = "c || a"]).texts(), ["a", "c"]);
     let nothing = pull(&mut client, fields![subscription = "z"]);
     assert_eq!((nothing.code, nothing.number("nextBeginOffset")), (20, 4));
     assert_eq!(pull(&mut client, fields![subscription = "a >", expressionType = "SQL92"]).code, 23);
     assert_eq!(pull(&mut client, fields![sysFlag = 2]).code, 24);
     subscribe(&mut client, "c", "b", 5);
-    assert_eq!(texts(&pull(&mut client, fields![sysFlag = 2, subVersion = 5])), ["b"]);
-    assert_eq!(texts(&pull(&mut client, fields![sysFlag = 2, subVersion = 6])), ["a", "b", "c", ""]);
+    assert_eq!(pull(&mut client, fields![sysFlag = 2, subVersion = 5]).texts(), ["b"]);
+    assert_eq!(pull(&mut client, fields![sysFlag = 2, subVersion = 6]).texts(), ["a", "b", "c", ""]);
 }
 
 #[test]
@@ -119,4 +112,79 @@ fn a_message_that_is_sent_back_returns_on_the_retry_topic_and_in_the_end_is_a_de
             ["t", &sent.fields["msgId"]]
         );
     }
+}
+
+#[test]
+fn without_a_limit_of_the_consumers_own_the_groups_holds() {
+    let broker = Broker::start("");
+    let mut client = broker.client();
+    client.send("t", 0, &[], "body");
+    run(&broker, "group configure readers --max-retries 0");
+    let back = fields![offset = client.read_all("t")[0].physical_offset, group = "readers"];
+    client.ok(36, &with(back.clone(), fields![maxReconsumeTimes = -1]), &[]);
+    assert_eq!(client.bodies("%DLQ%readers"), ["body"]);
+    client.ok(36, &with(back, fields![maxReconsumeTimes = 1]), &[]);
+    let waiting = objects(&broker, "txn list --state delayed");
+    assert_eq!((waiting.len(), waiting[0]["topic"].as_str()), (1, Some("%RETRY%readers")));
+}
+
+#[test]
+fn a_copy_that_is_sent_to_the_retry_topic_past_its_limit_is_a_dead_letter_at_once() {
+    let broker = Broker::start("");
+    let mut client = broker.client();
+    for (body, level, counts) in [
+        ("at the limit", "1", fields![j = 2, l = 2]),
+        ("past the limit", "18", fields![j = 3, l = 2]),
+        ("past the group's", "18", fields![j = 17]),
+    ] {
+        client.ok(310, &with(send_fields("%RETRY%readers", 0, &[("DELAY", level)]), counts), body.as_bytes());
+    }
+    assert_eq!(client.bodies("%DLQ%readers"), ["past the group's", "past the limit"]);
+    assert_eq!(wait_for("the retry", || client.bodies("%RETRY%readers").pop()), "at the limit");
+    assert_eq!(client.call(310, &send_fields("%RETRY%a b", 0, &[]), b"body").code, 29);
+}
+
+#[test]
+fn a_retry_topic_has_a_route_at_once_and_one_queue_from_the_first_heartbeat() {
+    let broker = Broker::start("--auto-create-topics false");
+    let mut client = broker.client();
+    assert_eq!(client.ok(105, &fields![topic = "%RETRY%readers"], &[]).json()["queueDatas"][0]["readQueueNums"], 1);
+    assert!(objects(&broker, "topic list").is_empty());
+    client.subscribe("c", json!([{"topic": "t"}, {"topic": "%RETRY%readers"}, {"topic": "%RETRY%others"}]), json!({}));
+    assert_eq!(client.ok(206, &vec![], &[]).json(), json!({"topicList": ["%RETRY%readers"]}));
+    assert_eq!(objects(&broker, "topic list")[0]["partitions"], 1);
+}
+
+#[test]
+fn a_new_group_follows_its_own_setting_if_that_is_a_time_or_the_queue_has_lost_its_start() {
+    let broker = Broker::start("");
+    let mut client = broker.client();
+    run(&broker, "topic create t --retention 1s");
+    client.send("t", 1, &[], "expires");
+    wait_for("the expiry", || (client.ok(31, &queue(1), &[]).number("offset") == 1).then_some(()));
+    for (start, codes) in [("LAST_OFFSET", [0, 22, 0]), ("FIRST_OFFSET", [0, 22, 0]), ("TIMESTAMP", [22, 22, 0])] {
+        let start = json!({"consumeFromWhere": format!("CONSUME_FROM_{start}")});
+        client.subscribe("c", json!([{"topic": "%RETRY%readers"}]), start);
+        let queues = [queue(0), queue(1), with(queue(0), fields![topic = "%RETRY%readers"])];
+        assert_eq!(queues.map(|queue| client.call(14, &queue, &[]).code), codes);
+    }
+    client.ok(15, &with(queue(0), fields![commitOffset = 0]), &[]);
+    assert_eq!(client.ok(14, &queue(0), &[]).number("offset"), 0);
+}
+
+#[test]
+fn a_time_has_a_lower_and_an_upper_boundary() {
+    let broker = Broker::start("");
+    let mut client = broker.client();
+    for body in ["first", "second"] {
+        client.send("t", 0, &[], body);
+        std::thread::sleep(std::time::Duration::from_millis(5));
+    }
+    assert_eq!(client.ok(32, &queue(1), &[]).fields["timestamp"], "-1");
+    let first = client.ok(32, &queue(0), &[]).number("timestamp");
+    let mut at =
+        |time: u64, side: &str| client.ok(29, &with(queue(0), fields![timestamp = time, boundaryType = side]), &[]);
+    let times = [first - 1, first, first + 1, i64::MAX as u64];
+    assert_eq!(times.map(|time| at(time, "LOWER").number("offset")), [0, 0, 1, 2]);
+    assert_eq!(times.map(|time| at(time, "UPPER").number("offset")), [0, 0, 0, 1]);
 }

@@ -5,11 +5,16 @@ use crate::model::Refusal;
 pub mod request {
     pub const SEND: i32 = 10;
     pub const PULL: i32 = 11;
+    pub const FIND_MESSAGES: i32 = 12;
     pub const QUERY_OFFSET: i32 = 14;
     pub const UPDATE_OFFSET: i32 = 15;
+    pub const UPDATE_TOPIC: i32 = 17;
+    pub const BROKER_STATUS: i32 = 28;
     pub const OFFSET_BY_TIME: i32 = 29;
     pub const MAX_OFFSET: i32 = 30;
     pub const MIN_OFFSET: i32 = 31;
+    pub const EARLIEST_TIME: i32 = 32;
+    pub const VIEW_MESSAGE: i32 = 33;
     pub const HEARTBEAT: i32 = 34;
     pub const UNREGISTER: i32 = 35;
     pub const SEND_BACK: i32 = 36;
@@ -17,10 +22,29 @@ pub mod request {
     pub const GROUP_MEMBERS: i32 = 38;
     pub const CHECK_TRANSACTION: i32 = 39;
     pub const MEMBERS_CHANGED: i32 = 40;
+    pub const LOCK: i32 = 41;
+    pub const UNLOCK: i32 = 42;
     pub const CHECK_SUBSCRIPTION: i32 = 46;
+    pub const PUT_SETTING: i32 = 100;
+    pub const GET_SETTING: i32 = 101;
+    pub const DELETE_SETTING: i32 = 102;
     pub const ROUTE: i32 = 105;
+    pub const CLUSTER: i32 = 106;
+    pub const UPDATE_GROUP: i32 = 200;
+    pub const TOPIC_STATUS: i32 = 202;
+    pub const CONSUMER_CONNECTIONS: i32 = 203;
+    pub const PRODUCER_CONNECTIONS: i32 = 204;
+    pub const TOPICS: i32 = 206;
+    pub const DELETE_GROUP: i32 = 207;
+    pub const GROUP_PROGRESS: i32 = 208;
+    pub const DELETE_TOPIC: i32 = 215;
+    pub const DELETE_ROUTE: i32 = 216;
+    pub const RESET_OFFSETS: i32 = 222;
+    pub const GROUPS_OF_TOPIC: i32 = 300;
     pub const SEND_SHORT_NAMES: i32 = 310;
     pub const SEND_BATCH: i32 = 320;
+    pub const RESUME_CHECKS: i32 = 323;
+    pub const TOPIC_CONFIG: i32 = 351;
     pub const LITE_PULL: i32 = 361;
 }
 
@@ -40,6 +64,7 @@ pub mod response {
     pub const BAD_FILTER: i32 = 23;
     pub const NO_SUBSCRIPTION: i32 = 24;
     pub const BAD_PARAMETER: i32 = 29;
+    pub const CONSUMER_OFFLINE: i32 = 206;
     pub const ILLEGAL_OPERATION: i32 = 604;
 }
 

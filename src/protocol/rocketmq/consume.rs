@@ -1,15 +1,17 @@
-//! Consumers: pulls and offsets.
+//! Pulls.
 
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::rc::Rc;
 
-use super::codes::{response, system_flag};
+use super::codes::response;
 use super::fields::Field;
 use super::groups::parse_filter;
-use super::record::Record;
+use super::record::{Id, Record};
 use super::session::{Origin, Pending, Request, RocketMq};
-use crate::broker::{FetchLimits, Fetched, Seek};
-use crate::model::{Envelope, Handle, Millis, Placement, Refusal, Topic};
+use super::writer::FrameWriter;
+use crate::broker::{FetchLimits, Fetched, Moved};
+use crate::model::{Envelope, Millis, Placement, Refusal, Topic};
 use crate::protocol::calls::Halt;
 
 // The bits of a pull's `sysFlag`.
@@ -18,20 +20,25 @@ const MAY_WAIT: u32 = 2;
 const CARRIES_SUBSCRIPTION: u32 = 4;
 
 pub(super) struct Queue {
-    topic: Rc<Topic>,
-    number: u32,
-    placement: Placement,
+    pub topic: Rc<Topic>,
+    pub number: u32,
+    pub placement: Placement,
 }
 
 pub(super) struct PendingPull {
+    group: Id,
     queue: Queue,
     offset: i64,
 }
 
 impl RocketMq {
-    pub(super) fn pull(&mut self, request: &Request<'_>) -> Result<(), Halt> {
+    pub(super) fn pull(&mut self, request: &Request<'_>, out: &mut Vec<u8>) -> Result<(), Halt> {
         let (fields, queue) = (request.fields, self.queue(request)?);
         let (group, offset) = (fields.text(Field::ConsumerGroup)?, fields.required::<i64>(Field::QueueOffset)?);
+        if let Some(moved) = self.consumers.take_move(group, queue.placement.id) {
+            answer_moved(request.origin, moved, out);
+            return Ok(());
+        }
         let flags: u32 = fields.optional(Field::SysFlag)?.unwrap_or(0);
         let language = fields.optional_text(Field::ExpressionType);
         let filter = if flags & CARRIES_SUBSCRIPTION != 0 {
@@ -62,43 +69,24 @@ impl RocketMq {
         Ok(self.call(request.origin, |client, token| {
             // A negative offset becomes one far past the end, which reads nothing and does not wait.
             client.fetch(token, queue.placement, offset.cast_unsigned(), filter, limits)?;
-            Ok(Pending::Pull(PendingPull { queue, offset }))
+            Ok(Pending::Pull(PendingPull { group: group.into(), queue, offset }))
         })?)
     }
 
-    pub(super) fn query_offset(&mut self, request: &Request<'_>) -> Result<(), Halt> {
-        let (queue, group) = (self.queue(request)?, request.fields.text(Field::ConsumerGroup)?);
-        // As on a young topic of the stock broker, a new group reads from the start, and so misses nothing.
-        let or_else = (request.fields.optional(Field::SetZeroIfNotFound)? != Some(false)).then_some(0);
-        Ok(self.call(request.origin, |client, token| {
-            client.committed_offset(token, group, queue.placement.id).map(|()| Pending::Offset { or_else })
-        })?)
-    }
-
-    pub(super) fn update_offset(&mut self, request: &Request<'_>) -> Result<(), Halt> {
-        let (queue, group) = (self.queue(request)?, request.fields.text(Field::ConsumerGroup)?);
-        let offset = request.fields.required(Field::CommitOffset)?;
-        Ok(self.call(request.origin, |client, token| {
-            client.commit_offset(token, group, queue.placement.id, offset, true).map(|()| Pending::Acknowledge)
-        })?)
-    }
-
-    pub(super) fn seek(&mut self, request: &Request<'_>, seek: Seek) -> Result<(), Halt> {
-        let queue = self.queue(request)?;
-        Ok(self.call(request.origin, |client, token| {
-            client.seek(token, queue.placement, seek);
-            Ok(Pending::Offset { or_else: None })
-        })?)
-    }
-
-    pub(super) fn seek_time(&mut self, request: &Request<'_>) -> Result<(), Halt> {
-        if request.fields.optional_text(Field::BoundaryType).is_some_and(|side| side.eq_ignore_ascii_case("upper")) {
-            return Err(Refusal::Unsupported("searching for the upper boundary of a time".to_owned()).into());
+    /// Answers the pulls that wait in those queues now, and the others when they come.
+    pub(super) fn move_consumer(&mut self, moved: &Moved, out: &mut Vec<u8>) {
+        self.consumers.note_move(moved);
+        for (origin, pending) in self.calls.kept() {
+            if let Pending::Pull(pull) = pending
+                && *pull.group == *moved.group
+                && let Some(offset) = self.consumers.take_move(&moved.group, pull.queue.placement.id)
+            {
+                answer_moved(std::mem::replace(origin, origin.silent()), offset, out);
+            }
         }
-        self.seek(request, Seek::Time(request.fields.required::<i64>(Field::Timestamp)?.max(0) as Millis))
     }
 
-    fn queue(&mut self, request: &Request<'_>) -> Result<Queue, Halt> {
+    pub(super) fn queue(&mut self, request: &Request<'_>) -> Result<Queue, Halt> {
         let number = request.fields.required(Field::QueueId)?;
         let topic = self.topic(request.fields.text(Field::Topic)?, false)?;
         Ok(Queue { placement: topic.partition(number)?, number, topic })
@@ -116,26 +104,26 @@ impl PendingPull {
         };
         let write_records = |body: &mut Vec<u8>| {
             for delivery in &fetched.messages {
-                let record = Record {
-                    message: Envelope::stored(&delivery.bytes).message,
-                    topic: &self.queue.topic.name,
-                    queue: self.queue.number,
-                    queue_offset: delivery.offset,
-                    physical_offset: Handle::new(self.queue.placement.id, delivery.offset).0,
-                    stage: system_flag::COMMIT,
-                    stored_at: delivery.time,
-                    store_host,
-                };
-                record.encode(body);
+                let (message, queue) =
+                    (Envelope::stored(&delivery.bytes).message, (&*self.queue.topic, self.queue.number));
+                Record::delivered(message, queue, (delivery.offset, delivery.time), store_host).encode(body);
             }
         };
         origin.answer(out, code, |frame| {
-            frame
-                .number("nextBeginOffset", next_offset)
-                .number("minOffset", fetched.start_offset)
-                .number("maxOffset", fetched.end_offset)
-                .number("suggestWhichBrokerId", 0)
-                .finish_with(write_records);
+            with_offsets(frame, next_offset, fetched.start_offset..fetched.end_offset).finish_with(write_records);
         });
     }
+}
+
+/// The client drops what it has of the queue, stores that offset and goes on from there.
+fn answer_moved(origin: Origin, offset: u64, out: &mut Vec<u8>) {
+    origin.answer(out, response::OFFSET_MOVED, |frame| with_offsets(frame, offset, offset..offset).finish());
+}
+
+fn with_offsets(frame: FrameWriter<'_>, next: u64, bounds: Range<u64>) -> FrameWriter<'_> {
+    frame
+        .number("nextBeginOffset", next)
+        .number("minOffset", bounds.start)
+        .number("maxOffset", bounds.end)
+        .number("suggestWhichBrokerId", 0)
 }

@@ -6,6 +6,12 @@ use std::str::FromStr;
 use crate::model::Refusal;
 use crate::model::names::excerpt;
 
+/// By their codes in a binary header.
+pub const LANGUAGES: [&str; 14] = [
+    "JAVA", "CPP", "DOTNET", "PYTHON", "DELPHI", "ERLANG", "RUBY", "OTHER", "HTTP", "GO", "PHP", "OMS", "RUST",
+    "NODE_JS",
+];
+
 macro_rules! fields {
     ($($field:ident = $name:literal $(| $short_name:literal)?,)*) => {
         /// The fields that some request reads. Others are passed over.
@@ -55,19 +61,44 @@ fields! {
     Offset = "offset",
     Group = "group",
     DelayLevel = "delayLevel",
+    Key = "key",
+    MaxNum = "maxNum",
+    BeginTimestamp = "beginTimestamp",
+    EndTimestamp = "endTimestamp",
+    MsgId = "msgId",
+    ReadQueueNums = "readQueueNums",
+    WriteQueueNums = "writeQueueNums",
+    Perm = "perm",
+    TopicSysFlag = "topicSysFlag",
+    Attributes = "attributes",
+    Namespace = "namespace",
+    Value = "value",
+    GroupName = "groupName",
+    CleanOffset = "cleanOffset",
+    IsForce = "isForce",
+    UniqueKeyQuery = "_UNIQUE_KEY_QUERY",
 }
 
 /// Filled anew for each request, without allocating.
-#[derive(Default)]
 pub struct Fields {
     text: String,
     spans: [Range<u32>; NAMES.len()],
+    /// The sender's, from the header itself: its place in [`LANGUAGES`], and RocketMQ's number for its release.
+    pub language: Option<usize>,
+    pub version: Option<u16>,
+}
+
+impl Default for Fields {
+    fn default() -> Self {
+        Self { text: String::new(), spans: [const { 0..0 }; NAMES.len()], language: None, version: None }
+    }
 }
 
 impl Fields {
     pub fn clear(&mut self) {
         self.text.clear();
         self.spans.fill(0..0);
+        (self.language, self.version) = (None, None);
     }
 
     pub fn set(&mut self, field: Field, value: &str) {
@@ -89,6 +120,13 @@ impl Fields {
     pub fn optional<T: FromStr>(&self, field: Field) -> Result<Option<T>, Refusal> {
         let bad = |text| Refusal::BadRequest(format!("field {} cannot be {}", NAMES[field as usize], excerpt(text)));
         self.optional_text(field).map(|text| text.parse().map_err(|_| bad(text))).transpose()
+    }
+
+    /// Clients write -1 for none.
+    pub fn unless_negative<T: TryFrom<i64>>(&self, field: Field) -> Result<Option<T>, Refusal> {
+        let bad = |number| Refusal::BadRequest(format!("field {} cannot be {number}", NAMES[field as usize]));
+        let number = self.optional::<i64>(field)?.filter(|&number| number >= 0);
+        number.map(|number| T::try_from(number).map_err(|_| bad(number))).transpose()
     }
 
     pub fn required<T: FromStr>(&self, field: Field) -> Result<T, Refusal> {

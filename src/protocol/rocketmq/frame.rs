@@ -77,7 +77,8 @@ pub fn parse<'a>(mut input: &'a [u8], fields: &mut Fields) -> Result<Option<Fram
 
 fn parse_binary(mut bytes: &[u8], fields: &mut Fields) -> Option<Header> {
     let code = bytes.try_get_i16().ok()?.into();
-    let _language_and_version = bytes.split_off(..3)?;
+    fields.language = Some(bytes.try_get_u8().ok()?.into());
+    fields.version = bytes.try_get_i16().ok()?.try_into().ok();
     let header = Header { code, opaque: bytes.try_get_i32().ok()?, flag: bytes.try_get_i32().ok()? };
     let _remark = take_sized::<4>(&mut bytes)?;
     let mut map = take_sized::<4>(&mut bytes)?;

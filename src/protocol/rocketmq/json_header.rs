@@ -5,7 +5,7 @@ use std::fmt;
 use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
 
-use super::fields::{Field, Fields};
+use super::fields::{Field, Fields, LANGUAGES};
 use super::frame::Header;
 use crate::model::names::excerpt;
 
@@ -22,6 +22,8 @@ enum HeaderKey {
     Code,
     Opaque,
     Flag,
+    Language,
+    Version,
     ExtFields,
     #[serde(other)]
     Other,
@@ -43,6 +45,11 @@ impl<'de> Visitor<'de> for HeaderVisitor<'_> {
                 HeaderKey::Code => code = Some(map.next_value()?),
                 HeaderKey::Opaque => header.opaque = map.next_value()?,
                 HeaderKey::Flag => header.flag = map.next_value()?,
+                HeaderKey::Language => {
+                    self.0.language =
+                        map.next_value_seed(Text(|name: &str| LANGUAGES.iter().position(|it| *it == name)))?
+                }
+                HeaderKey::Version => self.0.version = map.next_value_seed(Text(|text: &str| text.parse().ok()))?,
                 HeaderKey::ExtFields => map.next_value_seed(FieldsVisitor(self.0))?,
                 HeaderKey::Other => drop(map.next_value::<IgnoredAny>()?),
             }

@@ -9,19 +9,19 @@ use super::codes::{request, response, system_flag};
 use super::fields::Field;
 use super::outgoing::{self, Known};
 use super::record::{Id, Record, offset_id};
-use super::route::{BROKER_NAME, TEMPLATE_TOPIC};
+use super::route::{BROKER_NAME, TEMPLATE_TOPIC, check_topic_name};
 use super::session::{Origin, Pending, Request, RocketMq};
 use crate::broker::{Check, Sent, Shipment};
 use crate::model::{
-    Decider, Envelope, Handle, Message, PartitionId, Refusal, TagHash, TxnId, Verdict, limits, properties,
+    Decider, Envelope, Handle, Message, PartitionId, Refusal, TagHash, TxnId, Verdict, names, properties,
 };
 use crate::protocol::calls::Halt;
 
 pub(super) struct PendingSend {
-    queue: u32,
-    partition: PartitionId,
-    count: u64,
-    message_id: Id,
+    pub queue: u32,
+    pub partition: PartitionId,
+    pub count: u64,
+    pub message_id: Id,
 }
 
 impl RocketMq {
@@ -42,8 +42,9 @@ impl RocketMq {
         let wanted = u32::try_from(fields.optional::<i32>(Field::QueueId)?.unwrap_or(-1)).ok();
         let known = Known::read(message.properties);
         let whole = known.outgoing(message, wanted)?;
+        let is_batch = is_batch || fields.optional(Field::Batch)? == Some(true);
         let batch;
-        let messages = if is_batch || fields.optional(Field::Batch)? == Some(true) {
+        let messages = if is_batch {
             batch = outgoing::batch(whole)?;
             &batch[..]
         } else {
@@ -56,6 +57,10 @@ impl RocketMq {
         shipment.check()?;
         if topic_name == TEMPLATE_TOPIC {
             return Err(Refusal::IllegalMessage(format!("topic {TEMPLATE_TOPIC} is reserved for routes")).into());
+        }
+        if let Some(group) = topic_name.strip_prefix(names::RETRY_PREFIX).filter(|_| !is_half && !is_batch) {
+            check_topic_name(topic_name)?;
+            return Ok(self.send_retry(request, group, whole)?);
         }
         let topic = self.topic(topic_name, true)?;
         Ok(self.call(request.origin, |client, token| {
@@ -103,8 +108,7 @@ impl RocketMq {
         let additions = [("PGROUP", &*check.group), ("TRANSACTION_CHECK_TIMES", &attempt)];
         let record = Record {
             message: Message { properties: &properties::with(message.properties, &additions), ..message },
-            // A native producer's may be too long for this protocol.
-            topic: &topic[..topic.len().min(limits::ROCKETMQ_TOPIC_NAME_BYTES)],
+            topic,
             queue: partition,
             queue_offset: nonce,
             physical_offset: number,

@@ -7,7 +7,7 @@ use smallstr::SmallString;
 
 use super::codes::system_flag;
 use super::writer::put_sized;
-use crate::model::{Compression, Message, Millis};
+use crate::model::{Compression, Handle, Message, Millis, Topic, limits};
 
 const MAGIC: u32 = 0xDAA3_20A7;
 
@@ -27,7 +27,25 @@ pub struct Record<'a> {
     pub store_host: SocketAddr,
 }
 
-impl Record<'_> {
+impl<'a> Record<'a> {
+    pub fn delivered(
+        message: Message<'a>,
+        (topic, queue): (&'a Topic, u32),
+        (offset, time): (u64, Millis),
+        store_host: SocketAddr,
+    ) -> Self {
+        Self {
+            message,
+            topic: &topic.name,
+            queue,
+            queue_offset: offset,
+            physical_offset: Handle::new(topic.partitions[queue as usize].id, offset).0,
+            stage: system_flag::COMMIT,
+            stored_at: time,
+            store_host,
+        }
+    }
+
     pub fn encode(&self, out: &mut Vec<u8>) {
         let (message, start) = (&self.message, out.len());
         out.put_u32(0);
@@ -45,7 +63,8 @@ impl Record<'_> {
         out.put_u32(message.redeliveries);
         out.put_u64(0);
         put_sized::<4>(out, message.body);
-        put_sized::<1>(out, self.topic.as_bytes());
+        // One that another protocol has made may be too long for this.
+        put_sized::<1>(out, &self.topic.as_bytes()[..self.topic.len().min(limits::ROCKETMQ_TOPIC_NAME_BYTES)]);
         put_sized::<2>(out, message.properties.as_bytes());
         let size = (out.len() - start) as u32;
         out[start..start + 4].copy_from_slice(&size.to_be_bytes());
@@ -82,4 +101,10 @@ pub fn offset_id(store_host: SocketAddr, physical_offset: u64) -> Id {
     rest.put_u64(physical_offset);
     let len = 28 - rest.len();
     const_hex::encode_to_str_upper(&bytes[..len], &mut digits[..2 * len]).map(|id| Id::from(&*id)).expect("it fits")
+}
+
+/// The physical offset in an [`offset_id`].
+pub fn physical_offset(id: &str) -> Option<u64> {
+    let bytes = const_hex::decode(id).ok().filter(|bytes| matches!(bytes.len(), 16 | 28))?;
+    bytes.last_chunk().copied().map(u64::from_be_bytes)
 }

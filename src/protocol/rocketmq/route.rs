@@ -2,26 +2,32 @@
 
 use std::rc::Rc;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::codes::response;
 use super::fields::Field;
 use super::session::{Request, RocketMq};
-use crate::model::{Topic, limits, names};
+use crate::model::{Refusal, Topic, limits, names};
 use crate::protocol::calls::Halt;
 
 pub const BROKER_NAME: &str = "halfpipe";
+pub const CLUSTER_NAME: &str = "DefaultCluster";
 /// A producer sends to a new topic by the route of this one.
 pub const TEMPLATE_TOPIC: &str = "TBW102";
+/// Where the stock broker puts the half messages that it gives up on, and where its tools look for them.
+pub const PARKED_TOPIC: &str = "TRANS_CHECK_MAX_TIME_TOPIC";
 
-const READ_AND_WRITE: u8 = 6;
+pub const READ_AND_WRITE: u8 = 6;
 const INHERIT: u8 = 1;
 
+/// Other protocols allow longer names.
+pub fn check_topic_name(name: &str) -> Result<(), Refusal> {
+    names::check("topic", name, limits::ROCKETMQ_TOPIC_NAME_BYTES)
+}
+
 impl RocketMq {
-    /// Other protocols allow longer names.
     pub(super) fn topic(&mut self, name: &str, is_use: bool) -> Result<Rc<Topic>, Halt> {
         if name.len() > limits::ROCKETMQ_TOPIC_NAME_BYTES {
-            names::check("topic", name, limits::ROCKETMQ_TOPIC_NAME_BYTES)?;
+            check_topic_name(name)?;
         }
         self.calls.topic(name, is_use)
     }
@@ -31,11 +37,17 @@ impl RocketMq {
         let (queues, permissions) = if name == TEMPLATE_TOPIC && self.calls.client.creates_topics() {
             (limits::NEW_TOPIC_PARTITIONS as usize, READ_AND_WRITE | INHERIT)
         } else {
-            // Its retry topic is how a consumer finds the broker when none of its other topics exists yet.
-            (self.topic(name, name.starts_with(names::RETRY_PREFIX))?.partitions.len(), READ_AND_WRITE)
+            match self.topic(name, false) {
+                // By this a consumer finds the broker when none of its topics exists yet, and `mqadmin` finds any group.
+                Err(Halt::Refused(Refusal::UnknownTopic(_))) if name.starts_with(names::RETRY_PREFIX) => {
+                    (1, READ_AND_WRITE)
+                }
+                Err(Halt::Refused(Refusal::UnknownTopic(_))) if matches!(name, CLUSTER_NAME | PARKED_TOPIC) => (0, 0),
+                topic => (topic?.partitions.len(), READ_AND_WRITE),
+            }
         };
         let route = json!({
-            "brokerDatas": [{"cluster": "DefaultCluster", "brokerName": BROKER_NAME, "brokerAddrs": {"0": self.address}}],
+            "brokerDatas": [self.broker_data()],
             "queueDatas": [{
                 "brokerName": BROKER_NAME,
                 "readQueueNums": queues,
@@ -45,7 +57,16 @@ impl RocketMq {
             }],
             "filterServerTable": {},
         });
-        request.origin.answer(out, response::SUCCESS, |frame| frame.finish_with_json(&route));
+        request.origin.succeed_with(out, &route);
         Ok(())
     }
+
+    pub(super) fn broker_data(&self) -> Value {
+        json!({"cluster": CLUSTER_NAME, "brokerName": BROKER_NAME, "brokerAddrs": {"0": self.address}})
+    }
+}
+
+/// How bodies name a queue.
+pub fn queue_json(topic: &str, number: u32) -> Value {
+    json!({"brokerName": BROKER_NAME, "queueId": number, "topic": topic})
 }

@@ -7,6 +7,7 @@ use super::consume::PendingPull;
 use super::fields::Fields;
 use super::frame::{self, Form, FrameError, Header, ONE_WAY, RESPONSE};
 use super::groups::Consumers;
+use super::locks::Queues;
 use super::produce::PendingSend;
 use super::writer::FrameWriter;
 use crate::broker::{Client, Event, Reply, Seek};
@@ -15,14 +16,17 @@ use crate::protocol::calls::{Calls, Halt};
 use crate::protocol::tasks::Tasks;
 use crate::protocol::{Progress, Session};
 
-/// No more requests are taken while this many of several steps are under way.
-const TASKS: usize = 4096;
+/// No more requests are taken while those of several steps that are under way may hold this much.
+const TASKS_BYTES: usize = 8 << 20;
+const LEAST_TASK_BYTES: usize = 2048;
+/// What one counts for whose answer may be large.
+pub(super) const LIST_BYTES: usize = 4 << 20;
 
 /// Where the answer to a request goes.
 #[derive(Clone, Copy)]
 pub(super) struct Origin {
     form: Form,
-    code: i32,
+    pub code: i32,
     opaque: i32,
     wants_answer: bool,
 }
@@ -39,6 +43,10 @@ impl Origin {
 
     pub fn succeed(self, out: &mut Vec<u8>) {
         self.answer(out, response::SUCCESS, |frame| frame.finish());
+    }
+
+    pub fn succeed_with(self, out: &mut Vec<u8>, body: &serde_json::Value) {
+        self.answer(out, response::SUCCESS, |frame| frame.finish_with_json(body));
     }
 
     pub fn fail(self, out: &mut Vec<u8>, code: i32, remark: &str) {
@@ -69,24 +77,37 @@ pub(super) enum Pending {
     Acknowledge,
     Send(PendingSend),
     Pull(PendingPull),
-    Offset { or_else: Option<u64> },
+    Lock(Queues),
     Members,
 }
 
 /// Writes the answer to a request whose handler took several steps.
-pub(super) struct Answer(pub Box<WriteAnswer>);
+pub(super) struct Answer(Box<WriteAnswer>);
 
 type WriteAnswer = dyn FnOnce(Origin, &mut Vec<u8>);
 
 impl Answer {
+    pub fn new(write: impl FnOnce(Origin, &mut Vec<u8>) + 'static) -> Self {
+        Self(Box::new(write))
+    }
+
     pub fn success() -> Self {
-        Self(Box::new(Origin::succeed))
+        Self::new(Origin::succeed)
+    }
+
+    pub fn body(body: impl Into<Vec<u8>>) -> Self {
+        let body = body.into();
+        Self::new(|origin, out| {
+            origin.answer(out, response::SUCCESS, |frame| frame.finish_with(|out| out.extend(body)))
+        })
     }
 }
 
 pub struct RocketMq {
     pub(super) calls: Calls<(Origin, Pending)>,
-    tasks: Tasks<(Origin, Result<Answer, Refusal>)>,
+    /// Each with what it counts for in `task_bytes`.
+    tasks: Tasks<(Origin, usize, Result<Answer, Refusal>)>,
+    task_bytes: usize,
     pub(super) local: SocketAddr,
     /// The broker's address in routes.
     pub(super) address: String,
@@ -105,7 +126,7 @@ impl Session for RocketMq {
     }
 
     fn receive(&mut self, input: &[u8], out: &mut Vec<u8>) -> Result<Progress, FrameError> {
-        if self.calls.is_waiting() || self.tasks.len() >= TASKS {
+        if self.calls.is_waiting() || self.task_bytes >= TASKS_BYTES {
             return Ok(Progress::Waits);
         }
         let mut fields = self.fields.take().unwrap_or_default();
@@ -140,6 +161,7 @@ impl Session for RocketMq {
             Event::Answered => self.advance(out),
             Event::Check(check) => self.check(&check, out),
             Event::Rebalance(group) => self.tell(out, request::MEMBERS_CHANGED).text("consumerGroup", &group).finish(),
+            Event::Moved(moved) => self.move_consumer(&moved, out),
             Event::Tick => {
                 self.calls.tick();
                 self.fields = None;
@@ -155,6 +177,7 @@ impl RocketMq {
         Self {
             calls: Calls::new(client, peer),
             tasks: Tasks::default(),
+            task_bytes: 0,
             local,
             address: advertise.map_or_else(|| local.to_string(), |host| format!("{host}:{}", local.port())),
             consumers: Consumers::default(),
@@ -168,19 +191,25 @@ impl RocketMq {
             request::SEND | request::SEND_SHORT_NAMES => self.send(request, false),
             request::SEND_BATCH => self.send(request, true),
             request::END_TRANSACTION => Ok(self.end_transaction(request)?),
-            request::PULL | request::LITE_PULL => self.pull(request),
+            request::PULL | request::LITE_PULL => self.pull(request, out),
             request::QUERY_OFFSET => self.query_offset(request),
-            request::UPDATE_OFFSET => self.update_offset(request),
+            request::UPDATE_OFFSET => self.update_offset(request, out),
             request::MIN_OFFSET => self.seek(request, Seek::Start),
             request::MAX_OFFSET => self.seek(request, Seek::End),
             request::OFFSET_BY_TIME => self.seek_time(request),
+            request::EARLIEST_TIME => self.earliest_time(request),
+            request::LOCK => self.lock(request, false),
+            request::UNLOCK => self.lock(request, true),
+            request::VIEW_MESSAGE => Ok(self.view_message(request)?),
+            request::FIND_MESSAGES => self.find_messages(request),
+            request::RESUME_CHECKS => Ok(self.resume_checks(request)?),
             request::SEND_BACK => Ok(self.send_back(request)?),
             request::HEARTBEAT => Ok(self.heartbeat(request, out)?),
             request::UNREGISTER => Ok(self.unregister(request, out)?),
             request::GROUP_MEMBERS => Ok(self.members(request)?),
             request::CHECK_SUBSCRIPTION => Ok(super::groups::check_subscription(&self.calls.client, request, out)?),
             request::ROUTE => self.route(request, out),
-            code => Err(Refusal::Unsupported(format!("request code {code}")).into()),
+            _ => self.administer(request, out),
         }
     }
 
@@ -189,10 +218,7 @@ impl RocketMq {
             (Pending::Acknowledge, _) => origin.succeed(out),
             (Pending::Send(send), Reply::Sent(sent)) => send.answer(origin, sent, self.local, out),
             (Pending::Pull(pull), Reply::Fetched(fetched)) => pull.answer(origin, &fetched, self.local, out),
-            (Pending::Offset { or_else }, Reply::Offset(offset)) => match offset.or(or_else) {
-                Some(offset) => origin.answer(out, response::SUCCESS, |frame| frame.number("offset", offset).finish()),
-                None => origin.fail(out, response::NOT_FOUND, "the group has no offset in this queue"),
-            },
+            (Pending::Lock(queues), Reply::Partitions(held)) => queues.answer(origin, &held, out),
             (Pending::Members, Reply::Names(names)) => super::groups::answer_members(origin, &names, out),
             (_, reply) => unreachable!("request {} cannot get the reply {reply:?}", origin.code),
         }
@@ -208,18 +234,21 @@ impl RocketMq {
         self.calls.call(|client, token| Ok((origin, call(client, token)?)))
     }
 
-    /// Starts a handler of several steps. Later requests may overtake it.
+    /// Starts a handler of several steps, which holds about that many bytes. Later requests may overtake it.
     pub(super) fn start(
-        &self,
+        &mut self,
         origin: Origin,
+        bytes: usize,
         handler: impl AsyncFnOnce(&Client) -> Result<Answer, Refusal> + 'static,
     ) {
-        let client = self.calls.client.clone();
-        self.tasks.spawner().spawn(async move { (origin, handler(&client).await) });
+        let (client, bytes) = (self.calls.client.clone(), bytes.max(LEAST_TASK_BYTES));
+        self.task_bytes += bytes;
+        self.tasks.spawner().spawn(async move { (origin, bytes, handler(&client).await) });
     }
 
     fn advance(&mut self, out: &mut Vec<u8>) {
-        while let Some((origin, answer)) = self.tasks.next_done() {
+        while let Some((origin, bytes, answer)) = self.tasks.next_done() {
+            self.task_bytes -= bytes;
             match answer {
                 Ok(Answer(write)) => write(origin, out),
                 Err(refusal) => self.refuse(origin, &refusal, out),

@@ -59,6 +59,16 @@ impl Frame {
         serde_json::from_slice(&self.body).unwrap()
     }
 
+    /// The values of an `offsetTable`, whose keys are objects.
+    pub fn offset_table(&self) -> Vec<Value> {
+        let rows = str::from_utf8(&self.body).unwrap().strip_suffix("}}").unwrap().split(r#"{"brokerName""#).skip(1);
+        rows.map(|row| serde_json::from_str(row.split_once("}:").unwrap().1.trim_end_matches(',')).unwrap()).collect()
+    }
+
+    pub fn texts(&self) -> Vec<String> {
+        self.records().iter().map(|record| record.text().to_owned()).collect()
+    }
+
     pub fn records(&self) -> Vec<Record> {
         let (mut rest, mut records) = (&self.body[..], Vec::new());
         while !rest.is_empty() {
@@ -157,6 +167,10 @@ pub fn pull_fields(topic: &str, queue: u64, offset: i64, wait: u64) -> Fields {
         suspendTimeoutMillis = wait,
         subscription = "*",
     ]
+}
+
+pub fn queue(number: u32) -> Fields {
+    fields![consumerGroup = "readers", topic = "t", queueId = number]
 }
 
 /// Later fields replace earlier ones.
@@ -290,6 +304,12 @@ impl Client {
 
     pub fn heartbeat(&mut self, heartbeat: Value) {
         self.ok(34, &vec![], heartbeat.to_string().as_bytes());
+    }
+
+    /// Joins the group "readers". `more` has other fields of its data.
+    pub fn subscribe(&mut self, name: &str, subscriptions: Value, mut more: Value) {
+        (more["groupName"], more["subscriptionDataSet"]) = ("readers".into(), subscriptions);
+        self.heartbeat(json!({"clientID": name, "consumerDataSet": [more]}));
     }
 
     pub fn offer_checks(&mut self) {
