@@ -1,12 +1,17 @@
+import java.text.SimpleDateFormat;
 import java.util.ArrayList;
+import java.util.Date;
 import java.util.List;
 import java.util.Map;
-import java.util.Set;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ConcurrentHashMap;
+import java.util.concurrent.CopyOnWriteArrayList;
+import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.SendCallback;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.client.producer.SendStatus;
+import org.apache.rocketmq.common.consumer.ConsumeFromWhere;
 import org.apache.rocketmq.common.message.MessageExt;
 
 /** Carries out a scenario's commands, which ../README.md lists. Subclasses make the calls to their library. */
@@ -17,7 +22,7 @@ abstract class Driver {
 
     final String address;
     private final Map<String, String> checkAnswers = new ConcurrentHashMap<>();
-    private final Set<String> keysToFail = ConcurrentHashMap.newKeySet();
+    private final List<String> keysToFail = new CopyOnWriteArrayList<>();
     private final List<Line> batch = new ArrayList<>();
 
     Driver(String address) {
@@ -36,7 +41,9 @@ abstract class Driver {
 
     abstract SendResult sendInTransaction(Line message) throws Exception;
 
-    abstract void startConsumer(String topic, String group, String tags) throws Exception;
+    abstract DefaultMQProducer producer();
+
+    abstract void startConsumer(Line settings) throws Exception;
 
     abstract void stopConsumer();
 
@@ -67,9 +74,10 @@ abstract class Driver {
             }
             case "begin" -> { return acknowledged(sendInTransaction(command)); }
             case "on-check" -> checkAnswers.put(command.get("key"), command.get("answer"));
-            case "start-consumer" -> startConsumer(command.get("topic"), command.get("group"), command.get("tags"));
+            case "start-consumer" -> startConsumer(command);
             case "stop-consumer" -> stopConsumer();
             case "fail-once" -> keysToFail.add(command.get("key"));
+            case "look-up" -> lookUp(command).forEach(message -> describe("delivery", message).emit());
             default -> throw new IllegalArgumentException("unknown command " + command.name());
         }
         return new Line("done");
@@ -90,6 +98,23 @@ abstract class Driver {
     final boolean consume(MessageExt message) {
         describe("delivery", message).emit();
         return !keysToFail.remove(message.getKeys());
+    }
+
+    /** The settings that Spring's annotation cannot take at run time either. */
+    static void configure(DefaultMQPushConsumer consumer, Line settings) {
+        if (settings.get("max_retries") != null) consumer.setMaxReconsumeTimes(settings.number("max_retries"));
+        if (settings.get("from_time") != null) {
+            Date start = new Date(1000 * settings.longNumber("from_time"));
+            consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_TIMESTAMP);
+            consumer.setConsumeTimestamp(new SimpleDateFormat("yyyyMMddHHmmss").format(start));
+        }
+    }
+
+    @SuppressWarnings("deprecation")
+    private List<MessageExt> lookUp(Line query) throws Exception {
+        String topic = query.get("topic");
+        if (query.get("id") != null) return List.of(producer().viewMessage(topic, query.get("id")));
+        return producer().queryMessage(topic, query.get("key"), 32, 0, Long.MAX_VALUE).getMessageList();
     }
 
     static Line describe(String event, MessageExt message) {
@@ -128,6 +153,7 @@ abstract class Driver {
         if (result.getSendStatus() != SendStatus.SEND_OK) throw new IllegalStateException(result.toString());
         return new Line("done")
             .with("id", result.getMsgId())
+            .with("offset_id", result.getOffsetMsgId())
             .with("queue", result.getMessageQueue().getQueueId())
             .with("offset", result.getQueueOffset());
     }

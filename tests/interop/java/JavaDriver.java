@@ -5,14 +5,19 @@ import java.util.List;
 import java.util.Set;
 import org.apache.rocketmq.client.consumer.DefaultLitePullConsumer;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.client.consumer.MessageSelector;
 import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
+import org.apache.rocketmq.client.consumer.listener.ConsumeOrderlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
+import org.apache.rocketmq.client.consumer.listener.MessageListenerOrderly;
+import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.LocalTransactionState;
 import org.apache.rocketmq.client.producer.SendCallback;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.client.producer.TransactionListener;
 import org.apache.rocketmq.client.producer.TransactionMQProducer;
 import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.common.message.MessageAccessor;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.common.message.MessageQueue;
 
@@ -96,14 +101,35 @@ public final class JavaDriver extends Driver implements TransactionListener {
     }
 
     @Override
-    void startConsumer(String topic, String group, String tags) throws Exception {
-        consumer = new DefaultMQPushConsumer(group);
+    DefaultMQProducer producer() {
+        return producer;
+    }
+
+    @Override
+    void startConsumer(Line settings) throws Exception {
+        consumer = new DefaultMQPushConsumer(settings.get("group"));
         consumer.setNamesrvAddr(address);
-        consumer.subscribe(topic, tags);
-        consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> consume(messages.get(0))
-            ? ConsumeConcurrentlyStatus.CONSUME_SUCCESS
-            : ConsumeConcurrentlyStatus.RECONSUME_LATER);
+        configure(consumer, settings);
+        if ("broadcast".equals(settings.get("mode"))) broadcast();
+        String sql = settings.get("sql");
+        consumer.subscribe(
+            settings.get("topic"), sql == null ? MessageSelector.byTag(settings.get("tags")) : MessageSelector.bySql(sql));
+        if ("orderly".equals(settings.get("mode"))) {
+            consumer.registerMessageListener((MessageListenerOrderly) (messages, context) -> consume(messages.get(0))
+                ? ConsumeOrderlyStatus.SUCCESS
+                : ConsumeOrderlyStatus.SUSPEND_CURRENT_QUEUE_A_MOMENT);
+        } else {
+            consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> consume(messages.get(0))
+                ? ConsumeConcurrentlyStatus.CONSUME_SUCCESS
+                : ConsumeConcurrentlyStatus.RECONSUME_LATER);
+        }
         consumer.start();
+    }
+
+    /** The type of its argument is in another package in each release. */
+    private void broadcast() throws ReflectiveOperationException {
+        Class<?> model = consumer.getMessageModel().getClass();
+        DefaultMQPushConsumer.class.getMethod("setMessageModel", model).invoke(consumer, model.getField("BROADCASTING").get(null));
     }
 
     @Override
@@ -128,7 +154,8 @@ public final class JavaDriver extends Driver implements TransactionListener {
         byte[] body = line.get("body").getBytes(UTF_8);
         Message message = new Message(line.get("topic"), line.get("tag"), line.get("key"), body);
         message.setFlag(line.number("flag"));
-        line.properties().forEach(message::putUserProperty);
+        // As the setters of delays do, which 4.9 has only for levels.
+        line.properties().forEach((name, value) -> MessageAccessor.putProperty(message, name, value));
         return message;
     }
 

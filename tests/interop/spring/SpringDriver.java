@@ -4,16 +4,23 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
+import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
+import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.SendCallback;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.common.message.MessageExt;
+import org.apache.rocketmq.spring.annotation.ConsumeMode;
+import org.apache.rocketmq.spring.annotation.MessageModel;
 import org.apache.rocketmq.spring.annotation.RocketMQMessageListener;
 import org.apache.rocketmq.spring.annotation.RocketMQTransactionListener;
+import org.apache.rocketmq.spring.annotation.SelectorType;
 import org.apache.rocketmq.spring.core.RocketMQListener;
 import org.apache.rocketmq.spring.core.RocketMQLocalTransactionListener;
 import org.apache.rocketmq.spring.core.RocketMQLocalTransactionState;
+import org.apache.rocketmq.spring.core.RocketMQPushConsumerLifecycleListener;
 import org.apache.rocketmq.spring.core.RocketMQTemplate;
 import org.apache.rocketmq.spring.support.RocketMQHeaders;
+import org.springframework.beans.factory.annotation.Autowired;
 import org.springframework.boot.Banner;
 import org.springframework.boot.autoconfigure.EnableAutoConfiguration;
 import org.springframework.boot.builder.SpringApplicationBuilder;
@@ -25,6 +32,7 @@ import org.springframework.messaging.support.MessageBuilder;
 public final class SpringDriver extends Driver {
     private RocketMQTemplate template;
     private ConfigurableApplicationContext consumer;
+    private Line consumerSettings;
 
     @EnableAutoConfiguration
     static class Application {}
@@ -58,13 +66,32 @@ public final class SpringDriver extends Driver {
         }
     }
 
-    @RocketMQMessageListener(topic = "${topic}", consumerGroup = "${group}", selectorExpression = "${tags}")
-    record Listener(Driver driver) implements RocketMQListener<MessageExt> {
+    static class Listener implements RocketMQListener<MessageExt>, RocketMQPushConsumerLifecycleListener {
+        @Autowired private SpringDriver driver;
+
+        @Override
+        public void prepareStart(DefaultMQPushConsumer consumer) {
+            configure(consumer, driver.consumerSettings);
+        }
+
         @Override
         public void onMessage(MessageExt message) {
             if (!driver.consume(message)) throw new IllegalStateException("told to fail");
         }
     }
+
+    @RocketMQMessageListener(topic = "${topic}", consumerGroup = "${group}", selectorExpression = "${tags}")
+    static class Plain extends Listener {}
+
+    @RocketMQMessageListener(
+        topic = "${topic}", consumerGroup = "${group}", selectorType = SelectorType.SQL92, selectorExpression = "${sql}")
+    static class Selective extends Listener {}
+
+    @RocketMQMessageListener(topic = "${topic}", consumerGroup = "${group}", consumeMode = ConsumeMode.ORDERLY)
+    static class Orderly extends Listener {}
+
+    @RocketMQMessageListener(topic = "${topic}", consumerGroup = "${group}", messageModel = MessageModel.BROADCASTING)
+    static class Broadcast extends Listener {}
 
     private SpringDriver(String address) {
         super(address);
@@ -87,8 +114,20 @@ public final class SpringDriver extends Driver {
     }
 
     @Override
-    SendResult send(Line message) {
-        return template.syncSend(destination(message), toMessage(message));
+    SendResult send(Line line) {
+        String to = destination(line);
+        Message<byte[]> message = toMessage(line);
+        for (Map.Entry<String, String> property : line.properties().entrySet()) {
+            String value = property.getValue();
+            switch (property.getKey()) {
+                case "DELAY" -> { return template.syncSend(to, message, SEND_TIMEOUT_MS, Integer.parseInt(value)); }
+                case "TIMER_DELAY_SEC" -> { return template.syncSendDelayTimeSeconds(to, message, Long.parseLong(value)); }
+                case "TIMER_DELAY_MS" -> { return template.syncSendDelayTimeMills(to, message, Long.parseLong(value)); }
+                case "TIMER_DELIVER_MS" -> { return template.syncSendDeliverTimeMills(to, message, Long.parseLong(value)); }
+                default -> {}
+            }
+        }
+        return template.syncSend(to, message);
     }
 
     @Override
@@ -112,8 +151,19 @@ public final class SpringDriver extends Driver {
     }
 
     @Override
-    void startConsumer(String topic, String group, String tags) {
-        consumer = startApplication(Listener.class, Map.of("topic", topic, "group", group, "tags", tags));
+    DefaultMQProducer producer() {
+        return template.getProducer();
+    }
+
+    @Override
+    void startConsumer(Line settings) {
+        Class<?> listener = switch (String.valueOf(settings.get("mode"))) {
+            case "orderly" -> Orderly.class;
+            case "broadcast" -> Broadcast.class;
+            default -> settings.get("sql") == null ? Plain.class : Selective.class;
+        };
+        consumerSettings = settings;
+        consumer = startApplication(listener, Map.copyOf(settings.fields()));
     }
 
     @Override

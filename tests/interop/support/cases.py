@@ -79,12 +79,16 @@ CASES: list[Case] = []
 
 
 def scenario(
-    libraries: Sequence[Library] = EVERY, *, quick: Sequence[Library] = DISTINCT, check_max: int = CHECK_MAX
+    libraries: Sequence[Library] = EVERY,
+    *,
+    quick: Sequence[Library] = DISTINCT,
+    check_max: int = CHECK_MAX,
+    also_needs: tuple[Library, ...] = (),
 ) -> Callable[[Scenario], Scenario]:
     """Registers a scenario for each of `libraries`. Those also in `quick` are part of a quick run."""
 
     def register(function: Scenario) -> Scenario:
-        CASES.extend(Case(function, Stage, library, library in quick, check_max) for library in libraries)
+        CASES.extend(Case(function, Stage, library, library in quick, check_max, also_needs) for library in libraries)
         return function
 
     return register

@@ -49,8 +49,12 @@ class Client(Driver, Inbox):
     def checks_of(self, message: Message) -> list[Arrival]:
         return [check for check in self.checks if check.key == message.key]
 
-    def start_consumer(self, tags: str = "*", group: str = "readers") -> None:
-        self.call("start-consumer", topic=self.topic, group=f"{self.topic}-{group}", tags=tags)
+    def start_consumer(self, tags: str = "*", group: str = "readers", **settings: object) -> None:
+        self.call("start-consumer", topic=self.topic, group=f"{self.topic}-{group}", tags=tags, **settings)
+
+    def fail(self, message: Message, times: int) -> None:
+        for _ in range(times):
+            self.call("fail-once", key=message.key)
 
     def open_reader(self, **fields: object) -> None:
         self.call("open-reader", topic=self.topic, group=f"{self.topic}-readers", **fields)

@@ -45,7 +45,8 @@ class GoLibrary:
         go_driver(self.package)
 
     def command(self, home: Path, *jvm_options: str) -> list[str]:
-        return [str(go_driver(self.package)), *self.arguments]
+        # A broadcast consumer keeps its offsets there.
+        return ["env", f"rocketmq.client.localOffsetStoreDir={home}", str(go_driver(self.package)), *self.arguments]
 
 
 @cache
@@ -119,6 +120,7 @@ EVERY: tuple[Library, ...] = (JAVA_5, JAVA_4, GO, SPRING, JAVA_5_BINARY, JAVA_4_
 DISTINCT: tuple[Library, ...] = (JAVA_5, JAVA_4, GO)
 
 LINE = PROGRAMS / "java" / "Line.java"
+MQADMIN = JavaLibrary("mqadmin", "rocketmq-tools", main="AdminDriver", sources=(LINE, PROGRAMS / "mqadmin"))
 
 GRPC = PROGRAMS / "grpc"
 GRPC_JAVA = JavaLibrary("grpc-java", "grpc", main="GrpcDriver", sources=(LINE, GRPC / "java"))

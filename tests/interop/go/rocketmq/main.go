@@ -20,7 +20,7 @@ type driver struct {
 func main() {
 	// Without a resolver the client would look for a name server over HTTP.
 	resolver := primitive.NewPassthroughResolver([]string{os.Args[1]})
-	d := &driver{listener: &listener{resolver: resolver}, reader: &reader{resolver: resolver}}
+	d := &driver{listener: &listener{resolver: resolver, failures: map[string]int{}}, reader: &reader{resolver: resolver}}
 	d.sender = &sender{resolver: resolver, serve: d.serve}
 	d.serve()
 }
@@ -55,11 +55,11 @@ func (d *driver) run(name string, fields url.Values) (reply url.Values, err erro
 	case "on-check":
 		d.sender.checkAnswers.Store(fields.Get("key"), fields.Get("answer"))
 	case "start-consumer":
-		err = d.listener.start(fields.Get("topic"), fields.Get("group"), fields.Get("tags"))
+		err = d.listener.start(fields)
 	case "stop-consumer":
 		err = d.listener.consumer.Shutdown()
 	case "fail-once":
-		d.listener.keysToFail.Store(fields.Get("key"), true)
+		d.listener.failOnce(fields.Get("key"))
 	case "open-reader":
 		err = d.reader.open(fields)
 	case "poll":

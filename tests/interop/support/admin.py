@@ -1,0 +1,23 @@
+"""Remote control of the stock mqadmin."""
+
+from support.driver import Driver
+from support.libraries import MQADMIN
+from support.messages import Arrival
+from support.stage import Stage
+
+
+class Admin(Driver):
+    def __init__(self, stage: Stage) -> None:
+        home = stage.new_home()
+        super().__init__([*MQADMIN.command(home), stage.address], home / "output.log")
+        stage.cleanup.callback(self.kill)
+
+    def on_event(self, event: str, arrival: Arrival) -> None:
+        """It has none."""
+
+    def run(self, arguments: str) -> str:
+        return self.call("mqadmin", arguments=arguments).get("printed", "")
+
+    def rows(self, arguments: str) -> list[list[str]]:
+        """The words of each line that it prints, without the headings."""
+        return [line.split() for line in self.run(arguments).splitlines() if line.strip() and line[0] != "#"]
