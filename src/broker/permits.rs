@@ -6,7 +6,7 @@ use super::login::Rights;
 use crate::model::Action::{self, Administer, Consume, Describe, Produce};
 use crate::model::Resource::{Group, Topic, TransactionalId};
 use crate::model::{Decider, Envelope, Grant, PartitionId, Refusal};
-use crate::shard::{GroupCall, LeaseCall, Lookup, Query, Request};
+use crate::shard::{GroupCall, LeaseCall, Lookup, Query, Request, Role, RosterCall};
 use crate::state::change::{Change, End};
 use crate::state::record::Record;
 
@@ -33,6 +33,12 @@ impl Client {
                 LeaseCall::Receive(receive) => self.check(Consume, Topic, &receive.topic.name),
                 _ => Ok(()),
             }),
+            Request::Roster(call) => group(match &**call {
+                RosterCall::Introduce(introduction) if introduction.role() == Role::Producer => Produce,
+                RosterCall::Introduce(_) | RosterCall::Lock { .. } | RosterCall::Unlock { .. } => Consume,
+                RosterCall::Connections(_) | RosterCall::Peers | RosterCall::HasLocks => Describe,
+                RosterCall::Announce(_) => Administer,
+            }),
             Request::Trim { partition, .. } => self.check_partition(Administer, *partition),
         }
     }
@@ -57,6 +63,7 @@ impl Client {
             | Query::Topics { .. }
             | Query::Groups { .. }
             | Query::Story(_)
+            | Query::StoryOfSequence(_)
             | Query::Stories(_)
             | Query::Sessions(None) => self.check_login(),
             Query::Conflicts | Query::Vitals => self.check_role(Grant::Monitor),

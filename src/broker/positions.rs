@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{Client, FetchLimits, Moved, Reply, Role, Seek, Start, replied};
-use crate::model::{Millis, Placement, Refusal, Topic, names};
+use crate::model::{Action, Grant, Millis, Placement, Refusal, Resource, Topic, names};
 use crate::shard::RosterCall;
 
 /// Partitions that are asked at a time. Each answer may take a disk read.
@@ -88,6 +88,13 @@ impl Client {
                 "the group has native or Kafka consumers, which would overwrite the new offsets; stop them first";
             return Err(Refusal::BadRequest(cause.to_owned()));
         }
+        let needed = Grant::On(Action::Administer, Resource::Group, group.into());
+        let which = reset.partition.map_or(String::new(), |number| format!(", partition {number},"));
+        let to = match reset.to {
+            ResetTo::Found(seek) => format!("{seek:?}"),
+            ResetTo::Offset(offset) => format!("offset {offset}"),
+        };
+        self.audit(needed, format!("move group {group:?} in topic {}{which} to {to}", topic.name)).await?;
         let numbers = reset.partition.map_or(0..=topic.partitions.len() as u32 - 1, |number| number..=number);
         let reset_one = async |number| {
             let offset = self.reset_partition(group, topic.partition(number)?, reset).await?;

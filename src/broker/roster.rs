@@ -42,6 +42,11 @@ impl Client {
         self.call_roster(token, group, RosterCall::Unlock { holder: holder.into(), partitions })
     }
 
+    /// Replies with it. It is made even where other topics are not made by their use.
+    pub fn use_retry_topic(&self, token: u32, group: &str) -> Result<(), Refusal> {
+        self.create_for_use(token, &format!("{}{group}", names::RETRY_PREFIX), 1)
+    }
+
     /// For a copy of a failed message that a consumer has made itself. It is a dead letter if it is past the limit, or if
     /// the group is orderly: a retry would come out of order, so its consumers hand a message on only when they give up.
     pub async fn send_retry(

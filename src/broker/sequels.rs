@@ -31,7 +31,7 @@ impl List {
     pub fn of(request: &Request) -> Option<Self> {
         match request {
             Request::Query(Query::Topics { .. } | Query::Groups { .. }) => Some(Self::Paged),
-            Request::Query(Query::Story(_) | Query::TopicOf(_)) => Some(Self::One),
+            Request::Query(Query::Story(_) | Query::StoryOfSequence(_) | Query::TopicOf(_)) => Some(Self::One),
             Request::Query(Query::TopicsOf(_) | Query::Stories(_) | Query::Sessions(None)) => Some(Self::Whole),
             _ => None,
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 
 use super::{Bounds, Client, Delivery, Reply, replied};
-use crate::model::{Action, Grant, Placement, Refusal, Resource, Topic, limits};
+use crate::model::{Placement, Refusal, Topic, limits};
 
 /// Questions that are under way at a time, so that a wide topic keeps no core for long.
 const AT_ONCE: usize = 64;

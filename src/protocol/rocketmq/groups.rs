@@ -13,7 +13,7 @@ use super::route::TEMPLATE_TOPIC;
 use super::session::{Origin, Pending, Request, RocketMq};
 use crate::broker::{Client, Consuming, Introduction, Moved, Start, Subscription, TICK};
 use crate::model::names::{self, excerpt};
-use crate::model::{self, FilterLanguage, Millis, PartitionId, Refusal, Retention, limits};
+use crate::model::{self, FilterLanguage, Millis, PartitionId, Refusal, limits};
 
 /// Also the limit for all the subscriptions of one connection together.
 const HEARTBEAT_BYTES: usize = 1 << 20;
@@ -223,9 +223,9 @@ impl RocketMq {
         let is_new = (is_retry || self.calls.client.creates_topics())
             && name != TEMPLATE_TOPIC
             && self.calls.client.known_topic(name).is_none();
-        let partitions = if is_retry { 1 } else { limits::NEW_TOPIC_PARTITIONS };
-        let create = |client: &Client, token| {
-            client.create_topic(token, name, partitions, Retention::default()).map(|()| Pending::Acknowledge)
+        let create = |client: &Client, token| match is_retry {
+            true => client.use_retry_topic(token, &consumer.group_name).map(|()| Pending::Acknowledge),
+            false => client.look_up_topic(token, name, true).map(|()| Pending::Acknowledge),
         };
         is_new && self.call(origin.silent(), create).is_ok()
     }
