@@ -32,7 +32,7 @@ impl Client {
 
     /// None also for a topic that this core has yet to look up, or that the user may not see.
     pub fn known_topic(&self, name: &str) -> Option<Rc<Topic>> {
-        self.core.topic(name).filter(|_| self.check(Action::Describe, Resource::Topic, name).is_ok())
+        self.core.topic(name).filter(|_| self.may(Action::Describe, Resource::Topic, name))
     }
 
     /// Replies with the topic, which is then known. `is_use` creates a missing one, unless that is turned off.

@@ -162,7 +162,10 @@ impl Client {
 
     /// Makes the connection a checker for a producer group, which has just used `topic`.
     pub fn offer_checks(&self, group: &str, topic: Option<&Arc<str>>) -> Result<(), Refusal> {
-        self.check(Action::Produce, Resource::Group, group)?;
+        self.check(Action::Produce, Resource::Group, group).and_then(|()| self.add_checker(group, topic))
+    }
+
+    fn add_checker(&self, group: &str, topic: Option<&Arc<str>>) -> Result<(), Refusal> {
         let mut groups = self.producer_groups.borrow_mut();
         match groups.get(group) {
             Some((_, known, _)) if topic.is_none_or(|new| known.contains(new) || known.len() >= TOPICS_PER_CHECKER) => {
@@ -190,13 +193,19 @@ impl Client {
         Ok(())
     }
 
+    /// For a producer that may have no use for transactions. False if it lacks the grant.
+    pub fn offer_checks_if_allowed(&self, group: &str, topic: Option<&Arc<str>>) -> Result<bool, Refusal> {
+        let is_allowed = self.may(Action::Produce, Resource::Group, group);
+        if is_allowed { self.add_checker(group, topic) } else { Ok(()) }.map(|()| is_allowed)
+    }
+
     /// Whoever has lost the grant is asked no more.
     pub(super) fn may_still_check(&self, group: &str) -> bool {
         if !self.has_users() {
             return true;
         }
         let login = self.producer_groups.borrow().get(group).map(|(.., login)| login.clone());
-        let may = login.is_some_and(|it| self.with_login(it).check(Action::Produce, Resource::Group, group).is_ok());
+        let may = login.is_some_and(|it| self.with_login(it).may(Action::Produce, Resource::Group, group));
         if !may {
             self.stop_checks(group);
         }

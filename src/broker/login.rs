@@ -135,6 +135,14 @@ impl Client {
         if let Rights::None = *self.rights() { Err(Refusal::NoLogin) } else { Ok(()) }
     }
 
+    pub fn may(&self, action: Action, resource: Resource, name: &str) -> bool {
+        match &*self.rights() {
+            Rights::All => true,
+            Rights::Of(user) => user.may(action, resource, name),
+            Rights::None => false,
+        }
+    }
+
     pub fn check(&self, action: Action, resource: Resource, name: &str) -> Result<(), Refusal> {
         self.check_with(|user| user.may(action, resource, name), || Grant::On(action, resource, name.into()))
     }

@@ -44,7 +44,7 @@ impl Call {
             loop {
                 let check = open.checks.next().await?;
                 // Another user on this connection may have offered to answer it.
-                if open.call.client().check(Action::Produce, Resource::Group, &check.group).is_ok() {
+                if open.call.client().may(Action::Produce, Resource::Group, &check.group) {
                     return Some((Either::Left(check_command(check)), open));
                 }
             }

@@ -80,15 +80,23 @@ fn parse_binary(mut bytes: &[u8], fields: &mut Fields) -> Option<Header> {
     fields.language = Some(bytes.try_get_u8().ok()?.into());
     fields.version = bytes.try_get_i16().ok()?.try_into().ok();
     let header = Header { code, opaque: bytes.try_get_i32().ok()?, flag: bytes.try_get_i32().ok()? };
+    for_each_field(bytes, |name, value| {
+        if let Some(field) = Field::named(name) {
+            fields.set(field, str::from_utf8(value).ok()?);
+        }
+        Some(())
+    })?;
+    Some(header)
+}
+
+/// `bytes` is a binary header from its remark on.
+pub fn for_each_field<'a>(mut bytes: &'a [u8], mut each: impl FnMut(&'a str, &'a [u8]) -> Option<()>) -> Option<()> {
     let _remark = take_sized::<4>(&mut bytes)?;
     let mut map = take_sized::<4>(&mut bytes)?;
     while !map.is_empty() {
-        let (name, value) = (take_sized::<2>(&mut map)?, take_sized::<4>(&mut map)?);
-        if let Some(field) = Field::named(str::from_utf8(name).ok()?) {
-            fields.set(field, str::from_utf8(value).ok()?);
-        }
+        each(str::from_utf8(take_sized::<2>(&mut map)?).ok()?, take_sized::<4>(&mut map)?)?;
     }
-    Some(header)
+    Some(())
 }
 
 /// Takes a length of `N` bytes, and then that many bytes.

@@ -193,8 +193,9 @@ impl RocketMq {
             })
         };
         for producer in producers.iter().filter(|producer| producer.group_name != INNER_PRODUCER) {
-            self.calls.client.offer_checks(&producer.group_name, None)?;
-            introduce(self, &producer.group_name, None)?;
+            if self.calls.client.offer_checks_if_allowed(&producer.group_name, None)? {
+                introduce(self, &producer.group_name, None)?;
+            }
         }
         let mut new_topics = 0;
         for (index, consumer) in consumers.iter().enumerate() {

@@ -16,6 +16,7 @@ mod record;
 mod route;
 mod send_back;
 mod session;
+mod signature;
 mod writer;
 
 pub use session::RocketMq;

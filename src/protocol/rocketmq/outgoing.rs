@@ -6,16 +6,8 @@ use super::codes::system_flag;
 use super::frame::take_sized;
 use crate::broker::{Labels, Outgoing};
 use crate::model::names::excerpt;
-use crate::model::{Compression, Message, Millis, Refusal, TagHash, limits, properties};
+use crate::model::{Compression, Message, Millis, Refusal, TagHash, delay_of_level, limits, properties};
 use crate::runtime::wall_time;
-
-const DELAY_LEVEL_SECONDS: [Millis; 18] =
-    [1, 5, 10, 30, 60, 120, 180, 240, 300, 360, 420, 480, 540, 600, 1200, 1800, 3600, 7200];
-
-/// Level 0 is no delay, and a level past the last is the last.
-pub fn delay_of_level(level: usize) -> Millis {
-    level.checked_sub(1).map_or(0, |index| DELAY_LEVEL_SECONDS[index.min(DELAY_LEVEL_SECONDS.len() - 1)] * 1000)
-}
 
 pub fn compression(flag: u32) -> Result<Compression, Refusal> {
     match flag & system_flag::CODEC {

@@ -65,7 +65,7 @@ impl RocketMq {
         let topic = self.topic(topic_name, true)?;
         Ok(self.call(request.origin, |client, token| {
             // Stock clients answer checks on any connection, long before their first heartbeat.
-            client.offer_checks(sender_group, Some(&topic.name))?;
+            client.offer_checks_if_allowed(sender_group, Some(&topic.name))?;
             let queue = client.send(token, &shipment, std::slice::from_ref(&topic))?;
             let (partition, count) = (topic.partition(queue)?.id, messages.len() as u64);
             Ok(Pending::Send(PendingSend {

@@ -1,7 +1,6 @@
 //! A consumer hands back a message that it failed on: by its number, or as a copy that it sends to its retry topic.
 
 use super::fields::Field;
-use super::outgoing::delay_of_level;
 use super::produce::PendingSend;
 use super::record::{Id, offset_id};
 use super::session::{Answer, Request, RocketMq};

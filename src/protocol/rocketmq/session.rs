@@ -5,10 +5,11 @@ use std::net::SocketAddr;
 use super::codes::{self, request, response};
 use super::consume::PendingPull;
 use super::fields::Fields;
-use super::frame::{self, Form, FrameError, Header, ONE_WAY, RESPONSE};
+use super::frame::{self, Form, Frame, FrameError, Header, ONE_WAY, RESPONSE};
 use super::groups::Consumers;
 use super::locks::Queues;
 use super::produce::PendingSend;
+use super::signature::Signed;
 use super::writer::FrameWriter;
 use crate::broker::{Client, Event, Reply, Seek};
 use crate::model::Refusal;
@@ -137,7 +138,8 @@ impl Session for RocketMq {
                 let Header { code, opaque, flag } = frame.header;
                 let origin = Origin { form: frame.form, code, opaque, wants_answer: flag & ONE_WAY == 0 };
                 self.form = frame.form;
-                let handled = self.handle(&Request { origin, fields: &fields, body: frame.body }, out);
+                let request = Request { origin, fields: &fields, body: frame.body };
+                let handled = self.take_signer(input, &frame).and_then(|()| self.handle(&request, out));
                 self.calls.conclude(handled).map_or(Progress::Waits, |result| {
                     result.unwrap_or_else(|refusal| self.refuse(origin, &refusal, out));
                     Progress::Consumed(frame.len)
@@ -184,6 +186,15 @@ impl RocketMq {
             fields: None,
             form: Form::Json,
         }
+    }
+
+    /// The calls from here on are made in the name of whoever has signed the frame.
+    fn take_signer(&mut self, input: &[u8], frame: &Frame<'_>) -> Result<(), Halt> {
+        if self.calls.client.has_users() {
+            let signed = Signed::read(input, frame);
+            self.calls.client = self.calls.client.for_request(signed.as_ref().and_then(Signed::proof))?;
+        }
+        Ok(())
     }
 
     fn handle(&mut self, request: &Request<'_>, out: &mut Vec<u8>) -> Result<(), Halt> {

@@ -68,8 +68,9 @@ async fn users_and_the_trail_of_operators_outlast_kills_and_checkpoints_and_name
     let message = Message::new("filler", vec![0; 1 << 20]).with_partition(0);
     root.create_topic("filler", 3).await.unwrap();
     let checkpoint_of_catalog =
-        || broker.files("checkpoint").iter().any(|path| path.parent().unwrap().ends_with("shard-0"));
-    while !checkpoint_of_catalog() {
+        || broker.files("checkpoint").iter().any(|path| path.parent().unwrap().ends_with("shard-000"));
+    for round in (0..).take_while(|_| !checkpoint_of_catalog()) {
+        assert!(round < 300);
         for partition in 0..3 {
             root.producer("p").send(&message.clone().with_partition(partition)).await.unwrap();
         }
