@@ -241,7 +241,7 @@ impl Core {
 
     pub(super) fn notify(&self, shard: ShardId, client: ClientId, notice: Notice) {
         match self.own_index(shard) {
-            Ok(index) => self.shards.borrow_mut()[index].notice(client, notice),
+            Ok(index) => self.shards.borrow_mut()[index].notice(client, notice, self.now()),
             Err(core) => self.router.borrow_mut().batch_for(core).mail.push(Mail::Notice(shard, client, notice)),
         }
         self.bell.ring();

@@ -109,13 +109,13 @@ impl CheckBack {
             Stage::Waiting(id) => connected(id).is_some_and(|checker| {
                 checker.window.has_answered_since(an_interval_ago) || self.checkers.of_group(&checker.group).len() == 1
             }),
-            Stage::Asked { checker, place } => connected(checker).is_some_and(|checker| {
+            Stage::Asked { checker, place, .. } => connected(checker).is_some_and(|checker| {
                 checker.window.has_answered_since(an_interval_ago) && checker.window.is_before(place)
             }),
         };
         match self.checker_of(key).map(|id| (id, self.checkers[id].kind, self.watches[key].stage)) {
             _ if keeps_its_place => self.wait_an_interval(key, scope),
-            Some((id, CheckerKind::SilentWhenUnknown, Stage::Asked { .. })) => {
+            Some((id, CheckerKind::SilentWhenUnknown, Stage::Asked { is_sent: true, .. })) => {
                 self.take_back(id);
                 self.watches.enter(key, Stage::Silent);
                 return Due::SilenceCounts;
@@ -127,6 +127,16 @@ impl CheckBack {
             None => self.assign(key, scope),
         }
         Due::Handled
+    }
+
+    /// A checker's interval counts from now, however long the disk took.
+    pub fn sent(&mut self, key: HeldKey, to: CheckerId, scope: &mut Scope<'_>) {
+        if let Stage::Asked { checker, is_sent, .. } = &mut self.watches[key].stage
+            && *checker == to
+        {
+            *is_sent = true;
+            self.wait_an_interval(key, scope);
+        }
     }
 
     pub fn failed(&mut self, client: ClientId, group: &str) {
@@ -247,7 +257,7 @@ impl CheckBack {
         if let Some(key) = checker.waiting.pop(&self.watches) {
             let (sequence, location) = (scope.held[key].sequence, scope.held[key].envelopes.location);
             let place = checker.window.send(sequence, !has_room, scope.now);
-            self.watches.enter(key, Stage::Asked { checker: id, place });
+            self.watches.enter(key, Stage::Asked { checker: id, place, is_sent: false });
             checker.asked.push(key, &self.watches);
             let reservation = checker.backlog.reserve(location.size());
             planned.push(PlannedCheck { client: checker.client, checker: id, sequence, location, reservation });

@@ -94,7 +94,8 @@ impl Shard {
     }
 
     /// The owner must poll soon after.
-    pub fn notice(&mut self, client: ClientId, notice: Notice) {
+    pub fn notice(&mut self, client: ClientId, notice: Notice, now: Millis) {
+        self.now = self.now.max(now);
         match notice {
             Notice::Checker { group, topic, backlog, pulse, kind } => {
                 self.check_back.add_checker((client, kind), group, topic, backlog, pulse)
@@ -229,7 +230,8 @@ impl Shard {
             Record::CommitOffset { group, partition, offset } => {
                 let (committed, is_stable) = (Committed::at(offset), !state.offsets.is_unstable(group, partition));
                 // Idle consumers repeat their offsets for ever.
-                if is_idle && is_stable && state.offsets.get(group, partition) == Some(&committed) {
+                let is_same = state.offsets.get(group, partition) == Some(&committed);
+                if is_idle && is_stable && is_same && !self.is_read_by_leases(group, partition) {
                     return Ok(Some(Reply::Done));
                 }
                 self.room_for_offset(group, partition, &committed)?;
@@ -301,7 +303,10 @@ impl Shard {
     pub(super) fn fetch(&mut self, Waiter { caller, fetch, deadline }: Waiter) {
         let partition = match self.state.partitions.get(fetch.partition) {
             Ok(partition) => partition,
-            Err(refusal) => return self.outputs.push(Output::Reply(caller, Err(refusal))),
+            Err(refusal) => {
+                self.leases.abandon_reading(caller);
+                return self.reply(caller, Err(refusal));
+            }
         };
         let end = fetch.end_in(partition);
         if fetch.offset < end && fetch.backlog.is_full() {

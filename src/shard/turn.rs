@@ -276,5 +276,7 @@ impl Shard {
             _reservation: planned.reservation,
         };
         self.outputs.push(Output::Check(planned.client, Box::new(check)));
+        let (check_back, mut scope) = self.check_back();
+        check_back.sent(key, planned.checker, &mut scope);
     }
 }

@@ -18,6 +18,8 @@ pub(super) enum Stage {
     Asked {
         checker: CheckerId,
         place: u16,
+        /// False while its message is being read.
+        is_sent: bool,
     },
     /// Its checker said nothing, and that is on its way to the log.
     Silent,
