@@ -30,6 +30,9 @@ impl Committed {
 pub struct Usage {
     pub count: usize,
     pub bytes: usize,
+    /// Of offsets that were acknowledged out of order.
+    #[serde(skip)]
+    pub runs: usize,
 }
 
 impl Usage {
@@ -64,10 +67,20 @@ pub(super) struct Leasing {
     acknowledged: BTreeMap<PartitionId, Spans>,
 }
 
+impl Leasing {
+    fn runs(&self) -> usize {
+        self.acknowledged.values().map(Spans::runs).sum()
+    }
+
+    fn take(&mut self, partition: PartitionId, usage: &mut Usage) -> Option<Spans> {
+        self.acknowledged.remove(&partition).inspect(|spans| usage.runs -= spans.runs())
+    }
+}
+
 impl Group {
     fn set(&mut self, partition: PartitionId, committed: Option<Committed>, usage: &mut Usage) {
         usage.add(committed.as_ref());
-        self.leasing.acknowledged.remove(&partition);
+        self.leasing.take(partition, usage);
         let replaced = match committed {
             Some(committed) => self.offsets.insert(partition, committed),
             None => self.offsets.remove(&partition),
@@ -76,7 +89,7 @@ impl Group {
     }
 
     fn drop(&mut self, ids: Range<PartitionId>, usage: &mut Usage) {
-        self.leasing.acknowledged.extract_if(ids.clone(), |_, _| true).for_each(drop);
+        self.leasing.acknowledged.extract_if(ids.clone(), |_, _| true).for_each(|(_, it)| usage.runs -= it.runs());
         self.offsets.extract_if(ids.clone(), |_, _| true).for_each(|(_, it)| usage.remove(Some(&it)));
         self.proposed
             .extract_if(ids, |_, _| true)
@@ -150,10 +163,11 @@ impl Offsets {
 
     pub(super) fn acknowledge(&mut self, group: &str, partition: PartitionId, offsets: Range<u64>) {
         self.edit(group, |group, usage| {
-            let mut spans = group.leasing.acknowledged.remove(&partition).unwrap_or_default();
+            let mut spans = group.leasing.take(partition, usage).unwrap_or_default();
             spans.insert(offsets);
             let offset = spans.pass(group.offsets.get(&partition).map_or(0, |it| it.offset));
             group.set(partition, Some(Committed::at(offset)), usage);
+            usage.runs += spans.runs();
             group.leasing.acknowledged.extend((!spans.is_empty()).then_some((partition, spans)));
         });
     }
@@ -168,6 +182,7 @@ impl Offsets {
     }
 
     pub(super) fn restore_leasing(&mut self, group: &str, leasing: Leasing) {
+        self.usage.runs += leasing.runs();
         self.edit(group, |group, _| group.leasing = leasing);
     }
 
@@ -208,6 +223,7 @@ impl Offsets {
         }
         self.groups
             .remove(group)
+            .inspect(|it| self.usage.runs -= it.leasing.runs())
             .into_iter()
             .flat_map(|it| it.offsets)
             .for_each(|(_, it)| self.usage.remove(Some(&it)));

@@ -12,6 +12,10 @@ impl Spans {
         self.0.is_empty()
     }
 
+    pub fn runs(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn insert(&mut self, Range { start, end }: Range<u64>) {
         if start < end {
             let start = self.0.range(..start).next_back().filter(|&(_, &its)| its >= start).map_or(start, |it| *it.0);

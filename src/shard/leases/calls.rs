@@ -90,6 +90,12 @@ pub enum LeaseMail {
         serial: u64,
         progress: Vec<Progress>,
     },
+    /// The stored offset lies beyond the partition's end. It has to come back before anything is lent, or what is not
+    /// acknowledged would be passed over after a restart.
+    Overshot {
+        partition: PartitionId,
+        end: u64,
+    },
     Rewound(PartitionId),
     Close(Vec<PartitionId>),
     /// The caller is answered by the group's shard.

@@ -101,10 +101,16 @@ impl Shard {
         for progress in progress {
             let Some(key) = self.leases.source_key(group, progress.partition) else { continue };
             let source = &mut self.leases.sources[key as usize];
-            if source.serial == serial {
-                let end = self.state.partitions.get(source.partition).map_or(0, |partition| partition.end.offset);
-                source.ledger = Some(Ledger::new(progress, end));
-                self.leases.mark_ready(key);
+            let (partition, home) = (source.partition, self.leases.feeds[source.feed as usize].home);
+            match self.state.partitions.get(partition).map(|partition| partition.end.offset) {
+                _ if source.serial != serial => {}
+                Ok(end) if end < progress.offset => {
+                    self.mail(home, group.into(), LeaseMail::Overshot { partition, end })
+                }
+                _ => {
+                    source.ledger = Some(Ledger::new(progress));
+                    self.leases.mark_ready(key);
+                }
             }
         }
     }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::calls::{LeaseMail, Progress};
-use crate::model::{PartitionId, Refusal, ShardId};
+use crate::model::{PartitionId, Refusal, ShardId, limits};
 use crate::shard::requests::Postponed;
 use crate::shard::{Caller, Output, PeerMessage, Shard};
 use crate::state::Committed;
@@ -38,6 +38,11 @@ impl Shard {
                 if let Some((refusal, caller)) = self.log_settled(&group, partition, offsets, caller).err().zip(caller)
                 {
                     self.reply(caller, Err(refusal));
+                }
+            }
+            LeaseMail::Overshot { partition, end } => {
+                if self.rewind(&group, partition) {
+                    self.stage(Record::CommitOffset { group: &group, partition, offset: end }, None);
                 }
             }
             LeaseMail::Opened { serial, progress } => self.open_ledgers(&group, serial, progress),
@@ -73,11 +78,22 @@ impl Shard {
             },
             _ => return,
         };
-        for partition in partitions {
-            if let Some(lender) = self.forget_lender(group, partition) {
-                self.mail(lender, group.into(), LeaseMail::Rewound(partition));
-            }
-        }
+        partitions.into_iter().for_each(|partition| _ = self.rewind(group, partition));
+    }
+
+    /// If so, the stored offset is not all that a reset would change.
+    pub(in crate::shard) fn is_read_by_leases(&self, group: &str, partition: PartitionId) -> bool {
+        self.has_lender(group, partition) || self.state.offsets.acknowledged(group, partition).is_some()
+    }
+
+    fn has_lender(&self, group: &str, partition: PartitionId) -> bool {
+        self.lenders.get(group).is_some_and(|lenders| lenders.contains_key(&partition))
+    }
+
+    /// False if there is nothing to call in.
+    fn rewind(&mut self, group: &str, partition: PartitionId) -> bool {
+        let lender = self.forget_lender(group, partition);
+        lender.map(|lender| self.mail(lender, group.into(), LeaseMail::Rewound(partition))).is_some()
     }
 
     pub(super) fn mail(&mut self, to: ShardId, group: Arc<str>, mail: LeaseMail) {
@@ -91,8 +107,15 @@ impl Shard {
         offsets: Range<u64>,
         caller: Option<Caller>,
     ) -> Result<(), Refusal> {
-        self.lenders.get(group).and_then(|lenders| lenders.get(&partition)).ok_or(Refusal::StaleReceipt)?;
+        self.has_lender(group, partition).then_some(()).ok_or(Refusal::StaleReceipt)?;
         self.room_for_offset(group, partition, &Committed::default())?;
+        // Runs outlive the leases between them, so the limits on those do not bound them. The oldest lease adds none.
+        let runs = if offsets.start == 0 { 0 } else { self.state.offsets.usage().runs };
+        Refusal::unless_room(
+            runs,
+            limits::OFFSETS_PER_SHARD,
+            "runs of messages acknowledged out of order on one shard",
+        )?;
         let mut record = std::mem::take(&mut self.record);
         record.clear();
         Change::Acknowledge { group, partition, offsets }.encode(&mut record);

@@ -40,8 +40,8 @@ pub(super) struct Stretch {
 }
 
 impl Ledger {
-    pub fn new(progress: Progress, end: u64) -> Self {
-        Self { cursor: progress.offset.min(end), ahead: progress.acknowledged, ..Self::default() }
+    pub fn new(progress: Progress) -> Self {
+        Self { cursor: progress.offset, ahead: progress.acknowledged, ..Self::default() }
     }
 
     /// None if nothing can be lent now.

@@ -30,6 +30,11 @@ impl Leases {
         if self.readings.is_empty() { None } else { self.readings.remove(&(caller.client, caller.token)) }
     }
 
+    /// That fetch has failed.
+    pub fn abandon_reading(&mut self, caller: Caller) {
+        self.take_reading(caller).into_iter().for_each(|reading| _ = self.end_reading(&reading));
+    }
+
     pub fn pop_stirred(&mut self) -> Option<u32> {
         self.stirred.pop().inspect(|&key| self.feeds[key as usize].is_stirred = false)
     }

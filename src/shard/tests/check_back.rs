@@ -403,3 +403,43 @@ fn a_commit_just_as_its_delay_ends_does_not_overtake_an_earlier_one() {
     rig.decide(sender, second, Commit, Sender).unwrap();
     assert_eq!(rig.delivered(), ["first", "second"]);
 }
+
+#[test]
+fn silence_that_means_unknown_spends_one_check_an_interval() {
+    let mut rig = Rig::new();
+    rig.checker_of_kind(client(1), None, CheckerKind::SilentWhenUnknown);
+    let txn = rig.half(client(1));
+    rig.wait(6000 + 3 * 30_000);
+    assert_eq!((rig.status(txn), rig.take_checks().len()), (Ok(Status::Pending), 3));
+    rig.wait(1);
+    assert_eq!(rig.status(txn), Ok(Status::Parked));
+}
+
+#[test]
+fn silence_counts_only_from_when_the_check_has_been_sent() {
+    let mut rig = Rig::with(with_cache(0, Settings { check_max: 1, ..SETTINGS }));
+    rig.checker_of_kind(client(1), None, CheckerKind::SilentWhenUnknown);
+    let txn = rig.half(client(1));
+    rig.half(client(2));
+    rig.wait(6000);
+    rig.disk.hold_all(true);
+    rig.wait(50_000);
+    assert!(rig.checks.is_empty());
+    rig.disk.hold_all(false);
+    rig.poll();
+    rig.wait(29_000);
+    assert_eq!(rig.status(txn), Ok(Status::Pending));
+    rig.wait(2000);
+    assert_eq!(rig.status(txn), Ok(Status::Parked));
+}
+
+#[test]
+fn a_stand_in_is_asked_only_while_there_is_no_other_checker() {
+    let (mut rig, sender) = rig();
+    rig.checker_of_kind(client(2), Some(TOPIC), CheckerKind::StandIn);
+    rig.half(sender);
+    rig.wait(100_000);
+    assert_eq!(HashSet::<_>::from_iter(rig.take_checks().iter().map(|check| check.1)), [sender].into());
+    rig.notice(sender, Notice::Disconnected);
+    assert_eq!(Vec::from_iter(rig.take_checks().iter().map(|check| check.1)), [client(2)]);
+}

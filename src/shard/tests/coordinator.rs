@@ -12,7 +12,7 @@ fn speaker(id: &str, producer: ProducerEpoch) -> Speaker<'_> {
     Speaker { id, producer, version: TxnVersion::Two, connection: 0 }
 }
 
-fn encoded(changes: &[Change<'_>]) -> Vec<u8> {
+pub(super) fn encoded(changes: &[Change<'_>]) -> Vec<u8> {
     let mut bytes = Vec::new();
     changes.iter().for_each(|change| change.encode(&mut bytes));
     bytes

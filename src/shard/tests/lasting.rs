@@ -16,7 +16,7 @@ impl Rig {
         txn
     }
 
-    fn create_topic(&mut self, retention: Retention) {
+    pub(super) fn create_topic(&mut self, retention: Retention) {
         let record =
             encode(Record::CreateTopic { name: TOPIC, partitions: 1, shards: 1, retention, settings: "" }, &[]);
         self.ask(client(0), Request::Write { urgent: true }, &record).unwrap().unwrap();

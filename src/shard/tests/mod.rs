@@ -5,6 +5,7 @@ mod coordinator;
 mod durability;
 mod isolation;
 mod lasting;
+mod leases;
 mod markers;
 mod reading;
 
@@ -177,14 +178,18 @@ impl Rig {
     }
 
     fn notice(&mut self, from: ClientId, notice: Notice) {
-        self.shard.notice(from, notice);
+        self.shard.notice(from, notice, self.now);
         self.poll();
     }
 
     fn checker(&mut self, from: ClientId, topic: Option<&str>) -> Backlog {
+        self.checker_of_kind(from, topic, CheckerKind::Answering)
+    }
+
+    fn checker_of_kind(&mut self, from: ClientId, topic: Option<&str>, kind: CheckerKind) -> Backlog {
         let backlog = Backlog::default();
         let notice = Notice::Checker {
-            kind: super::CheckerKind::Answering,
+            kind,
             group: HOLD.group.into(),
             topic: topic.map(Arc::from),
             backlog: backlog.clone(),
