@@ -1,12 +1,17 @@
 //! What clients ask for, and the request that the broker layer would make of it.
 
-use halfpipe::model::{ClientId, Decider, Millis, PartitionId, Placement, Retention, ShardId, Ticket, TxnId, Verdict};
+use halfpipe::model::{
+    ClientId, Decider, GroupSettings, Millis, PartitionId, Placement, Retention, ShardId, Ticket, TxnId, Verdict,
+};
 use halfpipe::shard::{Backlog, Fetch, Lookup, Peek, Query, Reader, Request, Search, Seek};
 use halfpipe::state::Committed;
 use halfpipe::state::change::{Change, End, Enlist, Named, Speaker};
 use halfpipe::state::record::{Hold, Record};
 
-use crate::model::{InstanceId, Model, Part, RoundId, SendId, TRANSACTIONAL_IDS, key_name};
+use crate::borrowers::{Forgery, Verb, Wish};
+use crate::model::{
+    GroupId, InstanceId, LEASE_GROUPS, LoanId, Model, Part, RoundId, SendId, TRANSACTIONAL_IDS, key_name,
+};
 use crate::plan::{TOPIC_NAMES, TopicPlan};
 
 const CATALOG: ShardId = ShardId(0);
@@ -79,11 +84,26 @@ pub enum Command {
     End(RoundId),
     /// By an operator.
     Abort(RoundId),
+    Receive(Wish),
+    UseReceipt(LoanId, Verb, Option<Forgery>),
+    ResetGroup(GroupId, PartitionId, u64),
+    ConfigureGroup(GroupId, GroupSettings),
+    DeleteGroup(GroupId),
+    GroupProgress(GroupId, PartitionId),
+    GroupSettings(GroupId),
 }
 
 impl Command {
-    /// The broker draws a new `nonce` each time that a request reaches it.
-    pub fn request(self, model: &Model, nonce: u64) -> (ShardId, Request, Vec<u8>) {
+    pub fn client(self) -> ClientId {
+        match self {
+            Self::Decide { client, .. } | Self::Receive(Wish { client, .. }) => client,
+            _ => ClientId::new(0, 0),
+        }
+    }
+
+    /// They get one answer between them. The broker draws a new `nonce` each time that a request reaches it.
+    pub fn requests(self, model: &Model, nonce: u64) -> Vec<(ShardId, Request, Vec<u8>)> {
+        let home = |group: GroupId| model.plan.groups[group].home;
         let shards = model.plan.settings.shards;
         let query = |shard, query| (shard, Request::Query(query), Vec::new());
         let write = |shard, record: Record<'_>, urgent| {
@@ -97,7 +117,7 @@ impl Command {
             (shard, Request::Write { urgent: true }, bytes)
         };
         let coordinate = |id: RoundId, what| change(model.coordinator_of(model.rounds[id].instance), what);
-        match self {
+        vec![match self {
             Self::CreateTopic(name) => {
                 let TopicPlan { partitions, retention } = model.plan.topics[name];
                 write(
@@ -168,7 +188,21 @@ impl Command {
                 let txn = model.rounds[id].txn.expect("an operator names only ids that were given out");
                 (txn.shard, Request::Decide { txn, verdict: Verdict::Rollback, by: Decider::Operator }, Vec::new())
             }
-        }
+            Self::Receive(wish) => return wish.requests(model, nonce),
+            Self::UseReceipt(loan, verb, forgery) => verb.request(model, loan, forgery),
+            Self::ResetGroup(group, partition, offset) => {
+                write(home(group), Record::CommitOffset { group: LEASE_GROUPS[group], partition, offset }, true)
+            }
+            Self::ConfigureGroup(group, settings) => {
+                change(home(group), Change::ConfigureGroup { group: LEASE_GROUPS[group], settings })
+            }
+            Self::DeleteGroup(group) => change(home(group), Change::DeleteGroup(LEASE_GROUPS[group])),
+            Self::GroupProgress(group, partition) => {
+                let partitions = Some(vec![partition]);
+                query(home(group), Query::GroupOffsets { group: LEASE_GROUPS[group].into(), partitions })
+            }
+            Self::GroupSettings(group) => query(home(group), Query::GroupSettings(LEASE_GROUPS[group].into())),
+        }]
     }
 }
 

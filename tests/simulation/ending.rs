@@ -6,6 +6,7 @@ use halfpipe::shard::{Reader, Reply};
 
 use crate::command::Command;
 use crate::damage::kind_of;
+use crate::model::LEASE_GROUPS;
 use crate::plan::{MINUTE, SECOND};
 use crate::workload::PRODUCER_GROUPS;
 use crate::world::{Flow, World};
@@ -21,10 +22,12 @@ impl World {
         self.decide_everything()?;
         self.rest(self.model.latest_clock() - self.now + self.plan.longest_delay)?;
         self.audit()?;
+        self.borrow_everything()?;
         // What the broker knew only in memory has now been checked. This checks what it has on its disks.
         let disks = self.cut_power();
         self.restart(disks);
         self.audit()?;
+        self.borrow_everything()?;
         self.clear_out()?;
         self.totals.count("seeds: of these, audited to the end");
         Ok(())
@@ -74,14 +77,14 @@ impl World {
     }
 
     /// Empties the network, steps the clock, and gives the broker time to catch up.
-    fn rest(&mut self, span: Millis) -> Flow {
+    pub fn rest(&mut self, span: Millis) -> Flow {
         self.drain_network()?;
         self.pass_time(span);
         self.wait_until(5 * SECOND, |_| false)?;
         self.drain_network()
     }
 
-    fn drain_network(&mut self) -> Flow {
+    pub fn drain_network(&mut self) -> Flow {
         loop {
             let is_answered = self.wait_until(MINUTE, |world| world.calls.is_empty())?;
             ensure!(is_answered, WorkFinishes, "{:?} get no answer", self.calls.values());
@@ -146,6 +149,9 @@ impl World {
         let offsets: Vec<(_, PartitionId)> = self.model.group_offsets.keys().copied().collect();
         for (shard, partition) in offsets {
             self.call(Command::GroupOffset { shard, partition })?.ok();
+        }
+        for group in 0..LEASE_GROUPS.len() {
+            self.call(Command::GroupSettings(group))?.ok();
         }
         let partitions = self.model.all_partitions();
         for &partition in &partitions {

@@ -6,6 +6,7 @@
 mod promise;
 
 mod backup;
+mod borrowers;
 mod command;
 mod damage;
 mod ending;

@@ -2,10 +2,12 @@
 //! one even mixture would.
 
 use halfpipe::model::batch::Codec;
-use halfpipe::model::{Millis, Retention};
+use halfpipe::model::{Millis, Retention, ShardId};
 use halfpipe::shard::{Settings, TxnSettings};
 use halfpipe::storage::Sizes;
 
+use crate::borrowers::Taste;
+use crate::model::LEASE_GROUPS;
 use crate::random::Random;
 use crate::workload::Action;
 
@@ -24,10 +26,19 @@ pub struct TopicPlan {
     pub retention: Retention,
 }
 
+/// How a group reads by leases.
+#[derive(Clone, Copy, Debug)]
+pub struct GroupPlan {
+    pub home: ShardId,
+    pub is_fifo: bool,
+    pub taste: Taste,
+}
+
 #[derive(Clone, Debug)]
 pub struct Plan {
     pub settings: Settings,
     pub topics: [TopicPlan; TOPIC_NAMES.len()],
+    pub groups: [GroupPlan; LEASE_GROUPS.len()],
     pub actions: Vec<(u32, Action)>,
     pub body_bytes: usize,
     /// Of those batches that are compressed.
@@ -91,6 +102,11 @@ impl Plan {
         Self {
             settings,
             topics,
+            groups: LEASE_GROUPS.map(|_| GroupPlan {
+                home: ShardId(random.u16(..shards)),
+                is_fifo: random.one_in(3),
+                taste: random.pick(&[Taste::All, Taste::All, Taste::Tagged, Taste::LowKeys]),
+            }),
             actions: Action::WEIGHTS.map(|(weight, action)| (weight * random.pick(&[0, 1, 1, 1, 4]), action)).into(),
             body_bytes,
             codec: random.pick(&Codec::ALL),

@@ -1,11 +1,13 @@
 //! What producers, checkers, consumers and operators do, and what the network does to their requests.
 
+use std::collections::BTreeSet;
+
 use halfpipe::model::{ClientId, Decider, Millis, Placement, Retention, ShardId, TxnId, Verdict};
-use halfpipe::shard::{Backlog, Notice, Pulse, Reader, Reply, Seek};
+use halfpipe::shard::{Backlog, Check, CheckerKind, Notice, Pulse, Reader, Reply, Seek};
 use halfpipe::state::Sent;
 
 use crate::command::Command;
-use crate::model::{Draft, Send, SendId};
+use crate::model::{Draft, LEASE_GROUPS, Send, SendId};
 use crate::plan::{TOPIC_NAMES, any_retention};
 use crate::producers::Idempotent;
 use crate::transactors::Transactor;
@@ -44,13 +46,18 @@ pub enum Action {
     Find,
     CommitOffset,
     GroupOffset,
+    Borrow,
+    UseReceipt,
+    LoseBorrower,
+    AdministerGroup,
+    InspectGroup,
     ConnectChecker,
     DisconnectChecker,
     StepClock,
 }
 
 impl Action {
-    pub const WEIGHTS: [(u32, Self); 25] = [
+    pub const WEIGHTS: [(u32, Self); 30] = [
         (6, Self::CreateTopic),
         (1, Self::ConfigureTopic),
         (1, Self::AddPartitions),
@@ -73,6 +80,11 @@ impl Action {
         (4, Self::Find),
         (8, Self::CommitOffset),
         (8, Self::GroupOffset),
+        (50, Self::Borrow),
+        (20, Self::UseReceipt),
+        (2, Self::LoseBorrower),
+        (4, Self::AdministerGroup),
+        (10, Self::InspectGroup),
         (8, Self::ConnectChecker),
         (2, Self::DisconnectChecker),
         (8, Self::StepClock),
@@ -82,8 +94,11 @@ impl Action {
 #[derive(Default)]
 pub struct Clients {
     checkers: Vec<ClientId>,
+    /// Those, connected or not, whose silence means "unknown".
+    silent_checkers: BTreeSet<ClientId>,
+    pub borrowers: Vec<ClientId>,
     connections: u64,
-    /// From now on, checkers answer each check with what their local transaction did.
+    /// From now on, checkers answer each check with what their local transaction did, and consumers acknowledge all.
     pub are_reliable: bool,
     pub idempotent: Option<Idempotent>,
     pub transactors: Vec<Transactor>,
@@ -134,6 +149,7 @@ impl World {
         let (partition, reader) = (self.any_partition(), self.random.pick(&READERS));
         // A group's offsets are on the shard of its name, which is any.
         let shard = ShardId(self.random.u16(..self.plan.settings.shards));
+        let group = self.random.usize(..LEASE_GROUPS.len());
         Some(match action {
             Action::CreateTopic => Command::CreateTopic(self.random.usize(..TOPIC_NAMES.len())),
             Action::ConfigureTopic => {
@@ -202,6 +218,15 @@ impl World {
                 Command::CommitOffset { shard, partition: partition.id, offset, urgent }
             }
             Action::GroupOffset => Command::GroupOffset { shard, partition: partition.id },
+            Action::Borrow => self.borrow(group, partition),
+            Action::UseReceipt => self.use_receipt()?,
+            Action::LoseBorrower => {
+                self.lose_borrower();
+                return None;
+            }
+            Action::AdministerGroup => self.administer_group(group, partition),
+            Action::InspectGroup if self.random.one_in(5) => Command::GroupSettings(group),
+            Action::InspectGroup => Command::GroupProgress(group, partition.id),
             Action::ConnectChecker => {
                 let group = self.random.pick(&PRODUCER_GROUPS);
                 self.connect_checker(group);
@@ -257,6 +282,9 @@ impl World {
     /// Most senders say how their local transaction ended. The others have died.
     pub fn react(&mut self, command: Command, answer: &Answer) {
         self.react_as_transactor(command, answer);
+        if let Ok(Reply::Leased(leased)) = answer {
+            self.work_off(leased);
+        }
         if let (Command::NewProducer(_), &Ok(Reply::Producer(producer))) = (command, answer) {
             self.clients.idempotent.get_or_insert(Idempotent::new(producer));
         }
@@ -269,31 +297,39 @@ impl World {
         }
     }
 
-    pub fn answer_check(&mut self, client: ClientId, txn: TxnId) {
+    pub fn take_check(&mut self, client: ClientId, check: &Check) {
+        let (txn, is_silent) = (check.txn, self.clients.silent_checkers.contains(&client));
+        self.note(format_args!("check of {txn:?}"));
+        if is_silent {
+            self.model.may_spend_check(txn);
+        }
+        if self.backup.is_some() {
+            return;
+        }
+        self.model.checked(check);
         self.totals.count("checks");
+        self.totals.add("checks: of these, to a checker whose silence counts", is_silent.into());
         let intent = Some(self.model.send_of(txn).intent);
         let answers = [intent, intent, Some(Verdict::Unknown), Some(Verdict::Unknown), Some(Verdict::Rollback), None];
         let verdict = if self.clients.are_reliable { intent } else { self.random.pick(&answers) };
+        let verdict = verdict.filter(|&verdict| !is_silent || verdict != Verdict::Unknown);
         if self.clients.are_reliable || self.network.len() < 2 * NETWORK_ROOM {
             self.network.extend(verdict.map(|verdict| Command::Decide { txn, verdict, by: Decider::Checker, client }));
         }
     }
 
-    pub fn connect_checker(&mut self, group: &str) {
+    pub fn connect(&mut self) -> ClientId {
         self.clients.connections += 1;
-        let client = ClientId::new(0, self.clients.connections);
+        ClientId::new(0, self.clients.connections)
+    }
+
+    pub fn connect_checker(&mut self, group: &str) {
+        let client = self.connect();
+        let kind = self.random.pick(&[CheckerKind::Answering, CheckerKind::SilentWhenUnknown, CheckerKind::StandIn]);
         self.clients.checkers.push(client);
+        self.clients.silent_checkers.extend((kind == CheckerKind::SilentWhenUnknown).then_some(client));
         let (backlog, pulse) = (Backlog::default(), Pulse::default());
-        self.notify(
-            client,
-            &Notice::Checker {
-                group: group.into(),
-                topic: None,
-                backlog,
-                pulse,
-                kind: halfpipe::shard::CheckerKind::Answering,
-            },
-        );
+        self.notify(client, &Notice::Checker { group: group.into(), topic: None, backlog, pulse, kind });
     }
 
     /// False if there is none.
@@ -301,7 +337,7 @@ impl World {
         self.clients.checkers.pop().map(|client| self.notify(client, &Notice::Disconnected)).is_some()
     }
 
-    fn notify(&mut self, client: ClientId, notice: &Notice) {
-        self.nodes.iter_mut().for_each(|node| node.wake().notice(client, notice.clone()));
+    pub fn notify(&mut self, client: ClientId, notice: &Notice) {
+        self.nodes.iter_mut().for_each(|node| node.wake().notice(client, notice.clone(), self.now));
     }
 }

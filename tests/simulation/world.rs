@@ -1,9 +1,9 @@
 //! The broker's process, its clients and the network between them, moved on by one random event at a time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use halfpipe::model::{ClientId, Millis, Refusal, ShardId};
+use halfpipe::model::{Millis, Refusal, ShardId};
 use halfpipe::shard::{Caller, Fetched, Output, Reply};
 
 use crate::backup::Backup;
@@ -62,6 +62,8 @@ pub struct World {
     pub network: Vec<Command>,
     /// Requests that have reached a shard and have no answer yet, by token.
     pub calls: BTreeMap<u32, (Command, Tick)>,
+    /// The tokens of receives whose connection has closed. They may get a reply or not.
+    pub forsaken: BTreeSet<u32>,
     next_token: u32,
     /// The token that [`Self::call`] waits for, and its answer.
     awaited: (u32, Option<Answer>),
@@ -89,6 +91,7 @@ impl World {
             fuse: None,
             network: Vec::new(),
             calls: BTreeMap::new(),
+            forsaken: BTreeSet::new(),
             next_token: 1,
             awaited: (0, None),
             totals: Totals::default(),
@@ -193,13 +196,9 @@ impl World {
         };
         for output in outputs {
             match output {
+                Output::Reply(caller, _) if self.forsaken.remove(&caller.token) => {}
                 Output::Reply(caller, answer) => self.take_answer(caller.token, answer),
-                Output::Check(..) if self.backup.is_some() => {}
-                Output::Check(client, check) => {
-                    self.note(format_args!("check of {:?}", check.txn));
-                    self.model.checked(&check);
-                    self.answer_check(client, check.txn);
-                }
+                Output::Check(client, check) => self.take_check(client, &check),
                 Output::Peer(to, message) => self.nodes[usize::from(to.0)].mail[node].push_back(message),
                 Output::Rebalance(..) | Output::TopicChanged(_) | Output::Users(_) | Output::Moved(..) => {}
             }
@@ -216,10 +215,12 @@ impl World {
         self.next_token += 1;
         self.note(format_args!("request {token}: {command:?}"));
         self.totals.count("requests");
-        let (shard, request, bytes) = command.request(&self.model, self.random.u64(..));
+        let requests = command.requests(&self.model, self.random.u64(..));
         self.calls.insert(token, (command, self.model.arrived(command)));
-        let client = if let Command::Decide { client, .. } = command { client } else { ClientId::new(0, 0) };
-        self.nodes[usize::from(shard.0)].wake().request(Caller { client, token, cost: 0 }, request, &bytes, self.now);
+        let caller = Caller { client: command.client(), token, cost: 0 };
+        for (shard, request, bytes) in requests {
+            self.nodes[usize::from(shard.0)].wake().request(caller, request, &bytes, self.now);
+        }
         token
     }
 
@@ -290,6 +291,9 @@ impl fmt::Display for Brief<'_> {
             }
             Ok(Reply::Stories { stories, .. }) => {
                 f.debug_list().entries(stories.iter().map(|story| (story.txn.sequence, story.state))).finish()
+            }
+            Ok(Reply::Leased(leased)) => {
+                f.debug_list().entries(leased.messages.iter().map(|it| (it.receipt, it.attempts))).finish()
             }
             Ok(Reply::Found { messages, .. }) => f.debug_list().entries(messages.iter().map(|it| it.offset)).finish(),
             other => write!(f, "{other:?}"),

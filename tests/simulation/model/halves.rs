@@ -16,7 +16,6 @@ pub struct Half {
     /// The earliest times at which these arrived.
     rollback: Option<Millis>,
     withdrawal: Option<Millis>,
-    unknowns: u16,
     outcome: Option<(Outcome, Tick)>,
 }
 
@@ -37,6 +36,11 @@ impl Model {
         self.ensure_open(check.txn, self.tick);
     }
 
+    /// A checker has answered "unknown", or one whose silence means that has been asked.
+    pub fn may_spend_check(&mut self, txn: TxnId) {
+        *self.unknowns.entry((txn.shard, txn.sequence)).or_default() += 1;
+    }
+
     pub(super) fn half(&self, txn: TxnId) -> &Half {
         &self.halves[&(txn.shard, txn.sequence)]
     }
@@ -54,8 +58,8 @@ impl Model {
         let most = if send.once.is_some() { send.copies.min(1) } else { send.copies };
         let is_possible = send.is_half && send.halves.len() <= most as usize;
         ensure!(is_possible, CommittedExactlyOnce, "send {id} has become {:?}", send.halves);
-        let (commits, rollback, withdrawal, unknowns, outcome) = Default::default();
-        let half = Half { txn, send: id, commits, rollback, withdrawal, unknowns, outcome };
+        let (commits, rollback, withdrawal, outcome) = Default::default();
+        let half = Half { txn, send: id, commits, rollback, withdrawal, outcome };
         self.halves.insert((txn.shard, txn.sequence), half);
         self.transactions.push(txn);
     }
@@ -79,7 +83,8 @@ impl Model {
             }
             (Verdict::Rollback, Decider::Checker) => half.withdrawal = earliest(half.withdrawal),
             (Verdict::Rollback, _) => half.rollback = earliest(half.rollback),
-            (Verdict::Unknown, _) => half.unknowns += u16::from(by == Decider::Checker),
+            (Verdict::Unknown, Decider::Checker) => self.may_spend_check(txn),
+            (Verdict::Unknown, _) => {}
         }
     }
 
@@ -145,9 +150,10 @@ impl Model {
         self.learn_from_envelopes(txn, &story.envelopes);
         self.ensure_open(txn, arrived);
         let half = self.half(txn);
+        let unknowns = self.unknowns.get(&(txn.shard, txn.sequence)).copied().unwrap_or(0);
         let has_cause = match state {
             TxnState::Withdrawn => half.withdrawal.is_some(),
-            TxnState::Parked if half.unknowns < self.plan.settings.check_max => {
+            TxnState::Parked if unknowns < self.plan.settings.check_max.into() => {
                 self.partitions_of(half.send).any(|partition| self.may_be_deleted(partition))
             }
             _ => true,

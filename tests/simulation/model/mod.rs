@@ -3,11 +3,13 @@
 //! The model shares no logic with the broker and never looks inside it. A request that has reached a shard and has no
 //! answer may or may not have taken effect. An answer is held only against what was known when its request arrived.
 
+mod accounts;
 mod batches;
 mod bounds;
 mod group_offsets;
 mod halves;
 mod instances;
+mod loans;
 mod losses;
 mod partitions;
 mod reading;
@@ -20,13 +22,16 @@ mod topics;
 
 use std::collections::BTreeMap;
 
+pub use accounts::{GroupId, LEASE_GROUPS};
 pub use batches::{BATCHES_IN_FLIGHT, Batching};
-use halfpipe::model::{Millis, Outcome, PartitionId, Refusal, ShardId, TxnId, TxnVersion};
+use halfpipe::model::{GroupFault, GroupSettings, Millis, Outcome, PartitionId, Refusal, ShardId, TxnId, TxnVersion};
 use halfpipe::shard::Reply;
 pub use instances::{InstanceId, Profile, TRANSACTIONAL_IDS};
+pub use loans::LoanId;
 pub use rounds::{Part, RoundId};
 pub use sends::{Draft, Send, SendId, key_name};
 
+use crate::borrowers::Wish;
 use crate::command::Command;
 use crate::plan::Plan;
 use crate::totals::Totals;
@@ -50,6 +55,11 @@ pub struct Model {
     pub group_offsets: BTreeMap<(ShardId, PartitionId), group_offsets::Commits>,
     pub instances: Vec<instances::Instance>,
     pub rounds: Vec<rounds::Round>,
+    pub loans: Vec<loans::Loan>,
+    /// By their arrival, with its time and whether their consumer has left since.
+    receives: BTreeMap<Tick, (Millis, Wish, bool)>,
+    accounts: BTreeMap<(GroupId, PartitionId), accounts::Account>,
+    orders: Vec<accounts::Order>,
     inits: Vec<instances::Init>,
     /// To whom each producer id and epoch was given.
     owners: BTreeMap<(i64, i16), Option<InstanceId>>,
@@ -58,10 +68,13 @@ pub struct Model {
     /// The copies of repeatable sends that have reached a shard and have no answer.
     waiting_copies: Vec<SendId>,
     halves: BTreeMap<(ShardId, u64), halves::Half>,
+    /// How many checks of each may have been spent.
+    unknowns: BTreeMap<(ShardId, u64), u32>,
     topics: BTreeMap<PartitionId, topics::KnownTopic>,
     partitions: BTreeMap<PartitionId, partitions::Partition>,
     losses: losses::Losses,
     tick: Tick,
+    process_began: Tick,
     now: Millis,
     /// The broker's clock can go back at a restart, and what it did before that was rightly done.
     latest_clock: Millis,
@@ -71,7 +84,7 @@ impl Model {
     pub fn new(plan: Plan, now: Millis) -> Self {
         let (sends, transactions, group_offsets, letters, producers, waiting_copies, halves, topics, partitions) =
             Default::default();
-        let (instances, rounds, inits, owners) = Default::default();
+        let (instances, rounds, inits, owners, loans, receives, accounts, orders, unknowns) = Default::default();
         Self {
             plan,
             may_be_full: false,
@@ -80,16 +93,22 @@ impl Model {
             group_offsets,
             instances,
             rounds,
+            loans,
+            receives,
+            accounts,
+            orders,
             inits,
             owners,
             letters,
             producers,
             waiting_copies,
             halves,
+            unknowns,
             topics,
             partitions,
             losses: losses::Losses::default(),
             tick: 0,
+            process_began: 0,
             now,
             latest_clock: now,
         }
@@ -107,7 +126,14 @@ impl Model {
         Moment { tick: self.tick, time: self.now }
     }
 
+    pub fn process_began(&self) -> Tick {
+        self.process_began
+    }
+
     pub fn restarted(&mut self) {
+        self.tick += 1;
+        self.process_began = self.tick;
+        self.receives.clear();
         self.waiting_copies.clear();
         self.end_inits();
     }
@@ -151,6 +177,11 @@ impl Model {
             Command::Write(id, part, _) => self.part_arrived(id, part),
             Command::End(id) => self.end_arrived(id),
             Command::Abort(id) => self.abort_arrived(id),
+            Command::Receive(wish) => self.receive_arrived(wish),
+            Command::UseReceipt(id, verb, None) => self.receipt_arrived(id, verb),
+            Command::ResetGroup(group, at, offset) => self.order_arrived(group, Some(at), Some(offset), None),
+            Command::ConfigureGroup(group, settings) => self.order_arrived(group, None, None, Some(settings)),
+            Command::DeleteGroup(group) => self.order_arrived(group, None, Some(0), Some(GroupSettings::default())),
             _ => {}
         }
         self.tick
@@ -162,9 +193,10 @@ impl Model {
             (Command::CreateTopic(name), Ok(Reply::Topic(topic))) => self.topic_created(name, topic, arrived),
             (Command::AddPartitions(_, total), Ok(Reply::Topic(topic))) => self.topic_grown(total, topic, arrived),
             (Command::ConfigureTopic(id, _), Ok(Reply::Topic(_))) => self.ensure_not_deleted(id, arrived),
-            (Command::ConfigureTopic(id, _) | Command::AddPartitions(id, _), Err(Refusal::TopicDeleted)) => {
-                self.ensure_may_be_deleted([id])
-            }
+            (
+                Command::ConfigureTopic(id, _) | Command::AddPartitions(id, _) | Command::ResetGroup(_, id, _),
+                Err(Refusal::TopicDeleted),
+            ) => self.ensure_may_be_deleted([id]),
             (Command::DeleteTopic(id), Ok(Reply::Done)) => self.topic_deleted(id),
             (Command::DeleteTopic(_), Err(Refusal::TopicDeleted)) => {}
             (Command::ListTopics, Ok(Reply::Topics(topics))) => self.topics_listed(topics, arrived),
@@ -195,7 +227,10 @@ impl Model {
                 self.found(partition, key, messages, *has_more, arrived);
             }
             (
-                Command::Fetch { partition, .. } | Command::Seek { partition, .. } | Command::Trim { partition, .. },
+                Command::Receive(Wish { partition, .. })
+                | Command::Fetch { partition, .. }
+                | Command::Seek { partition, .. }
+                | Command::Trim { partition, .. },
                 Err(Refusal::TopicDeleted),
             ) => {
                 self.ensure_may_be_deleted([partition.id]);
@@ -231,6 +266,19 @@ impl Model {
                 self.learn_round(id, outcome)
             }
             (Command::Abort(id), Err(refusal)) => self.abort_refused(id, refusal),
+            (Command::Receive(_), Ok(Reply::Leased(leased))) => self.lent(leased, arrived),
+            (Command::UseReceipt(id, verb, None), Ok(_)) => self.receipt_accepted(id, verb, answer, arrived),
+            (Command::UseReceipt(id, verb, None), Err(refusal)) => self.receipt_refused(id, verb, refusal, arrived),
+            (Command::UseReceipt(.., Some(_)), Ok(_)) => broken!(StaleReceiptsChangeNothing, "{command:?} works"),
+            (Command::UseReceipt(.., Some(_)), Err(Refusal::StaleReceipt)) => {}
+            (Command::ResetGroup(..) | Command::ConfigureGroup(..) | Command::DeleteGroup(_), Ok(Reply::Done))
+            | (Command::DeleteGroup(_), Err(Refusal::Group(GroupFault::NotFound))) => self.order_answered(arrived),
+            (Command::GroupProgress(group, _), Ok(Reply::GroupOffsets(told))) => {
+                self.progress_told(group, &told[0], arrived)
+            }
+            (Command::GroupSettings(group), &Ok(Reply::GroupSettings(told))) => {
+                self.settings_told(group, told, arrived)
+            }
             _ => broken!(RefusalsAreTrue, "{command:?} gets {answer:?}"),
         }
     }
@@ -239,6 +287,9 @@ impl Model {
         let seen = self.letters.iter().filter(|letter| letter.seen.is_some());
         totals.add("messages read", seen.count() as u64);
         totals.add("half messages", self.transactions.len() as u64);
+        totals.add("leases", self.loans.len() as u64);
+        totals
+            .add("leases: of these, acknowledged", self.loans.iter().filter(|it| it.is_acknowledged()).count() as u64);
         for (what, outcome) in [("rounds committed", Outcome::Committed), ("rounds aborted", Outcome::RolledBack)] {
             totals.add(what, self.rounds.iter().filter(|round| round.outcome == Some(outcome)).count() as u64);
         }

@@ -12,6 +12,7 @@ use halfpipe::state::Sent;
 use halfpipe::state::record::Once;
 
 use super::{Batching, Model, Moment, Tick};
+use crate::borrowers::Taste;
 use crate::plan::MINUTE;
 
 pub type SendId = usize;
@@ -37,6 +38,7 @@ pub struct Letter {
     pub envelope: Vec<u8>,
     pub(super) send: SendId,
     pub(super) key: Option<u8>,
+    tag: Option<&'static str>,
     pub(super) body_bytes: usize,
     /// What it counts for in its partition. The last record of a batch has all of that.
     pub(super) stored_bytes: usize,
@@ -48,6 +50,16 @@ pub struct Letter {
     pub(super) seen: Option<(Tick, Millis)>,
     /// When a reader of what is committed first got it.
     pub(super) delivered: Option<Tick>,
+}
+
+impl Letter {
+    pub(super) fn passes(&self, taste: Taste) -> bool {
+        match taste {
+            Taste::All => true,
+            Taste::Tagged => self.tag.is_some(),
+            Taste::LowKeys => self.key.is_some_and(|key| key < 2),
+        }
+    }
 }
 
 pub struct Send {
@@ -98,6 +110,10 @@ impl Send {
             certain_since,
         }
     }
+
+    fn tag_of(&self, letter: LetterId) -> Option<&'static str> {
+        (self.batch.is_none() && letter.is_multiple_of(3)).then_some("marked")
+    }
 }
 
 #[derive(Default)]
@@ -136,6 +152,7 @@ impl Model {
                 envelope,
                 send: self.sends.len(),
                 key,
+                tag: send.tag_of(id),
                 body_bytes: draft.body.len(),
                 delay,
                 has_landed: false,
@@ -153,14 +170,15 @@ impl Model {
     fn encode(&self, id: LetterId, draft: &Draft, send: &Send) -> Vec<u8> {
         let mut text = String::new();
         let key = draft.key.map(|key| (properties::KEYS, key_name(key)));
-        for (name, value) in key.into_iter().chain([(properties::MESSAGE_ID, id.to_string())]) {
+        let tag = send.tag_of(id).map(|tag| (properties::TAG, tag.to_owned()));
+        for (name, value) in key.into_iter().chain(tag).chain([(properties::MESSAGE_ID, id.to_string())]) {
             properties::push(&mut text, name, &value).expect("it is legal");
         }
         let message = Message {
             body: &draft.body,
             compression: Compression::None,
             properties: &text,
-            tag_hash: TagHash::of(None),
+            tag_hash: TagHash::of(send.tag_of(id)),
             transactional: send.is_half,
             user_flag: 0,
             redeliveries: 0,
