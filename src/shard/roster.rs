@@ -46,7 +46,7 @@ pub enum Start {
     Time,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Subscription {
     pub topic: Box<str>,
     pub language: FilterLanguage,

@@ -17,10 +17,11 @@ use super::types::{
     self, AckRequest, AckResponse, AckResult, ChangeRequest, ChangeResponse, FilterExpression, ForwardRequest,
     ReceiveRequest, ReceiveResponse, Resource, Status, name_of,
 };
-use crate::broker::{LeaseGroup, Lent, Received, Reply, Term, Wish, replied};
-use crate::model::{Filter, FilterLanguage, Millis, Receipt, Refusal, limits, names};
+use crate::broker::{Consuming, LeaseGroup, Lent, Received, Reply, Start, Subscription, Term, Wish, replied};
+use crate::model::{Action, Filter, FilterLanguage, Millis, Receipt, Refusal, limits, names};
 
 const NAMES_BYTES: usize = 2048;
+const LISTED_FILTER_CHARS: usize = 128;
 const SQL: i32 = 2;
 /// Those that the client has given up count too, until their time is over.
 const RECEIVES: usize = 2048;
@@ -35,7 +36,11 @@ impl Call {
     /// It runs on when its stream is reset, to give back the messages that it then gets.
     pub(super) async fn receive(self: Rc<Self>, mut request: ReceiveRequest) -> Result<Bytes, Status> {
         // What is kept while it waits is small.
-        let filter = self.filter(request.filter.take().as_ref())?;
+        let filter = self.filter(request.filter.as_ref())?;
+        request
+            .filter
+            .iter_mut()
+            .for_each(|it| it.expression = it.expression.chars().take(LISTED_FILTER_CHARS).collect());
         if prost::Message::encoded_len(&request) > NAMES_BYTES {
             return Err(Refusal::TooLarge { what: "the names in a receive", limit: NAMES_BYTES }.into());
         }
@@ -64,7 +69,7 @@ impl Call {
             false => Term::For(request.invisible_for.and_then(types::span_of).ok_or(Refusal::IllegalLease)?),
         };
         let topic = client.topic(&resource.name, false).await?;
-        self.subscribe(id, group.name, &topic.name).await?;
+        self.subscribe(request, group.name, &topic.name)?;
         let attempt_id = Some(&request.attempt_id).filter(|id| !id.is_empty()).map(|id| xxh3_64(id.as_bytes()));
         let last_attempt = |change: &mut dyn FnMut(&mut Attempt)| {
             self.line.peers.borrow_mut().last_attempt(id, group.name, &resource.name).map(change);
@@ -84,10 +89,19 @@ impl Call {
         Ok(self.counted(answer))
     }
 
-    async fn subscribe(&self, id: &str, group: &str, topic: &str) -> Result<(), Refusal> {
-        let joining = self.line.peers.borrow_mut().subscribes(self.client(), id, group, topic)?;
-        let Some(joining) = joining else { return Ok(()) };
-        joining.await.map(drop).inspect_err(|_| self.line.peers.borrow_mut().unsubscribe(id, group, topic))
+    fn subscribe(&self, request: &ReceiveRequest, group: &str, topic: &str) -> Result<(), Status> {
+        let FilterExpression { kind, expression } = request.filter.clone().unwrap_or_default();
+        let language = if kind == SQL { FilterLanguage::Sql } else { FilterLanguage::Tags };
+        let subscription = Subscription { topic: topic.into(), language, expression: expression.into() };
+        self.client().check(Action::Consume, crate::model::Resource::Group, group)?;
+        let all = self.line.peers.borrow_mut().subscribes(self.peer_id()?, group, &subscription)?;
+        let consuming = |subscriptions| Consuming {
+            is_pushed: request.auto_renew,
+            is_broadcast: false,
+            start: Start::First,
+            subscriptions,
+        };
+        all.map_or(Ok(()), |all| self.introduce(group, Some(consuming(all))))
     }
 
     fn wait(&self, request: &ReceiveRequest) -> Millis {

@@ -42,11 +42,6 @@ impl Requests {
         Self { body, unread: BytesMut::new(), piece: Bytes::new(), counted: 0, unfinished }
     }
 
-    pub async fn only<M: prost::Message + Default>(&mut self, limit: usize) -> Result<M, Refusal> {
-        let message = self.next(limit).await?;
-        message.ok_or_else(|| Refusal::BadRequest("the request ends before its message".to_owned()))
-    }
-
     /// None at the request's end.
     pub async fn next<M: prost::Message + Default>(&mut self, limit: usize) -> Result<Option<M>, Refusal> {
         self.unfinished.update(|bytes| bytes - self.counted);

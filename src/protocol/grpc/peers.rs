@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 
-use crate::broker::{Asked, Check, Client, TICK};
-use crate::model::{Action, Millis, Receipt, Refusal, Resource, limits, names};
+use crate::broker::{Check, Client, Subscription, TICK};
+use crate::model::{Action, Millis, Receipt, Refusal, Resource, names};
 
 const PEERS: usize = 1024;
 /// Of all peers together: the topics that they send half messages to, and those that they read.
 const TOPICS: usize = 16_384;
+const LISTED_SUBSCRIPTIONS: usize = 64;
 /// Each SDK sends a heartbeat at least every 30 s.
 const SILENCE_LIMIT: Millis = 120_000;
 
@@ -28,9 +29,12 @@ struct Peer {
     /// Its telemetry streams, the latest last.
     streams: Vec<UnboundedSender<Box<Check>>>,
     published: BTreeSet<Box<str>>,
-    /// By group and topic, with the last receive.
-    subscribed: BTreeMap<Box<str>, BTreeMap<Box<str>, Attempt>>,
+    /// By group.
+    subscribed: BTreeMap<Box<str>, Subscriptions>,
 }
+
+/// By topic, each with its last receive.
+type Subscriptions = BTreeMap<Box<str>, (Subscription, Attempt)>;
 
 /// A client that has given a receive up asks again under the same id.
 #[derive(Default)]
@@ -71,15 +75,16 @@ impl Peers {
         Ok(self.by_id.get_mut(id).expect("it was heard"))
     }
 
-    /// It is asked about the topic's half messages whenever it has a telemetry stream.
-    pub fn publishes(&mut self, client: &Client, id: &str, topic: &str) -> Result<(), Refusal> {
+    /// It is asked about the topic's half messages whenever it has a telemetry stream. True the first time.
+    pub fn publishes(&mut self, client: &Client, id: &str, topic: &str) -> Result<bool, Refusal> {
         client.check(Action::Produce, Resource::Group, topic)?;
-        if !self.peer(id)?.published.contains(topic) {
+        let is_new = !self.peer(id)?.published.contains(topic);
+        if is_new {
             names::check_topic(topic)?;
             self.count_topic()?;
             self.peer(id)?.published.insert(topic.into());
         }
-        if self.peer(id)?.can_check(topic) { client.offer_checks(topic, None) } else { Ok(()) }
+        if self.peer(id)?.can_check(topic) { client.offer_checks(topic, None) } else { Ok(()) }.map(|()| is_new)
     }
 
     pub fn open_stream(&mut self, client: &Client, id: &str) -> Result<UnboundedReceiver<Box<Check>>, Refusal> {
@@ -107,31 +112,24 @@ impl Peers {
         chosen.map(|checks| checks.unbounded_send(check));
     }
 
-    /// The first time, it joins the group, so that operators see it and the group cannot be deleted.
+    /// The first time, it returns the peer's subscriptions in that group.
     pub fn subscribes(
         &mut self,
-        client: &Client,
         id: &str,
         group: &str,
-        topic: &str,
-    ) -> Result<Option<Asked>, Refusal> {
-        if self.last_attempt(id, group, topic).is_some() {
+        subscription: &Subscription,
+    ) -> Result<Option<Vec<Subscription>>, Refusal> {
+        if self.last_attempt(id, group, &subscription.topic).is_some() {
             return Ok(None);
         }
-        names::check_group(group).and(names::check_topic(topic))?;
         self.count_topic()?;
         let topics = self.peer(id)?.subscribed.entry(group.into()).or_default();
-        topics.insert(topic.into(), Attempt::default());
-        Ok(Some(client.ask(|client, token| client.join(token, group, id, topics.keys().map(AsRef::as_ref), false))))
-    }
-
-    pub fn unsubscribe(&mut self, id: &str, group: &str, topic: &str) {
-        let topics = self.by_id.get_mut(id).and_then(|peer| peer.subscribed.get_mut(group));
-        self.topics -= usize::from(topics.and_then(|topics| topics.remove(topic)).is_some());
+        topics.insert(subscription.topic.clone(), (subscription.clone(), Attempt::default()));
+        Ok(Some(topics.values().take(LISTED_SUBSCRIPTIONS).map(|(subscription, _)| subscription.clone()).collect()))
     }
 
     pub fn last_attempt(&mut self, id: &str, group: &str, topic: &str) -> Option<&mut Attempt> {
-        self.by_id.get_mut(id)?.subscribed.get_mut(group)?.get_mut(topic)
+        self.by_id.get_mut(id)?.subscribed.get_mut(group)?.get_mut(topic).map(|(_, attempt)| attempt)
     }
 
     pub fn remove(&mut self, client: &Client, id: &str) {
@@ -160,5 +158,3 @@ impl Peers {
         Ok(())
     }
 }
-
-const _: () = assert!(TOPICS <= limits::FETCHES_PER_CONNECTION);

@@ -83,7 +83,7 @@ impl Call {
         names::check_topic(name).and_then(|()| shipment.check())?;
         let topic = [self.client().topic(name, true).await?];
         if is_half {
-            self.line.peers.borrow_mut().publishes(self.client(), self.peer_id()?, name)?;
+            self.publishes(name)?;
         }
         Ok(self.client().ask(|client, token| client.send(token, &shipment, &topic).map(drop)))
     }

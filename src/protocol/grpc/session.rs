@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use foldhash::HashMap;
@@ -16,7 +17,7 @@ use super::framing::{self, Answer, Requests};
 use super::peers::Peers;
 use super::types::{Outcome, Status};
 use super::{signature, status};
-use crate::broker::{CheckerKind, Client, Event};
+use crate::broker::{CheckerKind, Client, Consuming, Event, Introduction};
 use crate::model::names::excerpt;
 use crate::model::{GroupSettings, Refusal, limits};
 use crate::protocol::refusals::RefusalLog;
@@ -155,36 +156,41 @@ impl Call {
     async fn handle(self: &Rc<Self>, mut requests: Requests) -> Result<Answer, Status> {
         let Some(method) = self.uri.path().strip_prefix(SERVICE) else { return Ok(framing::unimplemented()) };
         let (small, done) = (SMALL_REQUEST_BYTES, |()| self.unary(Outcome { status: Some(Status::ok()) }));
-        self.check_room()?;
         match method {
-            "SendMessage" => self.send(requests.only(SEND_BYTES).await?).await.map(|it| self.unary(it)),
-            "EndTransaction" => self.end_transaction(requests.only(small).await?).await.map(done),
-            "ReceiveMessage" => self.clone().receive(requests.only(small).await?).await.map(framing::answer),
-            "AckMessage" => self.acknowledge(requests.only(small).await?).await.map(|it| self.unary(it)),
+            "SendMessage" => self.send(self.read(&mut requests, SEND_BYTES).await?).await.map(|it| self.unary(it)),
+            "EndTransaction" => self.end_transaction(self.read(&mut requests, small).await?).await.map(done),
+            "ReceiveMessage" => self.clone().receive(self.read(&mut requests, small).await?).await.map(framing::answer),
+            "AckMessage" => self.acknowledge(self.read(&mut requests, small).await?).await.map(|it| self.unary(it)),
             "ChangeInvisibleDuration" => {
-                self.change_invisible_time(requests.only(small).await?).await.map(|it| self.unary(it))
+                self.change_invisible_time(self.read(&mut requests, small).await?).await.map(|it| self.unary(it))
             }
             "ForwardMessageToDeadLetterQueue" => {
-                self.forward_to_dead_letters(requests.only(small).await?).await.map(done)
+                self.forward_to_dead_letters(self.read(&mut requests, small).await?).await.map(done)
             }
-            "QueryRoute" => self.route(requests.only(small).await?).await.map(|it| self.unary(it)),
-            "QueryAssignment" => self.assignment(requests.only(small).await?).await.map(|it| self.unary(it)),
+            "QueryRoute" => self.route(self.read(&mut requests, small).await?).await.map(|it| self.unary(it)),
+            "QueryAssignment" => self.assignment(self.read(&mut requests, small).await?).await.map(|it| self.unary(it)),
             "Telemetry" => self.clone().telemetry(requests).map(framing::answer_with),
             "Heartbeat" => {
-                requests.only::<()>(small).await?;
+                self.read::<()>(&mut requests, small).await?;
                 Ok(self.line.peers.borrow_mut().hear(self.peer_id()?).map(drop).map(done)?)
             }
             "NotifyClientTermination" => {
-                requests.only::<()>(small).await?;
+                self.read::<()>(&mut requests, small).await?;
                 self.line.peers.borrow_mut().remove(self.client(), self.peer_id()?);
                 Ok(done(()))
             }
             "PullMessage" | "UpdateOffset" | "GetOffset" | "QueryOffset" | "RecallMessage" | "SyncLiteSubscription" => {
-                requests.only::<()>(small).await?;
+                self.read::<()>(&mut requests, small).await?;
                 Err(Status::new(status::NOT_IMPLEMENTED, format!("{method} is not supported")))
             }
             _ => Ok(framing::unimplemented()),
         }
+    }
+
+    async fn read<M: prost::Message + Default>(&self, requests: &mut Requests, limit: usize) -> Result<M, Refusal> {
+        let missing = || Refusal::BadRequest("the request ends before its message".to_owned());
+        let request = requests.next(limit).await?.ok_or_else(missing)?;
+        self.check_room().map(|()| request)
     }
 
     fn unary(&self, response: impl prost::Message) -> Answer {
@@ -215,6 +221,37 @@ impl Call {
             let cause = format!("the header x-mq-client-id needs 1 to {} bytes", limits::CLIENT_NAME_BYTES);
             Status::new(status::CLIENT_ID_REQUIRED, cause)
         })
+    }
+
+    /// Lists the peer for operators, who then cannot delete its group.
+    pub fn introduce(&self, group: &str, consuming: Option<Consuming>) -> Result<(), Status> {
+        let introduction = Introduction {
+            name: self.peer_id()?.into(),
+            address: self.line.peer,
+            language: self.language(),
+            version: None,
+            consuming,
+        };
+        drop(self.client.ask(|client, token| client.introduce(token, group, Arc::new(introduction))));
+        Ok(())
+    }
+
+    /// As RocketMQ's other protocol spells it.
+    pub fn language(&self) -> &'static str {
+        match self.headers.get("x-mq-language").map_or(&[][..], |language| language.as_bytes()) {
+            b"JAVA" => "JAVA",
+            b"PYTHON" => "PYTHON",
+            b"HTTP" | b"NODE_JS" => "NODE_JS",
+            b"GO" | b"GOLANG" => "GO",
+            b"RUST" => "RUST",
+            _ => "OTHER",
+        }
+    }
+
+    /// The peer may be asked about this topic's half messages.
+    pub fn publishes(&self, topic: &str) -> Result<(), Status> {
+        let is_new = self.line.peers.borrow_mut().publishes(&self.client, self.peer_id()?, topic)?;
+        if is_new { self.introduce(topic, None) } else { Ok(()) }
     }
 
     pub fn logged(&self, status: Status) -> Status {

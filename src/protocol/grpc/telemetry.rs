@@ -11,8 +11,8 @@ use super::framing::{self, Requests};
 use super::produce::check_command;
 use super::session::{Call, SMALL_REQUEST_BYTES};
 use super::types::{
-    ExponentialBackoff, ListedBackoff, Metric, Publishing, RetryPolicy, Settings, Status, Subscription, Telemetry,
-    duration, name_of,
+    self, ExponentialBackoff, ListedBackoff, Metric, Publishing, RetryPolicy, Settings, Status, Subscription,
+    Telemetry, duration, name_of,
 };
 use crate::broker::Check;
 use crate::model::{Action, DELAY_LEVELS, Millis, Refusal, Resource, limits};
@@ -82,13 +82,9 @@ impl Call {
     }
 
     fn producer_settings(&self, publishing: Publishing, common: Settings) -> Result<Settings, Status> {
-        for topic in &publishing.topics {
-            match self.line.peers.borrow_mut().publishes(self.client(), self.peer_id()?, &topic.name) {
-                // It may have no use for transactions.
-                Err(Refusal::Denied { .. }) => {}
-                offered => offered?,
-            }
-        }
+        // One that lacks the grant may have no use for transactions.
+        let may_check = |topic: &&types::Resource| self.client().may(Action::Produce, Resource::Group, &topic.name);
+        publishing.topics.iter().filter(may_check).try_for_each(|topic| self.publishes(&topic.name))?;
         // Any other kind of policy keeps Java's producer from starting.
         let exponential =
             ExponentialBackoff { initial: Some(duration(10)), max: Some(duration(1000)), multiplier: 2.0 };
@@ -118,8 +114,8 @@ impl Call {
         let group = self.group(name).await?.settings;
         let delays: Vec<_> = DELAY_LEVELS.iter().map(|seconds| duration(seconds * 1000)).collect();
         let mut policy = RetryPolicy { max_attempts: i32::from(group.max_retries) + 1, ..RetryPolicy::default() };
-        // Node.js's SDK, which calls its language HTTP, understands no list, and Python's nothing else.
-        match self.headers.get("x-mq-language").is_some_and(|language| language == "HTTP" || language == "NODE_JS") {
+        // Node.js's SDK understands no list, and Python's nothing else.
+        match self.language() == "NODE_JS" {
             true => {
                 let (initial, max) = (delays.first().copied(), delays.last().copied());
                 policy.exponential = Some(ExponentialBackoff { initial, max, multiplier: 2.0 });

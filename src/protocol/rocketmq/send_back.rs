@@ -5,7 +5,7 @@ use super::produce::PendingSend;
 use super::record::{Id, offset_id};
 use super::session::{Answer, Request, RocketMq};
 use crate::broker::{Fate, Labels, Outgoing};
-use crate::model::{Handle, Message, Refusal, names, delay_of_level};
+use crate::model::{Handle, Message, Refusal, delay_of_level, names};
 
 const FIRST_DELAY_LEVEL: usize = 3;
 

@@ -182,6 +182,11 @@ async fn a_new_offset_voids_the_leases_and_a_filter_moves_the_offset_past_what_i
     let fields = [("consumerGroup", "g"), ("topic", "t"), ("queueId", "0"), ("commitOffset", "0")];
     broker.client().ok(15, &fields.map(|(name, value)| (name, value.to_owned())).into(), &[]);
     assert_eq!(client.ack("g", &all[1]).await, STALE);
+    assert_eq!(
+        broker.client().ok(203, &vec![("consumerGroup", "g".into())], &[]).json()["connectionSet"][0]["clientId"],
+        "a"
+    );
+    assert!(!broker.command("group delete g").output().unwrap().status.success());
     assert_eq!(texts(&client.gather(&wish("g", "t", LONG, 0), 3).await), texts(&all));
 
     let filter = Some(FilterExpression { kind: 1, expression: "rare".into() });
