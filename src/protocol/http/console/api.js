@@ -21,7 +21,7 @@ export async function call(method, address, body, signal = AbortSignal.timeout(6
   if (response.status === 204) return null;
   const answer = await response.json().catch(() => null);
   if (response.ok && answer) return answer;
-  throw new Error(answer?.error?.message ?? `the answer has status ${response.status}`);
+  throw Object.assign(new Error(answer?.error?.message ?? `the answer has status ${response.status}`), answer?.error);
 }
 
 export const get = (address, query, signal) => call("GET", withQuery(address, query), null, signal);

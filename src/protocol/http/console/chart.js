@@ -6,7 +6,7 @@ import { span } from "./format.js";
 const HEIGHT = 140;
 const [LEFT, TOP, BOTTOM] = [52, 6, HEIGHT - 18];
 
-const DECIMAL = Array.from({ length: 13 }, (_, power) => [1, 2, 5].map((digit) => digit * 10 ** power)).flat();
+export const DECIMAL = Array.from({ length: 13 }, (_, power) => [1, 2, 5].map((digit) => digit * 10 ** power)).flat();
 
 /** `lines` are each a name and a tone. The top of the scale is the first of `tops` that is high enough. */
 export function chart(title, lines, format, tops = DECIMAL) {
@@ -34,6 +34,8 @@ export function chart(title, lines, format, tops = DECIMAL) {
     fill(plot, grid, curves,
       svg("text", { x: LEFT, y: HEIGHT - 2 }, `${span(period)} ago`),
       svg("text", { x: right, y: HEIGHT - 2, "text-anchor": "end" }, "now"),
+      !curves.flat().length &&
+        svg("text", { x: (LEFT + right) / 2, y: BOTTOM / 3, "text-anchor": "middle" }, points.length < 2 ? "Measuring…" : "No requests since this page was opened"),
       pointed && svg("line", { class: "cursor", x1: x(pointed.time), x2: x(pointed.time), y1: TOP, y2: BOTTOM }));
     const values = (pointed ?? points.at(-1))?.values ?? [];
     fill(legend, lines.map(([name, tone], index) =>

@@ -15,7 +15,7 @@ export async function conflicts({ signal }) {
     ["Id", (it) => transactionLink(it.id)],
     ["Later answer", (it) => `${it.verdict} by ${it.by}`],
     ["What stands", (it) => stateBadge(it.state)],
-    ["What it means", meaning, "wide"],
+    ["What it means", meaning, "prose"],
   ];
   return [
     header("Conflicts", "Answers that contradicted earlier ones. The database and the topic may disagree about these."),

@@ -28,7 +28,8 @@ export function watchConnection() {
     update(element("offline"), failure && [h("b", sentence(failure.message)), " What you see may be out of date."]);
   };
   pulse.addEventListener("sample", () => tell(null));
-  pulse.addEventListener("failure", (event) => tell(event.detail));
+  // A user who may not see the overview can still use other pages.
+  pulse.addEventListener("failure", ({ detail }) => tell(detail.code === "forbidden" ? null : detail));
 }
 
 export function offerThemes() {

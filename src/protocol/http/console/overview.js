@@ -1,7 +1,7 @@
 // What needs a person, and how the traffic is doing.
 
 import { href } from "./api.js";
-import { chart } from "./chart.js";
+import { DECIMAL, chart } from "./chart.js";
 import { h, update } from "./dom.js";
 import { brief, bytes, count, latency, plural, span } from "./format.js";
 import { header, notice, table } from "./parts.js";
@@ -20,7 +20,7 @@ export async function overview({ signal }) {
       ["half", "commit", "rollback"].map(requests)],
     [chart("Messages a second", [["received", "accent"], ["delivered", "good"]], brief),
       [rate((it) => it.received_messages), rate((it) => it.delivered_messages)]],
-    [chart("Latency", [["p50", "accent"], ["p99", "warn"], ["disk p99", "calm"]], latency),
+    [chart("Latency", [["p50", "accent"], ["p99", "warn"], ["disk p99", "calm"]], latency, DECIMAL.filter((it) => it >= 500)),
       [quantile(0.5, requestTimes), quantile(0.99, requestTimes), quantile(0.99, (it) => [it.write_latency])]],
     [chart("Oldest pending transaction", [["age", "warn"]], span, AGES), [(now) => now.oldest_pending_age_ms]],
   ];

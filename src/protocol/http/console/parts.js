@@ -68,3 +68,5 @@ export const blockNotices = (partitions) =>
 
 /** Has the router draw the page again. */
 export const reload = () => dispatchEvent(new Event("reload"));
+
+export const refresh = () => Object.assign(button("calm", "Refresh", reload), { id: "refresh" });

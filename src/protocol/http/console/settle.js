@@ -42,6 +42,7 @@ async function settle({ name, label, done, tone, suits, effect }, selected) {
     h("ul", chosen.slice(0, NAMED).map((it) => h("li", named(it))), unnamed > 0 && h("li.dim", `and ${count(unnamed)} more`)),
     unsuited > 0 && h("p.dim", `This does not apply to ${plural(unsuited, "other")} in the selection.`));
   if (!agreed) return;
+  document.querySelector("main").ariaBusy = "true";
   const [queue, failures] = [chosen.values(), []];
   const work = async () => {
     for (const it of queue) {

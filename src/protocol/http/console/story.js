@@ -4,7 +4,7 @@ import { get, path } from "./api.js";
 import { h } from "./dom.js";
 import { count, plural, span, time } from "./format.js";
 import { message } from "./message.js";
-import { card, facts, header, link, notice, stateBadge, table, topicLink } from "./parts.js";
+import { card, facts, header, link, notice, refresh, stateBadge, table, topicLink } from "./parts.js";
 import { reason } from "./reasons.js";
 import { actions } from "./settle.js";
 
@@ -24,7 +24,7 @@ export async function story({ name: id, signal }) {
   ]);
   const unshown = it.messages.length - SHOWN_MESSAGES;
   return [
-    header(it.key ? `Transaction ${it.key.slice(0, 80)}` : "Transaction", h("span.mono", it.id), actions([it])),
+    header(it.key ? `Transaction ${it.key.slice(0, 80)}` : "Transaction", h("span.mono", it.id), actions([it]), refresh()),
     notice(tone, `${headline}.`, advice),
     h("div.columns", card("Details", details), card("Story", timeline(it))),
     it.partitions.length > 0 && writes(it),
@@ -35,7 +35,8 @@ export async function story({ name: id, signal }) {
 }
 
 function timeline({ kind, sent_at, group, checks, answers }) {
-  const event = (tone, text, at) => h(`li.${tone}`, text, at && h("time", { datetime: at, title: at }, time(at)));
+  const event = (tone, text, at, until) =>
+    h(`li.${tone}`, text, at && h("time", { datetime: at, title: at }, time(at), until && ` to ${time(until)}`));
   const deed = ({ by, verdict }) =>
     by !== "operator" ? `A ${by} answered ${verdict}` : verdict === "unknown" ? "An operator resumed its checks" : `An operator decided: ${verdict}`;
   const forgotten = checks - answers.filter((it) => it.by === "checker" && it.verdict === "unknown").length;
@@ -43,7 +44,18 @@ function timeline({ kind, sent_at, group, checks, answers }) {
   return h("ol.timeline",
     kind && event("accent", `${kind === "kafka" ? "Begun" : "Sent"} by ${group}`, sent_at),
     forgotten > 0 && event("calm", `${plural(forgotten, "earlier check was", "earlier checks were")} answered unknown`),
-    answers.map((answer) => event(TONES[answer.verdict], deed(answer), answer.time)));
+    runs(answers).map(([first, ...more]) =>
+      event(TONES[first.verdict], [deed(first), more.length > 0 && ` ${count(more.length + 1)} times`], first.time, more.at(-1)?.time)));
+}
+
+/** Equal answers in a row. */
+function runs(answers) {
+  const all = [];
+  for (const answer of answers) {
+    const last = all.at(-1);
+    last?.[0].by === answer.by && last[0].verdict === answer.verdict ? last.push(answer) : all.push([answer]);
+  }
+  return all;
 }
 
 function writes({ partitions, blocks }) {

@@ -17,7 +17,7 @@ export async function topics({ query, signal }) {
   const page = await get("/topics", { prefix: query.prefix, after: query.after }, signal);
   const columns = [
     ["Topic", (it) => [topicLink(it.name), " ", it.compact && badge("calm", "compacted")], "wide"],
-    ["Kept for", retention],
+    ["Retention", retention],
     ["Partitions", (it) => count(it.partition_count), "number"],
     ["Messages", (it) => (it.messages === null ? null : count(it.messages)), "number"],
   ];
@@ -35,7 +35,7 @@ export async function topic({ name, query, signal }) {
   const address = path`/topics/${name}`;
   const it = await get(address, {}, signal);
   const shown = it.partitions[query.partition] ?? it.partitions.find((one) => one.stable_offset > one.start_offset) ?? it.partitions[0];
-  const about = [plural(it.partition_count, "partition"), it.messages !== null && plural(it.messages, "message"), it.compact && "compacted", `kept for ${retention(it)}`];
+  const about = [plural(it.partition_count, "partition"), it.messages !== null && plural(it.messages, "message"), it.compact && "compacted", `retention ${retention(it)}`];
   const option = ({ partition, start_offset, end_offset }) =>
     h("option", { value: partition, selected: partition === shown.partition },
       `Partition ${partition}: ${end_offset > start_offset ? `${start_offset} to ${end_offset - 1}` : "empty"}`);
@@ -45,7 +45,7 @@ export async function topic({ name, query, signal }) {
   };
   const chooser = h("select", { id: "partition", name: "partition", "aria-label": "Partition", onchange }, it.partitions.map(option));
   return [
-    header(it.name, about.filter(Boolean).join(" · ").replace("for forever", "forever"), link("/transactions", "Its open transactions", { topic: name })),
+    header(it.name, about.filter(Boolean).join(" · "), link("/transactions", "Its open transactions", { topic: name })),
     blockNotices(it.partitions),
     h("div.row.apart", form(address, {}, "Go", chooser, field("offset", "From offset", query)), form(address, {}, "Find", field("key", "Key or message id", query))),
     await (query.key ? found(address, query.key, signal) : stretch(name, shown, query.offset, signal)),

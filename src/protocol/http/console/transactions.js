@@ -3,7 +3,7 @@
 import { API, get, href } from "./api.js";
 import { fill, h } from "./dom.js";
 import { brief, count, plural, sentence, span } from "./format.js";
-import { button, empty, field, form, header, notice, stateBadge, table, transactionLink } from "./parts.js";
+import { button, empty, field, form, header, notice, refresh, stateBadge, table, transactionLink } from "./parts.js";
 import { takeSample } from "./pulse.js";
 import { reason } from "./reasons.js";
 import { actions } from "./settle.js";
@@ -56,22 +56,23 @@ export async function transactions({ query, signal }) {
     draw();
   }
 
-  const [sample] = await Promise.all([takeSample(), Promise.race([loadMore(), new Promise((go) => setTimeout(go, 300))])]);
+  const firstRows = Promise.race([loadMore(), new Promise((go) => setTimeout(go, 300))]);
+  const [sample] = await Promise.all([takeSample().catch(() => null), firstRows]);
   const fields = [field("group", "Group", filter), field("topic", "Topic", filter), field("key", "Key or message id", filter)];
   return [
-    header("Transactions", "What has not been decided yet, and what each one waits for."),
-    h("div.row.apart", tabs(filter, sample.transactions), form("/transactions", filter, "Filter", ...fields)),
+    header("Transactions", "What has not been decided yet, and what each one waits for.", refresh()),
+    h("div.row.apart", tabs(filter, sample?.transactions), form("/transactions", filter, "Filter", ...fields)),
     list,
     bar,
   ];
 }
 
 function tabs(filter, counts) {
-  const isNarrowed = filter.group || filter.topic || filter.key;
+  const hasCounts = counts && !(filter.group || filter.topic || filter.key);
   const tab = ([state, label]) => {
-    const total = counts[state] ?? counts.pending + counts.parked + counts.withdrawn;
+    const total = hasCounts && (counts[state] ?? counts.pending + counts.parked + counts.withdrawn);
     const attributes = { id: `tab-${state}`, href: href("/transactions", { ...filter, state }), "aria-current": state === (filter.state ?? "") && "true" };
-    return h("a", attributes, label, !isNarrowed && h("span.dim", ` ${brief(total)}`));
+    return h("a", attributes, label, hasCounts && h("span.dim", ` ${brief(total)}`));
   };
   return h("nav.tabs", { "aria-label": "States" }, Object.entries(STATES).map(tab));
 }
