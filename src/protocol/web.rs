@@ -2,12 +2,13 @@
 //! as the other protocols.
 
 use std::cell::RefCell;
+use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use hyper::rt::{Executor, Read, ReadBufCursor, Write};
 
 use super::Progress;
@@ -74,6 +75,20 @@ impl Web {
             self.ending = self.ending.take().or(ending);
         }
         std::mem::swap(out, &mut self.pipe.0.borrow_mut().out);
+    }
+}
+
+impl Pipe {
+    /// Puts back what hyper had read ahead, and returns when there is something to read. It keeps no buffer meanwhile.
+    pub async fn resume(&self, unread: Bytes) {
+        let rest = std::mem::take(&mut self.0.borrow_mut().input);
+        self.0.borrow_mut().input.extend([unread, rest.freeze()]);
+        poll_fn(|cx| {
+            let Ends { input, reader, .. } = &mut *self.0.borrow_mut();
+            *reader = Some(cx.waker().clone());
+            if input.is_empty() { Poll::Pending } else { Poll::Ready(()) }
+        })
+        .await
     }
 }
 
