@@ -2,11 +2,15 @@
 
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::task::Poll;
 
+use bytes::Bytes;
 use futures_channel::oneshot;
+use futures_util::FutureExt;
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
 use hyper::server::conn::http1;
@@ -19,7 +23,7 @@ use super::response::{self, Answer};
 use super::{guard, routes};
 use crate::broker::{Client, Event, TICK};
 use crate::model::{Millis, limits};
-use crate::protocol::web::Web;
+use crate::protocol::web::{Pipe, Web};
 use crate::protocol::{Progress, Session};
 
 /// The request line and the headers.
@@ -43,6 +47,8 @@ struct Line {
     waited: Cell<Option<Millis>>,
     /// Starts the handler of a request that has arrived whole.
     starter: RefCell<Option<oneshot::Sender<()>>>,
+    /// Only after a request that was read to its end, or the rest of its body would be taken for the next.
+    is_between_requests: Cell<bool>,
 }
 
 impl Http {
@@ -53,23 +59,41 @@ impl Http {
             allowed_hosts,
             waited: Cell::new(Some(0)),
             starter: RefCell::default(),
+            is_between_requests: Cell::new(false),
         });
-        let shared = line.clone();
-        let service = service_fn(move |request| {
-            let line = shared.clone();
-            async move {
-                let response = line.handle(request).await.unwrap_or_else(Problem::into_response);
-                line.waited.set(Some(0));
-                Ok::<_, Infallible>(response::secured(response))
-            }
-        });
-        let mut builder = http1::Builder::new();
-        builder.max_buf_size(HEAD_BYTES).header_read_timeout(None);
-        Self { line, web: Web::new(|pipe, _| builder.serve_connection(pipe, service)) }
+        Self { web: Web::new(|pipe, _| line.clone().serve(pipe)), line }
     }
 }
 
 impl Line {
+    /// hyper's buffers would double the size of an idle connection, so it has them only while there is a request.
+    async fn serve(self: Rc<Self>, pipe: Pipe) -> hyper::Result<()> {
+        let mut unread = Bytes::new();
+        loop {
+            pipe.resume(unread).await;
+            let service = service_fn(|request| {
+                self.is_between_requests.set(false);
+                async {
+                    let response = self.handle(request).await.unwrap_or_else(Problem::into_response);
+                    self.is_between_requests.set(self.waited.replace(Some(0)).is_none());
+                    Ok::<_, Infallible>(response::secured(response))
+                }
+                .boxed_local()
+            });
+            let mut builder = http1::Builder::new();
+            builder.max_buf_size(HEAD_BYTES).header_read_timeout(None);
+            let mut connection = Box::new(builder.serve_connection(pipe.clone(), service));
+            let ending = poll_fn(|cx| match connection.poll_unpin(cx) {
+                Poll::Pending if self.is_between_requests.take() => Poll::Ready(None),
+                polled => polled.map(Some),
+            });
+            match ending.await {
+                Some(ending) => return ending,
+                None => unread = connection.into_parts().read_buf,
+            }
+        }
+    }
+
     async fn handle(&self, request: Request<Incoming>) -> Answer {
         self.waited.set(Some(0));
         let (head, body) = request.into_parts();
@@ -168,6 +192,42 @@ mod tests {
         for answered in 0..=100 {
             assert_eq!(String::from_utf8_lossy(&out).matches("200 OK").count(), answered);
             http.receive(b"", &mut out).unwrap();
+        }
+    }
+
+    /// The statuses of the answers, and whether the connection has ended.
+    fn converse(text: &str, step: usize) -> (Vec<u16>, bool) {
+        let (mut http, mut out, mut has_ended) = (session(), Vec::new(), false);
+        for mut piece in text.as_bytes().chunks(step) {
+            while !has_ended {
+                match http.receive(piece, &mut out) {
+                    Ok(Progress::Consumed(bytes)) => piece = &piece[bytes..],
+                    Ok(Progress::NeedsInput) => break,
+                    _ => has_ended = true,
+                }
+            }
+        }
+        let out = String::from_utf8(out).unwrap();
+        (out.split("HTTP/1.").skip(1).map(|rest| rest[2..5].parse().unwrap()).collect(), has_ended)
+    }
+
+    #[test]
+    fn a_body_is_never_taken_for_a_request_wherever_the_reads_end() {
+        let with_length = format!("content-length: {}\r\n\r\n{PROBE}", PROBE.len());
+        let chunked = format!("transfer-encoding: chunked\r\n\r\n{:x}\r\n{PROBE}\r\n0\r\n\r\n", PROBE.len());
+        for (body, step) in [with_length, chunked].iter().flat_map(|body| (1..300).map(move |step| (body, step))) {
+            let read = format!("{PROBE}GET /healthz HTTP/1.1\r\n{body}GET / HTTP/1.1\r\n\r\n{PROBE}");
+            assert_eq!(converse(&read, step), (vec![200, 200, 400, 200], false), "by {step}");
+            let refused = format!("{PROBE}POST / HTTP/1.1\r\nhost: other.site\r\n{body}");
+            assert_eq!(converse(&refused, step).0, [200, 403], "by {step}");
+        }
+    }
+
+    #[test]
+    fn a_client_may_end_the_connection_with_its_request() {
+        for last in ["GET /healthz HTTP/1.0\r\n\r\n", "GET /healthz HTTP/1.1\r\nconnection: close\r\n\r\n"] {
+            assert_eq!(converse(&format!("{PROBE}{last}"), 1), (vec![200, 200], true));
+            assert_eq!(converse(&format!("{last}{PROBE}"), 1000), (vec![200], true));
         }
     }
 }
