@@ -5,9 +5,10 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
-use super::output::{self, Output, set_body};
+use super::output::{self, Output};
 use crate::model::{Envelope, PartitionId, properties};
 use crate::offline::{Loss, Owner, Report};
+use crate::protocol::http::json::set_body;
 use crate::storage::StorageError;
 
 pub(super) fn print_findings(report: &Report, output: &mut Output) -> io::Result<()> {

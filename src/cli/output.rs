@@ -4,12 +4,12 @@ use std::fmt::{Display, Write as _};
 use std::io::{self, BufWriter, Stdout, Write};
 use std::time::{Duration, SystemTime};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::{Value, json};
 use tabwriter::TabWriter;
 
 use crate::client::{Message, Received};
+use crate::protocol::http::json::set_body;
 
 pub(super) struct Output {
     pub is_json: bool,
@@ -121,14 +121,6 @@ pub(super) fn message_object(message: &Message) -> Value {
     });
     set_body(&mut object, &message.body);
     object
-}
-
-/// One that is not UTF-8 is given as `body_base64`.
-pub(super) fn set_body(object: &mut Value, body: &[u8]) {
-    match str::from_utf8(body) {
-        Ok(text) => object["body"] = text.into(),
-        Err(_) => object["body_base64"] = BASE64_STANDARD.encode(body).into(),
-    }
 }
 
 pub(super) fn received_object(received: &Received) -> Value {

@@ -12,6 +12,7 @@ use crate::client::{
     Answer, Bounds, Client, Decider, ErrorCode, Outcome, TxnFilter, TxnId, TxnInfo, TxnKind, TxnState, Verdict, Waiting,
 };
 use crate::model::names;
+use crate::protocol::http::json::word;
 
 const SHOWN_BODY_BYTES: usize = 200;
 
@@ -300,9 +301,4 @@ fn deed(answer: &Answer) -> String {
         (Decider::Operator, verdict) => format!("an operator decided: {}", word(verdict)),
         (by, verdict) => format!("a {} answered: {}", word(by), word(verdict)),
     }
-}
-
-/// The name of an enum's variant, as JSON has it.
-fn word(variant: impl std::fmt::Debug) -> String {
-    heck::AsSnakeCase(format!("{variant:?}")).to_string()
 }
