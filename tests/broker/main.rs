@@ -24,6 +24,7 @@ mod native_consumers;
 mod native_producers;
 mod orderly;
 mod retention;
+mod seccomp;
 mod sends;
 mod start_up;
 mod support;
