@@ -1,4 +1,4 @@
-//! What `tools/compare` does not measure: start-up, idling, and check-back at scale.
+//! What `tools/compare` does not measure: start-up, idling, and check-back and the console at scale.
 //!
 //! `cargo bench --bench half_messages [-- NAME]` runs the built broker on one core and this program on another.
 
@@ -12,6 +12,7 @@ use std::thread::{scope, sleep};
 use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
+use support::http::Http;
 use support::remoting::{COMMIT, half_fields, pull_fields, with};
 use support::{Broker, Client};
 
@@ -25,6 +26,7 @@ fn main() {
         ("flushes", flushes),
         ("pending", pending),
         ("all_due", all_due),
+        ("console", console),
         ("slow_checker", || live_traffic(50_000, Duration::from_micros(200))),
         ("fast_checker", || live_traffic(1_000_000, Duration::ZERO)),
     ]);
@@ -152,6 +154,40 @@ fn live_latency(client: &mut Client, until: impl Fn() -> bool) -> Histogram<u64>
         sleep(Duration::from_micros(500));
     }
     micros
+}
+
+/// Each page is asked for five times a second, which is more than any console or scraper does.
+fn console() {
+    const SPELL: Duration = Duration::from_secs(4);
+    let broker = one_core_broker("--check-after 1h");
+    send_unknown(&broker, 1_000_000, &[]);
+    // So that the sealer has caught up.
+    sleep(Duration::from_secs(5));
+    let (mut live, mut http) = (broker.client(), Http::connect(broker.address_of("http")));
+    let mut senders = || {
+        let began = Instant::now();
+        live_latency(&mut live, || began.elapsed() > SPELL)
+    };
+    report("senders alone", &senders());
+    let lists =
+        ["", "state=parked", "group=senders", "topic=live", "key=none"].map(|it| format!("/api/v1/transactions?{it}"));
+    for path in ["/metrics", "/api/v1/overview"].into_iter().chain(lists.iter().map(String::as_str)) {
+        let (mut pages, began) = (histogram(), Instant::now());
+        let meanwhile = scope(|threads| {
+            threads.spawn(|| {
+                while began.elapsed() < SPELL {
+                    let asked = Instant::now();
+                    assert_eq!(http.call(&format!("GET {path}"), "").status(), 200);
+                    pages += asked.elapsed().as_micros() as u64;
+                    sleep(Duration::from_millis(200).saturating_sub(asked.elapsed()));
+                }
+            });
+            senders()
+        });
+        report(path, &pages);
+        report("  senders meanwhile", &meanwhile);
+    }
+    report("senders alone", &senders());
 }
 
 /// A checker appears for a backlog of overdue messages, and takes `think` over each.
