@@ -245,9 +245,10 @@ def another_site_can_neither_read_nor_change(it: Scene) -> None:
 
 @visit
 def users_log_in_and_see_what_they_may(it: Scene) -> None:
-    own, other = it.half("billing", "own-key"), it.half("mailer", "other-key", topic="mails")
+    it.half("billing", "own-key")
+    other = it.half("mailer", "other-key", topic="mails")
     it.broker.kill()
-    grants = {"root": ["admin"], "clerk": ["describe:group:billing", "describe:topic:orders"]}
+    grants = {"root": ["admin"], "clerk": ["administer:group:billing"]}
     add = [str(it.broker.binary), "user", "add", "--json", "--data-dir", str(it.broker.folder / "data")]
     secrets = {name: json.loads(finished([*add, name, *its]).stdout)["secret"] for name, its in grants.items()}
     it.broker.start()
@@ -258,10 +259,10 @@ def users_log_in_and_see_what_they_may(it: Scene) -> None:
     it.open("/transactions")
     it.shows("own-key", "1 transaction")
     expect(it.page.locator("#offline")).to_be_hidden()
-    it.open(f"/transactions/{own}")
-    it.page.get_by_role("button", name="Commit").click()
-    it.page.locator("dialog").get_by_role("button", name="Commit").click()
-    it.shows("failed for 1 transaction", "clerk")
+    it.open(f"/transactions/{other}")
+    it.shows("This cannot be shown")
+    it.open("/transactions?state=parked")
+    it.shows("may not administer")
 
     it.page = browser.new_page()
     it.page.goto(it.origin.replace("//", f"//root:{quote(secrets['root'], safe='')}@") + f"/#/transactions/{other}")

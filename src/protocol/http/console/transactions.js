@@ -13,6 +13,7 @@ const STATES = { "": "All open", parked: "Parked", pending: "Pending", withdrawn
 
 export async function transactions({ query, signal }) {
   const filter = { state: query.state, group: query.group?.trim(), topic: query.topic?.trim(), key: query.key };
+  const counts = (await takeSample().catch(() => null))?.transactions;
   const [found, selected, search] = [new Map(), new Set(), { cursor: "", isRunning: false, failure: null }];
   const [list, bar] = [h("div.stack"), h("div.row.selection", { hidden: true })];
 
@@ -30,7 +31,7 @@ export async function transactions({ query, signal }) {
     const hasMore = search.cursor !== null;
     const status = search.isRunning ? "Searching…" : hasMore ? "There are more, which may be older." : "";
     fill(list,
-      rows.length ? table(columns(select, () => found.keys()), rows) : !hasMore && nothing(filter),
+      rows.length ? table(columns(select, () => found.keys()), rows) : !hasMore && nothing(filter, counts),
       search.failure && notice("bad", "The search stopped.", sentence(search.failure.message)),
       (rows.length > 0 || hasMore) &&
         h("div.row.apart", h("p.dim", `${plural(rows.length, "transaction")}, oldest first. ${status}`),
@@ -56,23 +57,23 @@ export async function transactions({ query, signal }) {
     draw();
   }
 
-  const firstRows = Promise.race([loadMore(), new Promise((go) => setTimeout(go, 300))]);
-  const [sample] = await Promise.all([takeSample().catch(() => null), firstRows]);
+  await Promise.race([loadMore(), new Promise((go) => setTimeout(go, 300))]);
   const fields = [field("group", "Group", filter), field("topic", "Topic", filter), field("key", "Key or message id", filter)];
   return [
     header("Transactions", "What has not been decided yet, and what each one waits for.", refresh()),
-    h("div.row.apart", tabs(filter, sample?.transactions), form("/transactions", filter, "Filter", ...fields)),
+    h("div.row.apart", tabs(filter, counts), form("/transactions", filter, "Filter", ...fields)),
     list,
     bar,
   ];
 }
 
+const total = (counts, state) => counts[state] ?? counts.pending + counts.parked + counts.withdrawn;
+
 function tabs(filter, counts) {
   const hasCounts = counts && !(filter.group || filter.topic || filter.key);
   const tab = ([state, label]) => {
-    const total = hasCounts && (counts[state] ?? counts.pending + counts.parked + counts.withdrawn);
     const attributes = { id: `tab-${state}`, href: href("/transactions", { ...filter, state }), "aria-current": state === (filter.state ?? "") && "true" };
-    return h("a", attributes, label, hasCounts && h("span.dim", ` ${brief(total)}`));
+    return h("a", attributes, label, hasCounts && h("span.dim", ` ${brief(total(counts, state))}`));
   };
   return h("nav.tabs", { "aria-label": "States" }, Object.entries(STATES).map(tab));
 }
@@ -97,10 +98,13 @@ function columns(select, all) {
   ];
 }
 
-function nothing({ state, group, topic, key }) {
+function nothing({ state, group, topic, key }, counts) {
   if (group || topic || key) {
     const byId = /^[0-9a-f]{32}$/i.test(key ?? "") && [" ", h("a", { href: href(`/transactions/${key}`) }, "Try it as a transaction's id"), "."];
     return empty("Nothing matches", ["Names and keys must match whole. A decided transaction is found only by its id.", byId]);
+  }
+  if (!counts || total(counts, state) > 0) {
+    return empty("None to show", "Any others have just been decided, or belong to groups that your user may not administer.");
   }
   if (state) return empty(`Nothing is ${state}`, state === "parked" ? "A half message is parked when all its checks were answered “unknown”." : "");
   const half = `{"group": "shop", "messages": [{"topic": "orders", "body": "order 7"}]}`;
