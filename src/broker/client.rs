@@ -16,7 +16,7 @@ use super::inbox::{Event, Inbox};
 use super::login::{Door, Login, Rights};
 use super::meters::Metering;
 use super::sequels::{List, Sequel};
-use crate::model::{ClientId, Filter, Millis, Placement, Refusal, ShardId, limits};
+use crate::model::{Action, ClientId, Filter, Millis, Placement, Refusal, ShardId, limits};
 use crate::shard::{
     Backlog, Caller, CheckerKind, Fetch, LeaseCall, Lookup, Notice, Peek, Pulse, Query, Reader, Reply, Request,
     Reservation, Seek,
@@ -88,8 +88,8 @@ pub struct Link {
     pub(super) metering: Metering,
     pub(super) backlog: Backlog,
     pub(super) askers: RefCell<Askers>,
-    /// The shard of each unanswered fetch, by its token.
-    fetches: RefCell<HashMap<u32, ShardId>>,
+    /// The partition and the reader of each unanswered fetch, by its token.
+    fetches: RefCell<HashMap<u32, (Placement, Login)>>,
     deferred: RefCell<VecDeque<(u32, Fetch)>>,
     /// Groups whose news waits for room in the backlog.
     rebalances: RefCell<BTreeSet<Arc<str>>>,
@@ -150,13 +150,15 @@ impl Client {
                 let rebalance = || self.has_rebalance().then(|| self.rebalances.borrow_mut().pop_first()).flatten();
                 return self.askers.borrow_mut().take_news().or_else(|| rebalance().map(Event::Rebalance));
             };
-            let Some(event) = self.follow_up(event) else { continue };
-            if let Event::Reply(token, reply) = &event {
+            let Some(mut event) = self.follow_up(event) else { continue };
+            if let Event::Reply(token, reply) = &mut event {
                 self.writes_since_reply.set(0);
-                self.note_reply(*token, reply);
-                if let Ok(Reply::Fetched(_)) | Err(_) = reply {
-                    self.fetches.borrow_mut().remove(token);
+                if let Ok(Reply::Fetched(_)) | Err(_) = reply
+                    && let Err(refusal) = self.end_fetch(*token)
+                {
+                    *reply = Err(refusal);
                 }
+                self.note_reply(*token, reply);
             }
             match event {
                 Event::Reply(token, Ok(Reply::Deferred(fetch))) => self.deferred.borrow_mut().push_back((token, fetch)),
@@ -169,6 +171,12 @@ impl Client {
                 event => return Some(event),
             }
         }
+    }
+
+    /// Its reader may have lost the grant while it waited.
+    fn end_fetch(&self, token: u32) -> Result<(), Refusal> {
+        let Some((from, login)) = self.fetches.borrow_mut().remove(&token) else { return Ok(()) };
+        if self.has_users() { self.with_login(login).check_partition(Action::Consume, from.id) } else { Ok(()) }
     }
 
     /// None if the event is not, or not yet, for the protocol.
@@ -227,7 +235,7 @@ impl Client {
         for _ in 0..REFETCHES {
             let next = self.deferred.borrow_mut().pop_front_if(|_| !self.backlog.is_full());
             let Some((token, fetch)) = next else { break };
-            self.submit_permitted(self.fetches.borrow()[&token], token, Request::Fetch(fetch), &[]);
+            self.submit_permitted(self.fetches.borrow()[&token].0.shard, token, Request::Fetch(fetch), &[]);
         }
     }
 
@@ -241,7 +249,7 @@ impl Client {
     ) -> Result<(), Refusal> {
         let open = self.fetches.borrow().len();
         Refusal::unless_room(open, limits::FETCHES_PER_CONNECTION, "open fetches on one connection")?;
-        self.fetches.borrow_mut().insert(token, from.shard);
+        self.fetches.borrow_mut().insert(token, (from, self.login.borrow().clone()));
         let fetch = Fetch { filter, backlog: self.backlog.clone(), ..wanted.of(from, offset, Reader::Messages) };
         self.submit(from.shard, token, Request::Fetch(fetch), &[]);
         Ok(())
@@ -301,12 +309,17 @@ impl Client {
         self.submit(shard, token, request, &bytes);
     }
 
-    pub(super) fn submit(&self, shard: ShardId, token: u32, request: Request, bytes: &[u8]) {
+    pub(super) fn submit(&self, shard: ShardId, token: u32, mut request: Request, bytes: &[u8]) {
         if let Err(refusal) = self.permit(&request, bytes) {
             return self.refuse(token, refusal);
         }
-        if let (Some(list), Rights::Of(user)) = (List::of(&request), &*self.rights()) {
-            self.sequels.borrow_mut().insert(token, Sequel::Screen(user.clone(), shard, list));
+        if let Rights::Of(user) = &*self.rights() {
+            // Cut down afterwards, its pages would tell of what is hidden.
+            if let Request::Query(Query::Stories(search)) = &mut request {
+                search.user = Some(user.clone());
+            } else if let Some(list) = List::of(&request) {
+                self.sequels.borrow_mut().insert(token, Sequel::Screen(user.clone(), shard, list));
+            }
         }
         self.submit_permitted(shard, token, request, bytes);
     }

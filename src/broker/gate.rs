@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use foldhash::HashMap;
 
 use crate::model::Millis;
+use crate::model::names::ANONYMOUS;
 use crate::state::{User, Users};
 
 /// For one user from one address.
@@ -24,6 +25,8 @@ type Failures = HashMap<(IpAddr, Arc<str>), (Millis, u32)>;
 pub struct Gate {
     version: AtomicU64,
     users: Mutex<Users>,
+    /// The version at which each user last lost a grant or its secret.
+    losses: Mutex<HashMap<Arc<str>, u64>>,
     /// With the time of the first.
     failures: Mutex<Failures>,
     strangers_bytes: AtomicUsize,
@@ -31,8 +34,18 @@ pub struct Gate {
 
 impl Gate {
     pub fn publish(&self, users: Users) {
-        *lock(&self.users) = users;
-        self.version.fetch_add(1, Release);
+        let before = std::mem::replace(&mut *lock(&self.users), users.clone());
+        let has_lost = |user: &&Arc<User>| {
+            !users.get(&user.name).is_some_and(|now| now.secret == user.secret && now.grants.is_superset(&user.grants))
+        };
+        let losers = before.all().filter(has_lost).map(|user| user.name.clone());
+        let strangers = (before.is_empty() && !users.is_empty()).then(|| ANONYMOUS.into());
+        let version = self.version.fetch_add(1, Release) + 1;
+        lock(&self.losses).extend(losers.chain(strangers).map(|name| (name, version)));
+    }
+
+    pub(super) fn has_lost_since(&self, name: &str, version: u64) -> bool {
+        lock(&self.losses).get(name).is_some_and(|&lost_at| lost_at > version)
     }
 
     pub fn users(&self) -> Users {

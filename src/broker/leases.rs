@@ -71,8 +71,11 @@ impl Client {
         }
         let (home, deadline) = (self.shard_of_group(group.name)?, self.now() + wish.wait.min(limits::RECEIVE_WAIT));
         // A receive that waits in several places must not be refused in only some.
-        self.check(Action::Consume, Resource::Group, group.name)?;
-        self.check(Action::Consume, Resource::Topic, &wish.topic.name)?;
+        let check_grants = || {
+            self.check(Action::Consume, Resource::Group, group.name)?;
+            self.check(Action::Consume, Resource::Topic, &wish.topic.name)
+        };
+        check_grants()?;
         let retries = self.topic_of_group(names::RETRY_PREFIX, group.name).await?;
         let mut places = places(&wish.topic, &retries, self.shards());
         // The first is asked alone. Otherwise the nearest shard would always win, and the others starve.
@@ -126,6 +129,16 @@ impl Client {
                 }
                 _ => break,
             };
+        }
+        // They may have been lost while it waited.
+        if let Err(refusal) = check_grants() {
+            for Lent { loan, .. } in received.messages() {
+                let call = Request::Lease(Box::new(LeaseCall::GiveBack(loan.receipt)));
+                drop(
+                    self.tell(|_, token| self.submit_permitted(loan.receipt.shard, token, call, group.name.as_bytes())),
+                );
+            }
+            return Err(refusal);
         }
         Ok(received)
     }

@@ -5,6 +5,8 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 use super::Client;
 use super::gate::Gate;
 use crate::model::names::{ANONYMOUS, excerpt};
@@ -43,7 +45,11 @@ pub struct Door {
     pub is_encrypted: Cell<bool>,
     /// Whether secrets may cross it in the clear, although it is not encrypted.
     pub is_trusted: Cell<bool>,
-    has_had_login: Cell<bool>,
+    /// The gate's version when it opened, and when each of its users first logged in.
+    opened: u64,
+    users: RefCell<HashMap<Arc<str>, u64>>,
+    /// Whether its latest login was wrong.
+    has_failed: Cell<bool>,
     bytes: Cell<usize>,
     ticks: Cell<u32>,
     gate: Arc<Gate>,
@@ -51,12 +57,14 @@ pub struct Door {
 
 impl Door {
     pub(super) fn new(gate: Arc<Gate>) -> Self {
-        let (is_encrypted, is_trusted, has_had_login, bytes, ticks) = Default::default();
+        let (is_encrypted, is_trusted, users, has_failed, bytes, ticks) = Default::default();
         Self {
             peer: Cell::new((Ipv4Addr::LOCALHOST, 0).into()),
             is_encrypted,
             is_trusted,
-            has_had_login,
+            opened: gate.version(),
+            users,
+            has_failed,
             bytes,
             ticks,
             gate,
@@ -65,6 +73,13 @@ impl Door {
 
     pub fn keeps_secrets(&self) -> bool {
         self.is_encrypted.get() || self.is_trusted.get()
+    }
+
+    /// Such a connection may hold partitions, locks or leases that it can no longer use.
+    pub fn has_lost_rights(&self) -> bool {
+        let users = self.users.borrow();
+        let mut users = users.iter().map(|(name, &since)| (&**name, since)).chain([(ANONYMOUS, self.opened)]);
+        users.any(|(name, since)| self.gate.version() > since && self.gate.has_lost_since(name, since))
     }
 
     fn forget_bytes(&self) {
@@ -99,7 +114,8 @@ impl Client {
 
     /// For a protocol in which each request says whose it is: this connection, as that user or as nobody.
     pub fn for_request(self: &Rc<Self>, proof: Option<(&str, impl Fn(&Secret) -> bool)>) -> Result<Rc<Self>, Refusal> {
-        let is_valid = self.check_login().is_ok();
+        // Guesses have to pass the gate.
+        let is_valid = self.check_login().is_ok() && !self.door.has_failed.get();
         let is_the_same = match (&self.login.borrow().proven, &proof) {
             (Some(user), Some((name, is_proven))) => is_valid && *user.name == **name && is_proven(&user.secret),
             (user, proof) => user.is_none() && proof.is_none(),
@@ -115,13 +131,12 @@ impl Client {
     /// `is_proven` checks the client's proof against the user's secret, in constant time.
     pub fn log_in(&self, name: &str, is_proven: impl FnOnce(&Secret) -> bool) -> Result<(), Refusal> {
         let (gate, from) = (&self.door.gate, self.door.peer.get().ip());
-        let user = gate
-            .users()
-            .get(name)
-            .cloned()
-            .filter(|user| gate.admits(user, from, self.now(), || is_proven(&user.secret)));
-        self.login.replace(Login { proven: Some(user.ok_or(Refusal::WrongLogin)?), ..Login::default() });
-        self.door.has_had_login.set(true);
+        let (version, user) = (gate.version(), gate.users().get(name).cloned());
+        let user = user.filter(|user| gate.admits(user, from, self.now(), || is_proven(&user.secret)));
+        self.door.has_failed.set(user.is_none());
+        let user = user.ok_or(Refusal::WrongLogin)?;
+        self.door.users.borrow_mut().entry(user.name.clone()).or_insert(version);
+        self.login.replace(Login { proven: Some(user), ..Login::default() });
         self.door.forget_bytes();
         Ok(())
     }
@@ -192,7 +207,7 @@ impl Client {
     /// Counts what a connection has sent, and a tick. False if that is too much for one that has not logged in.
     pub fn tolerates(&self, bytes: usize, is_tick: bool) -> bool {
         let door = &self.door;
-        if door.has_had_login.get() || self.check_login().is_ok() {
+        if !door.users.borrow().is_empty() || self.check_login().is_ok() {
             return true;
         }
         let beyond = |total: usize| total.saturating_sub(FREE_BYTES);

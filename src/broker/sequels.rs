@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Client;
 use super::login::{Login, Rights};
 use crate::model::Action::{Administer, Describe};
-use crate::model::{Decider, Grant, Refusal, Resource, ShardId, Topic, TxnId, Verdict};
+use crate::model::{Decider, Grant, Outcome, Refusal, Resource, ShardId, Topic, TxnId, TxnState, Verdict};
 use crate::shard::{Query, Reply, Request, Story};
 use crate::state::change::Change;
 use crate::state::{Deed, User};
@@ -32,7 +32,7 @@ impl List {
         match request {
             Request::Query(Query::Topics { .. } | Query::Groups { .. }) => Some(Self::Paged),
             Request::Query(Query::Story(_) | Query::StoryOfSequence(_) | Query::TopicOf(_)) => Some(Self::One),
-            Request::Query(Query::TopicsOf(_) | Query::Stories(_) | Query::Sessions(None)) => Some(Self::Whole),
+            Request::Query(Query::TopicsOf(_) | Query::Sessions(None)) => Some(Self::Whole),
             _ => None,
         }
     }
@@ -99,10 +99,12 @@ impl Client {
             (_, Err(refusal)) => return Some(Err(refusal)),
             (Sequel::Carry(shard, request, bytes), _) => self.submit_permitted(shard, token, request, &bytes),
             (Sequel::Decide(login, txn, verdict), Ok(Reply::Stories { stories, .. })) => {
-                let user = self.with_login(login);
-                // Nobody knows any more whose a decided one was, and no answer changes it.
-                let owner = stories[0].group.as_deref().map(|name| user.check(Administer, kind(&stories[0]), name));
-                match owner.unwrap_or_else(|| user.check_login()) {
+                let (user, story) = (self.with_login(login), &stories[0]);
+                let Some(owner) = story.group.as_deref() else { return Some(as_decided(story.state, verdict)) };
+                if !user.may(Describe, kind(story), owner) {
+                    return Some(user.check_login().and(Err(Refusal::UnknownTransaction)));
+                }
+                match user.check(Administer, kind(story), owner) {
                     Ok(()) => user.audit_decision(token, txn, verdict),
                     Err(refusal) => return Some(Err(refusal)),
                 }
@@ -125,6 +127,17 @@ impl Client {
             }
         }
         None
+    }
+}
+
+/// Nobody knows any more whose it was, so this answer goes neither into the trail nor among the conflicts.
+fn as_decided(state: TxnState, verdict: Verdict) -> Result<Reply, Refusal> {
+    let outcome = if state == TxnState::Committed { Outcome::Committed } else { Outcome::RolledBack };
+    match (outcome, verdict) {
+        (Outcome::Committed, Verdict::Rollback) | (Outcome::RolledBack, Verdict::Commit) => {
+            Err(Refusal::Conflict(outcome))
+        }
+        _ => Ok(Reply::Decided(Some(outcome))),
     }
 }
 

@@ -66,7 +66,7 @@ pub async fn serve(socket: Transport, session: impl Session) {
         idle: 0,
         has_left: false,
         is_closing: false,
-        is_unwelcome: false,
+        unwelcome: None,
     };
     poll_fn(|cx| connection.poll(cx)).await;
 }
@@ -84,7 +84,8 @@ struct Connection<S> {
     has_left: bool,
     /// Takes no more requests, and ends when the requests so far have been answered.
     is_closing: bool,
-    is_unwelcome: bool,
+    /// Why it is to be closed.
+    unwelcome: Option<&'static str>,
 }
 
 impl<S: Session> Connection<S> {
@@ -99,8 +100,8 @@ impl<S: Session> Connection<S> {
             tracing::info!(peer = %self.socket.peer(), "closed a connection that had been idle for {} s", limit / 1000);
             return Poll::Ready(());
         }
-        if self.is_unwelcome {
-            tracing::warn!(peer = %self.socket.peer(), "closed a connection that has taken too much or too long without a login");
+        if let Some(cause) = self.unwelcome {
+            tracing::warn!(peer = %self.socket.peer(), "closed a connection {cause}");
             return Poll::Ready(());
         }
         let (unsent, client) = (self.unsent(), self.session.client());
@@ -131,7 +132,7 @@ impl<S: Session> Connection<S> {
 
     fn take_input(&mut self, cx: &mut Context<'_>) {
         while !self.is_closing
-            && !self.is_unwelcome
+            && self.unwelcome.is_none()
             && self.unsent() < UNSENT_BYTES
             && self.session.client().may_submit()
         {
@@ -166,7 +167,9 @@ impl<S: Session> Connection<S> {
                         (self.last_read, self.idle) = (bytes, 0);
                         let client = self.session.client();
                         client.door().is_encrypted.set(self.socket.is_encrypted());
-                        self.is_unwelcome |= !client.tolerates(bytes, false);
+                        if !client.tolerates(bytes, false) {
+                            self.unwelcome = Some("that has sent too much without a login");
+                        }
                     }
                 },
                 Err(fault) => {
@@ -202,7 +205,12 @@ impl<S: Session> Connection<S> {
 
     fn tick(&mut self) {
         self.idle += self.session.idle_limit().map_or(0, |_| TICK);
-        self.is_unwelcome |= !self.session.client().tolerates(0, true);
+        let client = self.session.client();
+        if !client.tolerates(0, true) {
+            self.unwelcome = Some("that has taken too long without a login");
+        } else if client.door().has_lost_rights() {
+            self.unwelcome = Some("whose user has lost a grant or its secret");
+        }
         self.input.shrink();
         self.socket.shrink();
         self.out.shrink_to_fit();

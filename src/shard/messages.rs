@@ -13,7 +13,7 @@ use crate::model::{
     Refusal, ShardId, Ticket, Topic, TxnId, TxnState, Verdict, Waiting,
 };
 use crate::state::change::Named;
-use crate::state::{Applied, AuditEntry, Committed, Sent, Session, Spans, Users};
+use crate::state::{Applied, AuditEntry, Committed, Sent, Session, Spans, User, Users};
 
 /// Where a reply goes. The shard hands it back untouched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -174,6 +174,8 @@ pub struct Search {
     pub label: Option<Box<str>>,
     /// If fewer than a whole page are wanted.
     pub limit: Option<usize>,
+    /// Only those that this user may administer.
+    pub user: Option<Arc<User>>,
 }
 
 #[derive(Clone, Debug)]

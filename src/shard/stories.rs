@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::reads::Purpose;
 use super::{Caller, Output, Reply, Search, Shard, Story};
-use crate::model::{Envelope, TxnId, TxnState, Waiting, limits, properties};
+use crate::model::{Action, Envelope, Resource, TxnId, TxnState, Waiting, limits, properties};
 use crate::state::{HeldKey, Session, Sleeper, Status};
 use crate::storage::Location;
 
@@ -26,6 +26,13 @@ pub(super) struct Listing {
     whole: Vec<(u64, Story)>,
     next: Option<u64>,
     search: Search,
+}
+
+impl Search {
+    fn takes_in(&self, kind: Resource, owner: &Arc<str>) -> bool {
+        self.group.as_ref().is_none_or(|wanted| wanted == owner)
+            && self.user.as_ref().is_none_or(|user| user.may(Action::Administer, kind, owner))
+    }
 }
 
 impl Listing {
@@ -67,7 +74,7 @@ impl Shard {
             let has_topic =
                 |story: &Story, topic: &str| story.partitions.iter().any(|partition| *partition.topic == *topic);
             let page = page.filter(|story| {
-                (search.group.is_none() || search.group == story.group)
+                story.group.as_ref().is_some_and(|id| search.takes_in(Resource::TransactionalId, id))
                     && search.topic.as_ref().is_none_or(|topic| has_topic(story, topic))
             });
             whole.extend(page.map(|story| (SEQUENCES + story.txn.sequence, story)));
@@ -81,7 +88,7 @@ impl Shard {
         let (transactions, held) = (&self.state.transactions, self.state.transactions.held());
         // Delayed messages are no open transactions, and are listed only on request.
         let has_state = |status: Status| search.state.map_or(status != Status::Delayed, |it| it == status.into());
-        let has_group = |group: &Arc<str>| search.group.as_ref().is_none_or(|wanted| wanted == group);
+        let has_group = |group: &Arc<str>| search.takes_in(Resource::Group, group);
         // The table has only the topic of a half message's first part.
         let may_have_topic = move |key| {
             search.topic.as_deref().is_none_or(|wanted| {

@@ -10,8 +10,8 @@ use hyper::{Method, StatusCode, header};
 
 use super::problem::Problem;
 use crate::broker::Client;
-use crate::model::Secret;
 use crate::model::names::excerpt;
+use crate::model::{Refusal, Secret};
 
 /// Every request passes here, before its body is read.
 pub fn admit(head: &Parts, allowed_hosts: &[String], client: &Rc<Client>) -> Result<Rc<Client>, Problem> {
@@ -35,6 +35,12 @@ fn log_in(head: &Parts, client: &Rc<Client>) -> Result<Rc<Client>, Problem> {
         return Err(Problem::new(StatusCode::FORBIDDEN, "needs_tls", cause));
     }
     Ok(client.for_request(pair.map(|(name, given)| (name, |secret: &Secret| secret.is(given))))?)
+}
+
+/// What the user `anonymous` may not do, another may, and a browser asks for a login only when it is told to.
+pub fn ask_for_login(head: &Parts, client: &Client, problem: Problem) -> Problem {
+    let is_anonymous = !head.headers.contains_key(header::AUTHORIZATION) && client.door().keeps_secrets();
+    if is_anonymous && problem.status == StatusCode::FORBIDDEN { Refusal::NoLogin.into() } else { problem }
 }
 
 /// Reads one of `--http-allowed-hosts`.

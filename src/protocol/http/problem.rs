@@ -11,7 +11,7 @@ use crate::model::{GroupFault, Refusal};
 
 #[derive(Debug)]
 pub struct Problem {
-    status: StatusCode,
+    pub status: StatusCode,
     code: &'static str,
     message: String,
     /// The part of the request that is at fault.

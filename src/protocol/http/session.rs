@@ -105,7 +105,8 @@ impl Line {
         let (starter, start) = oneshot::channel();
         self.starter.replace(Some(starter));
         start.await.ok();
-        handler(&Call { client: &client, peer: self.peer, head: &head, names, body }).await
+        let answer = handler(&Call { client: &client, peer: self.peer, head: &head, names, body }).await;
+        answer.map_err(|problem| guard::ask_for_login(&head, &client, problem))
     }
 }
 

@@ -217,7 +217,7 @@ pub async fn describe(line: &Line, request: DescribeConfigsRequest) -> DescribeC
                 .map(|it| Configs::of(&it).shown(line).collect()),
             // The nameless one has what is set for the whole cluster while it runs.
             BROKER if resource.resource_name.is_empty() => Ok(Vec::new()),
-            BROKER if resource.resource_name.parse() == Ok(NODE_ID) => Ok(of_broker(line)),
+            BROKER if resource.resource_name.parse() == Ok(NODE_ID) => line.check_login().map(|()| of_broker(line)),
             _ => fail(Error::InvalidRequest, format!("only topics and broker {NODE_ID} have configs")),
         };
         let result =
@@ -307,8 +307,8 @@ async fn change(
     if retention.compact != topic.retention.compact {
         return fail(Error::InvalidConfig, "whether a topic is compacted is fixed when it is created");
     }
-    if !only_check {
-        line.ask(|client, token| client.configure_topic(token, topic.id(), retention, Some(&settings))).await?;
+    if only_check {
+        return line.check_administers(name);
     }
-    Ok(())
+    line.ask(|client, token| client.configure_topic(token, topic.id(), retention, Some(&settings))).await.map(drop)
 }

@@ -141,11 +141,15 @@ impl Fetch {
             replies.push((places, asked.await));
         }
         for (places, reply) in replies {
-            let all = replied!(reply, Reply::Bounds(all) => all).expect("each partition has its own result");
+            let all = match reply {
+                Ok(Reply::Bounds(all)) => all.into_iter().map(|bounds| Ok(bounds?)).collect(),
+                Ok(other) => unreachable!("bounds cannot be {other:?}"),
+                Err(failure) => vec![Err(failure); places.len()],
+            };
             for (place, bounds) in places.into_iter().zip(all) {
                 let Partition { offset, found, .. } = &mut self.partitions[place];
-                let bounds =
-                    bounds.and_then(|it| it.bytes_from(*offset, reader).map(|_| it).ok_or(Refusal::OffsetOutOfRange));
+                let bounds = bounds
+                    .and_then(|it| it.bytes_from(*offset, reader).map(|_| it).ok_or(Refusal::OffsetOutOfRange.into()));
                 *found = found.clone().and_then(|(placement, _)| Ok((placement, bounds?)));
             }
         }

@@ -14,9 +14,9 @@ use super::codec::Reader;
 use super::errors::{Failure, fail, message};
 use super::groups::call;
 use super::line::{Line, placement, replied, text};
-use super::metadata::{GROUP_OPERATIONS, operations_if};
+use super::metadata::operations;
 use crate::broker::{GroupCall, GroupPhase, GroupReply, GroupView, MemberView};
-use crate::model::{GroupFault, Refusal};
+use crate::model::{GroupFault, Refusal, Resource};
 
 const CONSUMER: &str = "consumer";
 const CLASSIC: &str = "classic";
@@ -34,11 +34,11 @@ async fn view(line: &Line, group: &str) -> Result<GroupView, Failure> {
 pub async fn describe(line: &Line, request: DescribeGroupsRequest) -> DescribeGroupsResponse {
     let (mut groups, mut seen) = (Vec::new(), BTreeSet::new());
     for id in request.groups.into_iter().filter(|id| seen.insert(id.clone())) {
+        let operations = operations(line, request.include_authorized_operations, Resource::Group, &id);
         let (view, group) =
             (view(line, &id).await, DescribedGroup::default().with_group_id(id).with_group_state("Dead".into()));
         groups.push(match view {
-            Ok(view) => described(group, view)
-                .with_authorized_operations(operations_if(request.include_authorized_operations, GROUP_OPERATIONS)),
+            Ok(view) => described(group, view).with_authorized_operations(operations),
             Err(Failure::Refused(Refusal::Group(GroupFault::NotFound))) if line.version() < 6 => group,
             Err(_) => group
                 .with_error_code(line.code(&view))
@@ -78,7 +78,7 @@ pub async fn list(line: &Line, request: ListGroupsRequest) -> ListGroupsResponse
             groups.push(group.with_protocol_type(text(&view.protocol_type)).with_group_type(CLASSIC.into()));
         }
     }
-    ListGroupsResponse::default().with_groups(groups)
+    ListGroupsResponse::default().with_error_code(line.code(&line.check_login())).with_groups(groups)
 }
 
 pub async fn delete(line: &Line, request: DeleteGroupsRequest) -> DeleteGroupsResponse {

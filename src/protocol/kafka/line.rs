@@ -16,7 +16,7 @@ use super::codec::Writer;
 use super::errors::{Failure, fail};
 use super::session::Fault;
 use crate::broker::{Client, Named, Reply};
-use crate::model::{GroupFault, PartitionId, Placement, Refusal, Topic};
+use crate::model::{Action, GroupFault, PartitionId, Placement, Refusal, Resource, Topic};
 use crate::protocol::calls::Calls;
 
 pub(super) use crate::broker::replied;
@@ -79,6 +79,15 @@ impl Line {
     /// The call is made at once, so many can be under way before the first is awaited.
     pub fn ask(&self, call: impl FnOnce(&Client, u32) -> Result<(), Refusal>) -> Asked {
         self.shared.client.ask(call).err_into()
+    }
+
+    pub fn check_login(&self) -> Result<(), Failure> {
+        Ok(self.shared.client.check_login()?)
+    }
+
+    /// For a request that only validates, and so never reaches the broker's own check.
+    pub fn check_administers(&self, topic: &str) -> Result<(), Failure> {
+        Ok(self.shared.client.check(Action::Administer, Resource::Topic, topic)?)
     }
 
     /// For a result's `error_code`.

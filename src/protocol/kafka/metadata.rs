@@ -17,17 +17,35 @@ use super::errors::{Failure, fail, message};
 use super::line::{Line, text};
 use super::{LEADER_EPOCH, NODE_ID};
 use crate::broker::Client;
-use crate::model::{Refusal, Topic};
+use crate::model::Action::{self, Administer, Consume, Describe, Produce};
+use crate::model::{Grant, Refusal, Resource, Topic};
 
 const NODE: BrokerId = BrokerId(NODE_ID);
 
-// Everybody may do all. There is a bit for each operation that applies to such a resource.
-const TOPIC_OPERATIONS: i32 = 0b0_1101_1111_1000;
-const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
-pub const GROUP_OPERATIONS: i32 = 0b0_1101_0100_1000;
+// Kafka's operations, a bit each, by the action that allows them.
+const READ: i32 = 1 << 3;
+const WRITE: i32 = 1 << 4;
+const DESCRIBE: i32 = 1 << 8 | 1 << 10;
+const ON_TOPICS: [(Action, i32); 4] =
+    [(Consume, READ), (Produce, WRITE), (Describe, DESCRIBE), (Administer, 0b1000_1110_0000)];
+const ON_GROUPS: [(Action, i32); 3] = [(Consume, READ), (Describe, DESCRIBE), (Administer, 0b1000_0100_0000)];
+const ON_CLUSTER: i32 = 0b1_1111_1010_0000;
+const IDEMPOTENT_WRITE: i32 = 1 << 12;
+const NOT_ASKED_FOR: i32 = i32::MIN;
 
-pub fn operations_if(is_asked_for: bool, operations: i32) -> i32 {
-    if is_asked_for { operations } else { i32::MIN }
+pub fn operations(line: &Line, is_asked_for: bool, resource: Resource, name: &str) -> i32 {
+    let all = if resource == Resource::Topic { &ON_TOPICS[..] } else { &ON_GROUPS };
+    let allowed = all.iter().filter(|&&(action, _)| line.shared.client.may(action, resource, name));
+    if is_asked_for { allowed.map(|(_, bits)| bits).sum() } else { NOT_ASKED_FOR }
+}
+
+fn cluster_operations(line: &Line, is_asked_for: bool) -> i32 {
+    match line.shared.client.check_role(Grant::Admin) {
+        _ if !is_asked_for => NOT_ASKED_FOR,
+        Ok(()) => ON_CLUSTER,
+        Err(Refusal::NoLogin) => 0,
+        Err(_) => DESCRIBE | IDEMPOTENT_WRITE,
+    }
 }
 
 fn cluster_id(line: &Line) -> StrBytes {
@@ -50,19 +68,26 @@ pub async fn metadata(line: &Line, request: MetadataRequest) -> MetadataResponse
                 topics.push(topic.as_ref().map_or(missing, |it| describe(line, it)).with_error_code(line.code(&topic)));
             }
         }
-        None => topics.extend(line.shared.client.all_topics().await.iter().flatten().map(|it| describe(line, it))),
+        None => match line.shared.client.all_topics().await {
+            Ok(all) => topics.extend(all.iter().map(|it| describe(line, it))),
+            // The response has no place for an error, and an empty list would be false.
+            Err(refusal) => {
+                let code = line.code::<()>(&Err(refusal.into()));
+                topics.push(MetadataResponseTopic::default().with_name(Some(text("*").into())).with_error_code(code));
+            }
+        },
     }
-    let operations = operations_if(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
-    topics.iter_mut().for_each(|topic| topic.topic_authorized_operations = operations);
+    for topic in &mut topics {
+        let name = topic.name.as_ref().map_or("", |name| name.as_str());
+        topic.topic_authorized_operations =
+            operations(line, request.include_topic_authorized_operations, Resource::Topic, name);
+    }
     let broker = MetadataResponseBroker::default().with_node_id(NODE).with_host(line.shared.host.clone());
     MetadataResponse::default()
         .with_brokers(vec![broker.with_port(line.shared.port)])
         .with_cluster_id(Some(cluster_id(line)))
         .with_controller_id(NODE)
-        .with_cluster_authorized_operations(operations_if(
-            request.include_cluster_authorized_operations,
-            CLUSTER_OPERATIONS,
-        ))
+        .with_cluster_authorized_operations(cluster_operations(line, request.include_cluster_authorized_operations))
         .with_topics(topics)
 }
 
@@ -104,7 +129,7 @@ pub async fn find_coordinator(line: &Line, request: FindCoordinatorRequest) -> F
 pub async fn describe_cluster(line: &Line, request: DescribeClusterRequest) -> DescribeClusterResponse {
     const BROKERS: i8 = 1;
     let asked = if request.endpoint_type == BROKERS {
-        Ok(())
+        line.check_login()
     } else {
         fail(Error::MismatchedEndpointType, "it has no controllers")
     };
@@ -112,10 +137,7 @@ pub async fn describe_cluster(line: &Line, request: DescribeClusterRequest) -> D
     DescribeClusterResponse::default()
         .with_error_code(line.code(&asked))
         .with_error_message(message(&asked))
-        .with_cluster_authorized_operations(operations_if(
-            request.include_cluster_authorized_operations,
-            CLUSTER_OPERATIONS,
-        ))
+        .with_cluster_authorized_operations(cluster_operations(line, request.include_cluster_authorized_operations))
         .with_cluster_id(cluster_id(line))
         .with_controller_id(NODE)
         .with_brokers(vec![broker.with_port(line.shared.port)])

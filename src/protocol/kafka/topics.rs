@@ -69,7 +69,7 @@ async fn create_one(line: &Line, wanted: &CreatableTopic, only_check: bool) -> R
     wanted.configs.iter().try_for_each(|config| configs.set(&config.name, config.value.as_deref()))?;
     let (retention, settings) = configs.stored(line);
     if only_check {
-        return Ok((Uuid::nil(), partitions, configs));
+        return line.check_administers(&wanted.name).map(|()| (Uuid::nil(), partitions, configs));
     }
     let asked =
         line.ask(|client, token| client.create_topic_with(token, &wanted.name, partitions, (retention, &settings)));
@@ -114,10 +114,10 @@ async fn grow(line: &Line, wanted: &CreatePartitionsTopic, only_check: bool) -> 
             format!("{added} partitions are added, and each needs an assignment"),
         );
     }
-    if !only_check {
-        line.ask(|client, token| client.add_partitions(token, topic.id(), total)).await?;
+    if only_check {
+        return line.check_administers(&wanted.name);
     }
-    Ok(())
+    line.ask(|client, token| client.add_partitions(token, topic.id(), total)).await.map(drop)
 }
 
 pub async fn delete(line: &Line, request: DeleteTopicsRequest) -> DeleteTopicsResponse {

@@ -97,7 +97,10 @@ pub async fn list(line: &Line, request: ListTransactionsRequest) -> ListTransact
         }));
     }
     let unknown = request.state_filters.iter().filter(|name| phase_of(name).is_none()).cloned().collect();
-    ListTransactionsResponse::default().with_unknown_state_filters(unknown).with_transaction_states(states)
+    ListTransactionsResponse::default()
+        .with_error_code(line.code(&line.check_login()))
+        .with_unknown_state_filters(unknown)
+        .with_transaction_states(states)
 }
 
 /// Kafka writes the marker into the one partition. Here the whole transaction is aborted, so that it cannot be torn.

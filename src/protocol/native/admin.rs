@@ -73,6 +73,7 @@ impl Native {
         list.topic().map_or(Ok(()), names::check_topic)?;
         list.label().map_or(Ok(()), names::check_label)?;
         let search = Search {
+            user: None,
             from: list.from(),
             state: list.state().map(TryInto::try_into).transpose()?,
             group: list.group().map(Arc::from),

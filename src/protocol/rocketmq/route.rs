@@ -42,7 +42,11 @@ impl RocketMq {
                 Err(Halt::Refused(Refusal::UnknownTopic(_))) if name.starts_with(names::RETRY_PREFIX) => {
                     (1, READ_AND_WRITE)
                 }
-                Err(Halt::Refused(Refusal::UnknownTopic(_))) if matches!(name, CLUSTER_NAME | PARKED_TOPIC) => (0, 0),
+                Err(Halt::Refused(Refusal::UnknownTopic(_) | Refusal::Denied { .. }))
+                    if matches!(name, CLUSTER_NAME | PARKED_TOPIC) =>
+                {
+                    (0, 0)
+                }
                 topic => (topic?.partitions.len(), READ_AND_WRITE),
             }
         };

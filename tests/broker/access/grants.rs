@@ -97,9 +97,12 @@ async fn a_user_neither_sees_nor_decides_nor_is_asked_about_another_groups_trans
     assert_eq!(code(rival.transaction(id).await), Some(ErrorCode::UnknownTransaction));
     assert_eq!(
         [code(rival.settle(id, Outcome::Committed).await), code(shop.settle(id, Outcome::Committed).await)],
-        [DENIED; 2]
+        [Some(ErrorCode::UnknownTransaction), DENIED]
     );
     rival.settle(own, Outcome::Committed).await.unwrap();
+    let trail = root.audit_trail(0).await.unwrap().len();
+    assert!(matches!(shop.settle(own, Outcome::RolledBack).await, Err(Error::Conflict(Outcome::Committed))));
+    assert_eq!(root.audit_trail(0).await.unwrap().len(), trail);
 
     // Its connection is a checker already when it loses the grant.
     let (asked, mut checks) = tokio::sync::mpsc::unbounded_channel();

@@ -4,7 +4,7 @@ use std::net::TcpStream;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use halfpipe::client::{ErrorCode, Message, Secret};
 use halfpipe::protocol::grpc::types::message_type::{NORMAL, TRANSACTION};
-use kafka_protocol::messages::{SaslAuthenticateRequest, SaslHandshakeRequest};
+use kafka_protocol::messages::{ListGroupsRequest, MetadataRequest, SaslAuthenticateRequest, SaslHandshakeRequest};
 use ring::{digest, hmac, pbkdf2};
 
 use super::{code, log_in, secret_of, try_log_in, with_users};
@@ -196,4 +196,37 @@ async fn a_connection_without_a_login_is_closed_when_it_sends_too_much_or_stays_
     silent.set_read_timeout(Some(crate::support::PATIENCE)).unwrap();
     assert_eq!(silent.read(&mut [0]).unwrap(), 0);
     assert!(broker.logged("without a login").len() <= 2);
+}
+
+#[tokio::test]
+async fn reads_that_wait_get_nothing_once_the_grant_is_lost_and_the_connection_is_closed() {
+    let broker = Broker::start("");
+    let root = with_users(&broker, &[("reader", "consume:topic:* consume:group:g")]).await;
+    root.create_topic("t", 1).await.unwrap();
+    let mut native = log_in(&broker, "reader").await.consumer(["t"]).subscribe().await.unwrap();
+    let leasing = signing(&Grpc::connect(&broker, "reader").await, "reader", &secret_of("reader"));
+    let mut idle = broker.kafka();
+    assert_eq!(scram(&mut idle, "reader", &secret_of("reader")), 0);
+    let wish = grpc::wish("g", "t", None, 20_000);
+    let (fetched, leased, ()) = tokio::join!(native.recv(), leasing.try_receive(&wish), async {
+        tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+        root.revoke("reader", &super::grants("consume:topic:*")).await.unwrap();
+        root.producer("p").send(&Message::new("t", "secret")).await.unwrap();
+    });
+    assert_eq!((code(fetched), leased.0.code, leased.1.len()), (Some(ErrorCode::Denied), 40300, 0));
+    assert!(idle.read_frame().is_err());
+    assert!(!broker.logged("has lost a grant").is_empty());
+}
+
+#[tokio::test]
+async fn kafka_tells_a_client_without_a_login_so_instead_of_listing_nothing() {
+    let broker = Broker::start("");
+    let root = with_users(&broker, &[("writer", "produce:topic:t")]).await;
+    root.create_topic("t", 1).await.unwrap();
+    let (mut client, all) = (broker.kafka(), MetadataRequest::default().with_topics(None));
+    assert_eq!(client.call(12, &all).topics[0].error_code, 29);
+    assert_eq!(client.call(4, &ListGroupsRequest::default()).error_code, 31);
+    assert_eq!(scram(&mut client, "writer", &secret_of("writer")), 0);
+    let topics = client.call(12, &all.with_include_topic_authorized_operations(true)).topics;
+    assert_eq!(topics[0].topic_authorized_operations, 1 << 4 | 1 << 8 | 1 << 10);
 }
