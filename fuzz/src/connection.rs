@@ -3,6 +3,8 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use halfpipe::broker::Event;
+use halfpipe::protocol::grpc::Grpc;
+use halfpipe::protocol::http::Http;
 use halfpipe::protocol::kafka::Kafka;
 use halfpipe::protocol::native::Native;
 use halfpipe::protocol::rocketmq::RocketMq;
@@ -31,6 +33,18 @@ impl Connection<RocketMq> {
 impl Connection<Kafka> {
     pub fn kafka(broker: &Broker) -> Self {
         Self { is_in_order: true, ..Self::new(Kafka::new(broker.connect(), ADDRESS, ADDRESS, None)) }
+    }
+}
+
+impl Connection<Grpc> {
+    pub fn grpc(broker: &Broker) -> Self {
+        Self { input: crate::grpc::preface(), ..Self::new(Grpc::new(broker.connect(), ADDRESS, ADDRESS, None)) }
+    }
+}
+
+impl Connection<Http> {
+    pub fn http(broker: &Broker) -> Self {
+        Self { is_in_order: true, ..Self::new(Http::new(broker.connect(), ADDRESS, [].into())) }
     }
 }
 

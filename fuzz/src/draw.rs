@@ -85,6 +85,10 @@ impl<'a> Draw<'a> {
         self.text(&["a", "b", "a || b", "*"])
     }
 
+    pub fn condition(&mut self) -> String {
+        self.text(&["a = 1", "TAGS IN ('a', 'b')", "a IS NULL OR b <> 'a'", "a >"])
+    }
+
     /// Rarely overwrites a few bytes.
     pub fn mangle(&mut self, bytes: &mut [u8]) {
         while !bytes.is_empty() && self.rarely() {

@@ -3,6 +3,8 @@
 pub mod broker;
 pub mod connection;
 pub mod draw;
+pub mod grpc;
+pub mod http;
 pub mod kafka;
 pub mod native;
 pub mod rocketmq;

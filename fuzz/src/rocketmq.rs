@@ -11,6 +11,9 @@ use crate::draw::Draw;
 type Fields = BTreeMap<String, String>;
 
 const CODES: &[i16] = &[310, 10, 320, 37, 11, 361, 14, 15, 29, 30, 31, 34, 35, 36, 38, 46, 105, 0];
+/// Those of `mqadmin`, look-ups and locks.
+const ADMIN_CODES: &[i16] =
+    &[12, 17, 28, 32, 33, 41, 42, 100, 101, 102, 106, 200, 202, 203, 204, 206, 207, 208, 215, 216, 222, 300, 323, 351];
 const NUMBER_FIELDS: &[&str] = &[
     "queueId",
     "sysFlag",
@@ -30,8 +33,26 @@ const NUMBER_FIELDS: &[&str] = &[
     "timestamp",
     "offset",
     "delayLevel",
+    "maxNum",
+    "beginTimestamp",
+    "endTimestamp",
+    "readQueueNums",
+    "perm",
+    "topicSysFlag",
 ];
-const OTHER_FIELDS: &[&str] = &["batch", "setZeroIfNotFound", "boundaryType", "expressionType", "fromTransactionCheck"];
+const OTHER_FIELDS: &[&str] = &[
+    "batch",
+    "setZeroIfNotFound",
+    "boundaryType",
+    "expressionType",
+    "fromTransactionCheck",
+    "attributes",
+    "cleanOffset",
+    "isForce",
+    "_UNIQUE_KEY_QUERY",
+    "msgId",
+    "value",
+];
 const NUMBER_PROPERTIES: &[&str] = &[
     "DELAY",
     "HALFPIPE_DELAY_MS",
@@ -49,7 +70,8 @@ pub fn frame(is_binary: bool, header: &[u8], body: &[u8]) -> Vec<u8> {
 
 /// `txn` is the transaction to decide, if it comes to that.
 pub fn request(draw: &mut Draw<'_>, txn: TxnId) -> Vec<u8> {
-    let (code, is_binary, flag) = (draw.pick(CODES), draw.flag(), draw.pick(&[0, 0, 0, 0, 0, 0, 1, 2]));
+    let codes = draw.pick(&[CODES, CODES, ADMIN_CODES]);
+    let (code, is_binary, flag) = (draw.pick(codes), draw.flag(), draw.pick(&[0, 0, 0, 0, 0, 0, 1, 2]));
     let (fields, mut body) = (fields(draw, code, txn), body(draw, code));
     let mut header = Vec::new();
     if is_binary {
@@ -74,7 +96,7 @@ fn fields(draw: &mut Draw<'_>, code: i16, txn: TxnId) -> Fields {
     let mut fields = Fields::new();
     let mut set = |name: &str, value: &dyn ToString| drop(fields.insert(name.to_owned(), value.to_string()));
     let group = draw.group();
-    ["producerGroup", "consumerGroup", "group"].iter().for_each(|name| set(name, &group));
+    ["producerGroup", "consumerGroup", "group", "groupName"].iter().for_each(|name| set(name, &group));
     set("topic", &draw.topic());
     set("queueId", &draw.pick(&[0, 0, 0, 1]));
     match code {
@@ -84,14 +106,36 @@ fn fields(draw: &mut Draw<'_>, code: i16, txn: TxnId) -> Fields {
         }
         11 | 361 => {
             set("sysFlag", &(draw.below(8) ^ 4));
-            set("subscription", &draw.maybe(Draw::label).unwrap_or_default());
+            let (language, expression) = filter(draw);
+            set("expressionType", &language);
+            set("subscription", &draw.maybe(|_| expression).unwrap_or_default());
             set("maxMsgNums", &32);
             set("suspendTimeoutMillis", &15_000);
             set("queueOffset", &draw.number());
             set("commitOffset", &draw.number());
         }
         15 | 29 => ["commitOffset", "timestamp"].iter().for_each(|name| set(name, &draw.number())),
-        36 => set("offset", &(draw.number() << 40 | draw.number())),
+        12 => {
+            set("key", &draw.label());
+            ["maxNum", "beginTimestamp"].iter().for_each(|name| set(name, &draw.number()));
+            set("endTimestamp", &i64::MAX);
+        }
+        17 => {
+            let queues = draw.number();
+            ["readQueueNums", "writeQueueNums"].iter().for_each(|name| set(name, &queues));
+            set("perm", &6);
+        }
+        100..=102 => {
+            set("namespace", &draw.text(&["ORDER_TOPIC_CONFIG"]));
+            ["key", "value"].iter().for_each(|name| set(name, &draw.topic()));
+        }
+        222 => {
+            set("timestamp", &draw.number().cast_signed().wrapping_sub(1));
+            set("queueId", &draw.pick(&[-1, 0]));
+            set("isForce", &draw.flag());
+        }
+        323 => set("msgId", &format!("7F00000100000001{:016X}", txn.number())),
+        33 | 36 => set("offset", &(draw.number() << 40 | draw.number())),
         37 => {
             set("commitLogOffset", &txn.number());
             set("tranStateTableOffset", &txn.nonce);
@@ -109,6 +153,13 @@ fn fields(draw: &mut Draw<'_>, code: i16, txn: TxnId) -> Fields {
     fields
 }
 
+/// Its language, and its text.
+fn filter(draw: &mut Draw<'_>) -> (String, String) {
+    let language = draw.text(&["TAG", "TAG", "SQL92"]);
+    let expression = if language == "TAG" { draw.label() } else { draw.condition() };
+    (language, expression)
+}
+
 fn properties(draw: &mut Draw<'_>) -> String {
     let pair = |draw: &mut Draw<'_>| match draw.below(4) {
         0 => format!("{}\u{1}{}", draw.text(LABEL_PROPERTIES), draw.label()),
@@ -121,7 +172,7 @@ fn properties(draw: &mut Draw<'_>) -> String {
 
 fn body(draw: &mut Draw<'_>, code: i16) -> Vec<u8> {
     let subscription = |draw: &mut Draw<'_>| {
-        let (topic, tags, language) = (draw.topic(), draw.label(), draw.text(&["TAG"]));
+        let (topic, (language, tags)) = (draw.topic(), filter(draw));
         json!({"topic": topic, "subString": tags, "expressionType": language, "subVersion": draw.number()})
     };
     let group = |draw: &mut Draw<'_>| json!({"groupName": draw.group(), "subscriptionDataSet": draw.few(subscription)});
@@ -137,6 +188,14 @@ fn body(draw: &mut Draw<'_>, code: i16) -> Vec<u8> {
         34 => {
             let (id, producers, consumers) = (draw.label(), draw.few(group), draw.few(group));
             json!({"clientID": id, "producerDataSet": producers, "consumerDataSet": consumers}).to_string().into()
+        }
+        41 | 42 => {
+            let queues = draw.few(|draw| json!({"topic": draw.topic(), "queueId": draw.number()}));
+            json!({"consumerGroup": draw.group(), "clientId": draw.label(), "mqSet": queues}).to_string().into()
+        }
+        200 => {
+            let (name, is_fifo, retries) = (draw.group(), draw.flag(), draw.number());
+            json!({"groupName": name, "consumeMessageOrderly": is_fifo, "retryMaxTimes": retries}).to_string().into()
         }
         46 => json!({"subscriptionData": subscription(draw)}).to_string().into(),
         _ => Vec::new(),
@@ -157,10 +216,11 @@ pub fn read_replies(mut bytes: &[u8]) -> Vec<TxnId> {
             0 => json_fields(take_sized(&mut frame, 3)),
             _ => binary_fields(take_sized(&mut frame, 3)),
         };
-        if fields.contains_key("nextBeginOffset") || fields.contains_key("tranStateTableOffset") {
-            read_messages(frame);
-        } else if !frame.is_empty() {
-            serde_json::from_slice::<Value>(frame).unwrap();
+        match str::from_utf8(frame).ok().filter(|text| text.starts_with('{')) {
+            // RocketMQ's JSON has objects and numbers as keys.
+            Some(text) if text.contains("{{") || text.contains("{0:") => assert!(text.ends_with('}')),
+            Some(text) => drop(serde_json::from_str::<Value>(text).unwrap()),
+            None => read_messages(frame),
         }
         if let (Some(id), Some(nonce)) = (fields.get("msgId"), fields.get("queueOffset")) {
             let number = u64::from_str_radix(&id[id.len() - 16..], 16).unwrap();

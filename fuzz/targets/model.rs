@@ -1,8 +1,8 @@
-//! The small parsers of text that every layer shares: properties, filters, names and ids.
+//! The small parsers of text that every layer shares: properties, names, ids and receipts.
 
 #![no_main]
 
-use halfpipe::model::{Handle, TagFilter, TagHash, TxnId, names, properties};
+use halfpipe::model::{Handle, Receipt, TxnId, names, properties};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let text = &*String::from_utf8_lossy(bytes);
@@ -18,11 +18,6 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         assert!(value.is_empty() || properties::get(text, name).is_some());
     }
 
-    if let Ok(Some(filter)) = TagFilter::parse(text) {
-        let mut tags = text.split("||").map(str::trim).filter(|tag| !tag.is_empty());
-        assert!(tags.all(|tag| filter.may_pass(TagHash::of(Some(tag)))));
-    }
-
     assert!(!names::excerpt(text).contains(char::is_control));
     if names::check_topic(text).is_ok() {
         assert!(names::check_group(text).is_ok() && !text.contains('/') && !matches!(text, "." | ".."));
@@ -30,6 +25,9 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
 
     if let Ok(txn) = text.parse::<TxnId>() {
         assert_eq!(txn.to_string(), text.to_uppercase());
+    }
+    if let Ok(receipt) = text.parse::<Receipt>() {
+        assert_eq!(receipt.to_string().parse(), Ok(receipt));
     }
     if let [handle, end, ..] = bytes.as_chunks().0 {
         let (handle, end) = (Handle(u64::from_le_bytes(*handle)), u64::from_le_bytes(*end));
