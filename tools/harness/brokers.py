@@ -157,16 +157,24 @@ class ProxiedRocketMQ(RocketMQ):
 
     def start(self) -> None:
         super().start()
+        # The proxy gives up at once if the name server does not know the broker yet.
+        deadline = time.monotonic() + START_DEADLINE_SECONDS
+        while "brokerAddrs" not in (route := self._mqadmin("topicRoute", "-t", "DefaultCluster")):
+            if time.monotonic() > deadline:
+                raise RuntimeError(f"the stock broker did not register: {route}")
         proxy = ["-Xms2g", "-Xmx2g", "org.apache.rocketmq.proxy.ProxyStartup", "-pc", "proxy.json"]
         self._spawn([*self._jvm(self._proxy_jars), *proxy], lambda output: "startup successfully" in output)
 
     def create_topic(self, topic: str, message_type: str) -> None:
         """The proxy creates none, and takes only the one type of message that a topic is made for."""
-        tool = ["org.apache.rocketmq.tools.command.MQAdminStartup", "updateTopic", "-n", self.address["rocketmq"]]
         shape = ["-c", "DefaultCluster", "-t", topic, "-r", "4", "-w", "4", "-a", f"+message.type={message_type}"]
-        run = subprocess.run([*self._jvm(self._tool_jars), *tool, *shape], capture_output=True, text=True, check=False)
-        if "success" not in run.stdout:
-            raise RuntimeError(f"mqadmin did not create {topic}: {run.stdout}{run.stderr[-1500:]}")
+        if "success" not in (output := self._mqadmin("updateTopic", *shape)):
+            raise RuntimeError(f"mqadmin did not create {topic}: {output}")
+
+    def _mqadmin(self, command: str, *arguments: str) -> str:
+        tool = ["org.apache.rocketmq.tools.command.MQAdminStartup", command, "-n", self.address["rocketmq"], *arguments]
+        run = subprocess.run([*self._jvm(self._tool_jars), *tool], capture_output=True, text=True, check=False)
+        return run.stdout + run.stderr[-1500:]
 
 
 class Kafka(Broker):
