@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from comparison.cells import Cell, Suite
+from comparison.security import load_environment
 from harness import java
 from harness.brokers import Broker, ProxiedRocketMQ
 
@@ -30,7 +31,8 @@ def measure(broker: Broker, suite: Suite, cell: Cell, warm: int, seconds: int) -
     quiet = [f"-Duser.home={broker.folder}", "-Drocketmq.log.level=ERROR", "-Drocketmq.client.logLevel=ERROR"]
     shape = (cell.senders, cell.bytes, cell.messages_per_transaction, cell.rate, warm, seconds)
     command = ["taskset", "-c", CLIENT_CORE, *jvm, *quiet, cell.program, broker.address[suite.protocol], topic]
-    with subprocess.Popen([*command, *map(str, shape)], stdout=subprocess.PIPE, text=True) as load:
+    environment = {**os.environ, **load_environment(broker)}
+    with subprocess.Popen([*command, *map(str, shape)], env=environment, stdout=subprocess.PIPE, text=True) as load:
         watchdog = threading.Timer(warm + seconds + GRACE_SECONDS, load.kill)
         watchdog.start()
         try:

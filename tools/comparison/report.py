@@ -28,16 +28,16 @@ class Tables:
 
     def verdicts(self, verdicts: list[Verdict]) -> None:
         print("\nHow many times better Halfpipe is")
-        print(f"{'cell':{self._cell_width}}{'figure':11}{'against':12}{'ratio':>9}{'target':>8}")
+        print(f"{'cell':{self._cell_width}}{'figure':11}{'against':14}{'ratio':>9}{'target':>8}")
         for verdict in verdicts:
             target = f"{verdict.target:g}x" if verdict.target else "-"
             outcome = {True: "met", False: "missed", None: ""}[verdict.met]
-            subject = f"{verdict.cell:{self._cell_width}}{verdict.figure:11}{verdict.against:12}"
+            subject = f"{verdict.cell:{self._cell_width}}{verdict.figure:11}{verdict.against:14}"
             print(f"{subject}{verdict.times_better:8.2f}x{target:>8}  {outcome:8}{verdict.note}".rstrip())
 
     def _row(self, broker: str, cell: str, values: Iterable[str]) -> None:
         columns = "".join(f"{value:>{len(column) + 3}}" for column, value in zip(COLUMNS, values, strict=True))
-        print(f"{broker:13}{cell:{self._cell_width}}{columns}", flush=True)
+        print(f"{broker:15}{cell:{self._cell_width}}{columns}", flush=True)
 
 
 class JsonLines:

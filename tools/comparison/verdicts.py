@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from comparison.cells import Cell
 from comparison.measure import Figures
+from comparison.security import CPU_LIMITS
 
 FAULTS = ("undelivered", "duplicated", "errors")
 FULL_CLIENT = 0.9
@@ -45,6 +46,14 @@ def flaw_of(cell: Cell, ours: Figures) -> str:
     if any(ours[fault] for fault in FAULTS):
         return "messages were undelivered, duplicated or failed"
     return "" if keeps_rate(cell, ours) else "Halfpipe did not keep the rate"
+
+
+def judge_cost(name: str, cell: Cell, plain: Figures, against: str, secured: Figures) -> Verdict:
+    """What TLS or a user costs. Its target is an upper limit."""
+    ratio, limit = times_better("cpu_us", plain, secured), CPU_LIMITS.get((against, name))
+    flaw = flaw_of(cell, plain) or flaw_of(cell, secured)
+    met = False if flaw else None if limit is None else ratio <= limit
+    return Verdict(name, "cpu_us", against, round(ratio, 2), limit, met, flaw or ("an upper limit" if limit else ""))
 
 
 def judge(name: str, cell: Cell, ours: Figures, stock: dict[str, Figures]) -> Iterator[Verdict]:

@@ -1,6 +1,7 @@
 """Starts Halfpipe or a stock broker on loopback, in a temporary directory."""
 
 import json
+import os
 import shutil
 import socket
 import subprocess
@@ -11,7 +12,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Self
 
-from harness import java
+from harness import certificates, java
 
 START_DEADLINE_SECONDS = 60
 
@@ -84,11 +85,20 @@ class Broker(ABC):
 
 
 class Halfpipe(Broker):
-    def __init__(self, binary: Path, *flags: str, cores: str | None = None) -> None:
+    """With `tls` it has a certificate, and takes no connection without TLS."""
+
+    ADMIN = "root"
+
+    def __init__(self, binary: Path, *flags: str, cores: str | None = None, tls: bool = False) -> None:
         usage = subprocess.run([binary, "serve", "--help"], capture_output=True, text=True, check=True).stdout
         super().__init__(cores)
         self.binary = binary.resolve()
         self._command: list[str | Path] = [self.binary, "serve", "--data-dir", self.folder / "data", *flags]
+        self.secrets: dict[str, str] = {}  # By user.
+        self.certificate = certificates.issue(self.folder) if tls else None
+        if self.certificate:
+            self._command += ["--tls-cert", self.certificate.chain, "--tls-key", self.certificate.key]
+            self._command += ["--plaintext", "nobody"]
         # Every listener gets a free port, so that several brokers can run at once.
         for listener in ("rocketmq", "grpc", "kafka", "native", "http"):
             if f"--{listener}-port" in usage:
@@ -98,6 +108,24 @@ class Halfpipe(Broker):
 
     def start(self) -> None:
         self._spawn(self._command, lambda output: "\nready\n" in output)
+
+    def admin_environment(self) -> dict[str, str]:
+        """In which the command line reaches this broker, and may do everything."""
+        environment = {**os.environ, "HALFPIPE_SERVER": self.address["native"]}
+        if self.certificate:
+            environment["HALFPIPE_TLS_CA"] = str(self.certificate.authority)
+        if self.secrets:
+            environment |= {"HALFPIPE_USER": self.ADMIN, "HALFPIPE_SECRET": self.secrets[self.ADMIN]}
+        return environment
+
+    def add_user(self, name: str, *grants: str) -> str:
+        """Returns its secret. An admin is added first, and from then on every client needs a login."""
+        if not self.secrets and name != self.ADMIN:
+            self.add_user(self.ADMIN, "admin")
+        command = [str(self.binary), "user", "add", name, *grants, "--json"]
+        printed = subprocess.check_output(command, env=self.admin_environment())
+        self.secrets[name] = json.loads(printed)["secret"]
+        return self.secrets[name]
 
 
 class RocketMQ(Broker):

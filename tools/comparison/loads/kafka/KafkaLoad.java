@@ -1,5 +1,6 @@
 import java.nio.ByteBuffer;
 import java.time.Duration;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.stream.IntStream;
@@ -10,6 +11,7 @@ import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.KafkaException;
 import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.security.scram.ScramLoginModule;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 import org.apache.kafka.common.serialization.ByteArraySerializer;
 
@@ -30,7 +32,7 @@ public final class KafkaLoad implements Load.Sender {
 
     public static void main(String[] args) throws Exception {
         Load load = new Load(args);
-        try (Admin admin = Admin.create(Map.of("bootstrap.servers", load.address))) {
+        try (Admin admin = Admin.create(config(load, Map.of()))) {
             admin.createTopics(List.of(new NewTopic(load.topic, PARTITIONS, (short) 1))).all().get();
         }
         Thread reader = new Thread(() -> read(load));
@@ -55,14 +57,26 @@ public final class KafkaLoad implements Load.Sender {
 
     private void open() {
         producer = new KafkaProducer<>(
-            Map.of("bootstrap.servers", load.address, "transactional.id", load.topic + "-" + index, "batch.size", BATCH_BYTES),
+            config(load, Map.of("transactional.id", load.topic + "-" + index, "batch.size", BATCH_BYTES)),
             new ByteArraySerializer(), new ByteArraySerializer());
         producer.initTransactions();
     }
 
+    private static Map<String, Object> config(Load load, Map<String, Object> own) {
+        Map<String, Object> config = new HashMap<>(own);
+        config.put("bootstrap.servers", load.address);
+        config.put("security.protocol", (Load.USER == null ? "" : "SASL_") + (Load.AUTHORITY == null ? "PLAINTEXT" : "SSL"));
+        if (Load.AUTHORITY != null) config.putAll(Map.of("ssl.truststore.type", "PEM", "ssl.truststore.location", Load.AUTHORITY));
+        if (Load.USER != null) {
+            String login = "%s required username=\"%s\" password=\"%s\";".formatted(ScramLoginModule.class.getName(), Load.USER, Load.SECRET);
+            config.putAll(Map.of("sasl.mechanism", "SCRAM-SHA-256", "sasl.jaas.config", login));
+        }
+        return config;
+    }
+
     private static void read(Load load) {
         KafkaConsumer<byte[], byte[]> consumer = new KafkaConsumer<>(
-            Map.of("bootstrap.servers", load.address, "isolation.level", "read_committed", "auto.offset.reset", "earliest"),
+            config(load, Map.of("isolation.level", "read_committed", "auto.offset.reset", "earliest")),
             new ByteArrayDeserializer(), new ByteArrayDeserializer());
         consumer.assign(IntStream.range(0, PARTITIONS).mapToObj(partition -> new TopicPartition(load.topic, partition)).toList());
         while (true) consumer.poll(Duration.ofSeconds(1)).forEach(record -> load.received(ByteBuffer.wrap(record.value())));
