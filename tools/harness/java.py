@@ -26,6 +26,7 @@ JAR_SETS = {
     "rocketmq-load": ["org.apache.rocketmq:rocketmq-client:5.5.1", HISTOGRAM],
     "rocketmq-5": ["org.apache.rocketmq:rocketmq-client:5.5.1"],
     "rocketmq-4": ["org.apache.rocketmq:rocketmq-client:4.9.8"],
+    "rocketmq-4-acl": ["org.apache.rocketmq:rocketmq-client:4.9.8", "org.apache.rocketmq:rocketmq-acl:4.9.8"],
     "rocketmq-spring": ["org.apache.rocketmq:rocketmq-spring-boot-starter:2.3.6"],
     "kafka-server": [KAFKA.format("kafka_2.13"), NO_LOG],
     "kafka-load": [KAFKA.format("kafka-clients"), NO_LOG, HISTOGRAM],

@@ -21,6 +21,8 @@ abstract class Driver {
     static final int RAISED_LIMIT_BYTES = 8 << 20;
 
     final String address;
+    /** Of the producers and consumers that start from now on, or null. */
+    Line login;
     private final Map<String, String> checkAnswers = new ConcurrentHashMap<>();
     private final List<String> keysToFail = new CopyOnWriteArrayList<>();
     private final List<Line> batch = new ArrayList<>();
@@ -62,6 +64,7 @@ abstract class Driver {
 
     Line run(Line command) throws Exception {
         switch (command.name()) {
+            case "log-in" -> login = command;
             case "start-producer" -> startProducer(command.get("group"), command.get("limits").equals("raised"));
             case "send" -> { return acknowledged(send(command)); }
             case "send-one-way" -> sendOneWay(command);

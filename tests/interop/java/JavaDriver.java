@@ -3,6 +3,8 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 import java.util.Collection;
 import java.util.List;
 import java.util.Set;
+import org.apache.rocketmq.acl.common.AclClientRPCHook;
+import org.apache.rocketmq.acl.common.SessionCredentials;
 import org.apache.rocketmq.client.consumer.DefaultLitePullConsumer;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.MessageSelector;
@@ -10,6 +12,7 @@ import org.apache.rocketmq.client.consumer.listener.ConsumeConcurrentlyStatus;
 import org.apache.rocketmq.client.consumer.listener.ConsumeOrderlyStatus;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerConcurrently;
 import org.apache.rocketmq.client.consumer.listener.MessageListenerOrderly;
+import org.apache.rocketmq.client.consumer.rebalance.AllocateMessageQueueAveragely;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.LocalTransactionState;
 import org.apache.rocketmq.client.producer.SendCallback;
@@ -20,6 +23,7 @@ import org.apache.rocketmq.common.message.Message;
 import org.apache.rocketmq.common.message.MessageAccessor;
 import org.apache.rocketmq.common.message.MessageExt;
 import org.apache.rocketmq.common.message.MessageQueue;
+import org.apache.rocketmq.remoting.RPCHook;
 
 /** Drives the Java client, 4.9 or 5. Argument: ADDRESS. */
 public final class JavaDriver extends Driver implements TransactionListener {
@@ -54,7 +58,7 @@ public final class JavaDriver extends Driver implements TransactionListener {
 
     @Override
     void startProducer(String group, boolean raiseLimits) throws Exception {
-        producer = new TransactionMQProducer(group);
+        producer = new TransactionMQProducer(group, signer());
         producer.setNamesrvAddr(address);
         producer.setSendMsgTimeout(SEND_TIMEOUT_MS);
         producer.setTransactionListener(this);
@@ -107,7 +111,7 @@ public final class JavaDriver extends Driver implements TransactionListener {
 
     @Override
     void startConsumer(Line settings) throws Exception {
-        consumer = new DefaultMQPushConsumer(settings.get("group"));
+        consumer = new DefaultMQPushConsumer(settings.get("group"), signer(), new AllocateMessageQueueAveragely());
         consumer.setNamesrvAddr(address);
         configure(consumer, settings);
         if ("broadcast".equals(settings.get("mode"))) broadcast();
@@ -138,7 +142,7 @@ public final class JavaDriver extends Driver implements TransactionListener {
     }
 
     private void openReader(Line command) throws Exception {
-        reader = new DefaultLitePullConsumer(command.get("group"));
+        reader = new DefaultLitePullConsumer(command.get("group"), signer());
         reader.setNamesrvAddr(address);
         reader.setAutoCommit(false);
         reader.start();
@@ -148,6 +152,10 @@ public final class JavaDriver extends Driver implements TransactionListener {
         if (command.get("seek") != null) {
             for (MessageQueue queue : queues) reader.seek(queue, command.number("seek"));
         }
+    }
+
+    private RPCHook signer() {
+        return login == null ? null : new AclClientRPCHook(new SessionCredentials(login.get("user"), login.get("secret")));
     }
 
     private static Message toMessage(Line line) {

@@ -2,10 +2,12 @@
 
 from scenarios import (
     consuming,
+    curl,
     defining,
     endurance,
     grpc,
     kafka,
+    logins,
     mqadmin,
     native,
     retrying,
@@ -16,10 +18,12 @@ from scenarios import (
 
 __all__ = [
     "consuming",
+    "curl",
     "defining",
     "endurance",
     "grpc",
     "kafka",
+    "logins",
     "mqadmin",
     "native",
     "retrying",

@@ -175,9 +175,15 @@ public final class SpringDriver extends Driver {
         return new SpringApplicationBuilder(Application.class, bean)
             .bannerMode(Banner.Mode.OFF)
             .properties(settings)
+            .properties(keys("rocketmq.producer"))
+            .properties(keys("rocketmq.consumer"))
             .properties("rocketmq.name-server=" + address)
             .initializers(context -> context.getBeanFactory().registerSingleton("driver", this))
             .run();
+    }
+
+    private Map<String, Object> keys(String prefix) {
+        return login == null ? Map.of() : Map.of(prefix + ".access-key", login.get("user"), prefix + ".secret-key", login.get("secret"));
     }
 
     private static String destination(Line message) {

@@ -36,6 +36,7 @@ class Case:
     check_max: int = CHECK_MAX
     also_needs: tuple[Library, ...] = ()
     on_stock: bool = False
+    tls: bool = False
 
     @property
     def name(self) -> str:
@@ -66,7 +67,7 @@ class Case:
             return Kafka(flush=False)
         # Two shards even on one core, so that requests cross shards on any machine.
         flags = ["--shards", "2", "--check-after", f"{CHECK_AFTER_MS}ms", "--check-interval", f"{CHECK_INTERVAL_MS}ms"]
-        return Halfpipe(binary, *flags, "--check-max", str(self.check_max))
+        return Halfpipe(binary, *flags, "--check-max", str(self.check_max), tls=self.tls)
 
     def _explain(self, error: Exception) -> str:
         source = self.scenario.__code__.co_filename
@@ -84,11 +85,15 @@ def scenario(
     quick: Sequence[Library] = DISTINCT,
     check_max: int = CHECK_MAX,
     also_needs: tuple[Library, ...] = (),
+    tls: bool = False,
 ) -> Callable[[Scenario], Scenario]:
-    """Registers a scenario for each of `libraries`. Those also in `quick` are part of a quick run."""
+    """Registers a scenario for each of `libraries`. Those also in `quick` are part of a quick run.
+
+    With `tls` the broker has a certificate, and takes no connection without TLS.
+    """
 
     def register(function: Scenario) -> Scenario:
-        CASES.extend(Case(function, Stage, library, library in quick, check_max, also_needs) for library in libraries)
+        CASES.extend(Case(function, Stage, it, it in quick, check_max, also_needs, tls=tls) for it in libraries)
         return function
 
     return register
@@ -100,11 +105,12 @@ def grpc_scenario(
     quick: Sequence[Library] = GRPC_EVERY,
     check_max: int = CHECK_MAX,
     also_needs: tuple[Library, ...] = (),
+    tls: bool = False,
 ) -> Callable[[GrpcScenario], GrpcScenario]:
     """As `scenario`, for the gRPC SDKs. It also takes a scenario that is written for the remoting clients."""
 
     def register(function: GrpcScenario) -> GrpcScenario:
-        CASES.extend(Case(function, GrpcStage, sdk, sdk in quick, check_max, also_needs) for sdk in libraries)
+        CASES.extend(Case(function, GrpcStage, sdk, sdk in quick, check_max, also_needs, tls=tls) for sdk in libraries)
         return function
 
     return register
@@ -116,13 +122,14 @@ def kafka_scenario(
     quick: Sequence[Library] | None = None,
     also_needs: tuple[Library, ...] = (),
     on_stock: bool = True,
+    tls: bool = False,
 ) -> Callable[[KafkaScenario], KafkaScenario]:
     """As `scenario`, but quick for all of `libraries` by default. `on_stock` says that stock Kafka passes it too."""
 
     def register(function: KafkaScenario) -> KafkaScenario:
         for library in libraries:
             is_quick = quick is None or library in quick
-            CASES.append(Case(function, KafkaStage, library, is_quick, also_needs=also_needs, on_stock=on_stock))
+            CASES.append(Case(function, KafkaStage, library, is_quick, CHECK_MAX, also_needs, on_stock, tls))
         return function
 
     return register

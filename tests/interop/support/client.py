@@ -20,6 +20,10 @@ class Client(Driver, Inbox):
     def on_event(self, event: str, arrival: Arrival) -> None:
         (self.checks if event == "check" else self.deliveries).append(arrival)
 
+    def log_in(self, login: Fields) -> None:
+        """For the producers and consumers that start afterwards."""
+        self.call("log-in", **login)
+
     def start_producer(self, limits: Literal["default", "raised"] = "default") -> None:
         self.call("start-producer", group=f"{self.topic}-senders", limits=limits)
 

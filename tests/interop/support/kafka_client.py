@@ -100,6 +100,10 @@ class KafkaClient(Driver):
     def on_event(self, event: str, arrival: Arrival) -> None:
         self._consumers[arrival.fields["name"]].on_event(event, arrival)
 
+    def log_in(self, login: Fields, mechanism: str = "SCRAM-SHA-256") -> None:
+        """For the producers, consumers and admin calls that start afterwards."""
+        self.call("log-in", **login, mechanism=mechanism)
+
     def create_topic(self, topic: str | None = None, partitions: int = QUEUES, **fields: str) -> None:
         self.call("create-topic", topic=topic or self.topic, partitions=partitions, **fields)
 

@@ -107,9 +107,9 @@ class InstalledProgram:
 Library = JavaLibrary | GoLibrary | PythonLibrary | NodeLibrary | InstalledProgram
 
 JAVA_5 = JavaLibrary("java5", "rocketmq-5")
-JAVA_4 = JavaLibrary("java4", "rocketmq-4")
+JAVA_4 = JavaLibrary("java4", "rocketmq-4-acl")
 JAVA_5_BINARY = JavaLibrary("java5-binary", "rocketmq-5", BINARY_HEADERS)
-JAVA_4_BINARY = JavaLibrary("java4-binary", "rocketmq-4", BINARY_HEADERS)
+JAVA_4_BINARY = JavaLibrary("java4-binary", "rocketmq-4-acl", BINARY_HEADERS)
 SPRING = JavaLibrary("spring", "rocketmq-spring", main="SpringDriver", sources=(PROGRAMS / "java", PROGRAMS / "spring"))
 GO = GoLibrary("go", "rocketmq")
 EXAMPLE_5 = JavaLibrary("java5", "rocketmq-5", main="HalfMessages", sources=(EXAMPLE / "src",))
@@ -121,6 +121,8 @@ DISTINCT: tuple[Library, ...] = (JAVA_5, JAVA_4, GO)
 
 LINE = PROGRAMS / "java" / "Line.java"
 MQADMIN = JavaLibrary("mqadmin", "rocketmq-tools", main="AdminDriver", sources=(LINE, PROGRAMS / "mqadmin"))
+
+CURL = InstalledProgram("curl", "curl")
 
 GRPC = PROGRAMS / "grpc"
 GRPC_JAVA = JavaLibrary("grpc-java", "grpc", main="GrpcDriver", sources=(LINE, GRPC / "java"))
@@ -135,7 +137,8 @@ LIBRDKAFKA = PythonLibrary("kafka-librdkafka", KAFKA / "python" / "librdkafka_dr
 FRANZ = GoLibrary("kafka-franz", "kafka", ("franz-go",))
 SARAMA = GoLibrary("kafka-sarama", "kafka", ("sarama",))
 KCAT = InstalledProgram("kafka-kcat", "kcat")
-STREAMS = JavaLibrary("kafka-streams", "kafka-streams", main="WordCount", sources=(LINE, KAFKA / "streams"))
+CONNECTION = KAFKA / "java" / "Connection.java"
+STREAMS = JavaLibrary("kafka-streams", "kafka-streams", main="WordCount", sources=(LINE, CONNECTION, KAFKA / "streams"))
 # Each tool has a main class of its own.
 TOOLS = JavaLibrary("kafka-tools", "kafka-tools", sources=())
 

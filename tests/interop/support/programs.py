@@ -3,7 +3,7 @@
 import os
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from support.waiting import DEADLINE_SECONDS
@@ -18,10 +18,12 @@ def installed(name: str, package: str) -> str:
     return found
 
 
-def finished(command: Sequence[str], text: str = "") -> subprocess.CompletedProcess[str]:
+def finished(
+    command: Sequence[str], text: str = "", env: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
     """It must succeed. `text` is its input."""
     run = subprocess.run(
-        command, input=text, capture_output=True, encoding="utf-8", timeout=DEADLINE_SECONDS, check=False
+        command, input=text, env=env, capture_output=True, encoding="utf-8", timeout=DEADLINE_SECONDS, check=False
     )
     assert run.returncode == 0, f"exit status {run.returncode}:\n{run.stdout[-1500:]}{run.stderr[-1500:]}"
     return run

@@ -11,11 +11,12 @@ from harness.brokers import Broker, Halfpipe
 from support.client import Client
 from support.expect import expect_same_items
 from support.libraries import Library
-from support.messages import Message
+from support.messages import Fields, Message
 from support.programs import finished
 from support.waiting import settle, wait_until
 
 QUEUES = 4
+REFUSAL = "lacks the grant|needs a login|secret is wrong"
 
 AnyStage = TypeVar("AnyStage", bound="BareStage")
 
@@ -55,8 +56,28 @@ class BareStage:
     def halfpipe(self, *arguments: str, text: str = "") -> list[Any]:
         """Runs Halfpipe's command line, which speaks the native protocol, and returns the objects that it prints."""
         assert isinstance(self.broker, Halfpipe)
-        command = [str(self.broker.binary), *arguments, "--json", "--server", self.broker.address["native"]]
-        return [json.loads(line) for line in finished(command, text).stdout.splitlines()]
+        command = [str(self.broker.binary), *arguments, "--json"]
+        printed = finished(command, text, self.broker.admin_environment()).stdout
+        return [json.loads(line) for line in printed.splitlines()]
+
+    @property
+    def authority(self) -> Path | None:
+        """What clients are to trust, if the broker has TLS."""
+        certificate = self.broker.certificate if isinstance(self.broker, Halfpipe) else None
+        return certificate.authority if certificate else None
+
+    def add_user(self, name: str, *grants: str) -> Fields:
+        """Returns the fields of its `log-in`. Halfpipe's command line goes on as an admin."""
+        assert isinstance(self.broker, Halfpipe)
+        login = {"user": name, "secret": self.broker.add_user(name, *grants)}
+        return login | ({"authority": str(self.authority)} if self.authority else {})
+
+    def refusals(self) -> list[str]:
+        """The lines of the broker's log about a request that lacked a login or a grant."""
+        return [line for line in self.broker.log().splitlines() if re.search(REFUSAL, line)]
+
+    def await_refusal(self, cause: str) -> None:
+        wait_until(lambda: any(cause in line for line in self.refusals()), lambda: f"{cause} in {self.refusals()}")
 
 
 class Stage(BareStage):

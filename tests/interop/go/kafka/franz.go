@@ -26,6 +26,7 @@ type franzGo struct{ address string }
 
 func (f franzGo) options(settings url.Values, more ...kgo.Opt) []kgo.Opt {
 	options := append(more, kgo.SeedBrokers(f.address), kgo.WithLogger(kgo.BasicLogger(os.Stderr, kgo.LogLevelInfo, nil)))
+	options = append(options, login.franzOptions()...)
 	if settings.Has("id") {
 		options = append(options, kgo.TransactionalID(settings.Get("id")))
 	}

@@ -52,6 +52,8 @@ func main() {
 func (d *driver) run(command string, fields url.Values) (reply url.Values, err error) {
 	name, topic := fields.Get("name"), fields.Get("topic")
 	switch command {
+	case "log-in":
+		err = logIn(fields)
 	case "create-topic":
 		err = d.library.createTopic(topic, int32(lines.Number(fields, "partitions")))
 	case "open-producer":

@@ -6,6 +6,7 @@ import (
 	"io"
 	"log"
 	"net/url"
+	"time"
 
 	"github.com/IBM/sarama"
 )
@@ -16,6 +17,7 @@ type ibmSarama struct{ addresses []string }
 
 func saramaConfig(settings url.Values) *sarama.Config {
 	config := sarama.NewConfig()
+	login.configureSarama(config)
 	// The library demands these of a producer that is idempotent and waits for its outcomes.
 	config.Producer.Idempotent = true
 	config.Producer.RequiredAcks = sarama.WaitForAll
@@ -97,9 +99,11 @@ func (s ibmSarama) openConsumer(settings url.Values, report reporter) (io.Closer
 		report.delivery(record{m.Topic, m.Key, m.Value, headers, m.Timestamp, m.Partition, m.Offset})
 	}
 	if settings.Has("group") {
-		return s.join(settings, saramaConfig(settings), saramaMember{deliver, report.partitions})
+		return s.join(settings, saramaConfig(settings), saramaMember{deliver, report.partitions}, report.failure)
 	}
-	consumer, err := sarama.NewConsumer(s.addresses, saramaConfig(settings))
+	config := saramaConfig(settings)
+	config.Consumer.Return.Errors = true
+	consumer, err := sarama.NewConsumer(s.addresses, config)
 	if err != nil {
 		return nil, err
 	}
@@ -114,11 +118,16 @@ func (s ibmSarama) openConsumer(settings url.Values, report reporter) (io.Closer
 				deliver(message)
 			}
 		}()
+		go func() {
+			for err := range reader.Errors() {
+				report.failure(err)
+			}
+		}()
 	}
 	return consumer, err
 }
 
-func (s ibmSarama) join(settings url.Values, config *sarama.Config, member saramaMember) (sarama.ConsumerGroup, error) {
+func (s ibmSarama) join(settings url.Values, config *sarama.Config, member saramaMember, fail func(error)) (sarama.ConsumerGroup, error) {
 	group, err := sarama.NewConsumerGroup(s.addresses, settings.Get("group"), config)
 	if err != nil {
 		return nil, err
@@ -126,8 +135,9 @@ func (s ibmSarama) join(settings url.Values, config *sarama.Config, member saram
 	go func() {
 		// Each call lasts for one generation of the group.
 		for err := error(nil); !errors.Is(err, sarama.ErrClosedConsumerGroup); {
-			if err = group.Consume(forever, []string{settings.Get("topic")}, member); err != nil {
-				log.Print(err)
+			if err = group.Consume(forever, []string{settings.Get("topic")}, member); err != nil && !errors.Is(err, sarama.ErrClosedConsumerGroup) {
+				fail(err)
+				time.Sleep(100 * time.Millisecond)
 			}
 		}
 	}()
@@ -173,7 +183,7 @@ func (s ibmSarama) openRelay(settings url.Values) (relay, error) {
 	}
 	input := make(chan *sarama.ConsumerMessage)
 	member := saramaMember{func(m *sarama.ConsumerMessage) { input <- m }, func(string, map[string][]int32) {}}
-	consumer, err := s.join(settings, config, member)
+	consumer, err := s.join(settings, config, member, func(err error) { log.Print(err) })
 	return saramaRelay{saramaProducer{producer}, consumer, input, settings}, err
 }
 

@@ -73,6 +73,7 @@ func (l *listener) consume(_ context.Context, messages ...*primitive.MessageExt)
 func consumerOptions(resolver primitive.NsResolver, group string) []consumer.Option {
 	return []consumer.Option{
 		consumer.WithNsResolver(resolver),
+		consumer.WithCredentials(login),
 		consumer.WithGroupName(group),
 		consumer.WithConsumerModel(consumer.Clustering),
 		consumer.WithInstance(newInstanceName()),

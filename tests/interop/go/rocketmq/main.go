@@ -17,6 +17,9 @@ type driver struct {
 	reader   *reader
 }
 
+// login is that of the producers and consumers which start from now on. It is empty at first.
+var login primitive.Credentials
+
 func main() {
 	// Without a resolver the client would look for a name server over HTTP.
 	resolver := primitive.NewPassthroughResolver([]string{os.Args[1]})
@@ -38,6 +41,8 @@ func (d *driver) serve() string {
 
 func (d *driver) run(name string, fields url.Values) (reply url.Values, err error) {
 	switch name {
+	case "log-in":
+		login = primitive.Credentials{AccessKey: fields.Get("user"), SecretKey: fields.Get("secret")}
 	case "start-producer":
 		err = d.sender.start(fields.Get("group"), fields.Get("limits") == "raised")
 	case "send":

@@ -43,6 +43,7 @@ func (s *sender) start(group string, raiseLimits bool) (err error) {
 func (s *sender) options(group string, raiseLimits bool) []producer.Option {
 	options := []producer.Option{
 		producer.WithNsResolver(s.resolver),
+		producer.WithCredentials(login),
 		producer.WithGroupName(group),
 		producer.WithInstanceName(newInstanceName()),
 		producer.WithSendMsgTimeout(sendTimeout),

@@ -31,6 +31,11 @@ public final class KafkaDriver {
     private Line run(Line command) throws Exception {
         String name = command.get("name");
         switch (command.name()) {
+            case "log-in" -> {
+                Connection.logIn(command);
+                if (operator != null) operator.close();
+                operator = null;
+            }
             case "open-producer" -> senders.put(name, Sender.open(address, command));
             case "add" -> batch.add(command);
             case "send" -> {

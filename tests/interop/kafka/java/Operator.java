@@ -28,7 +28,11 @@ final class Operator {
     private final Admin admin;
 
     Operator(String address) {
-        admin = Admin.create(Map.of("bootstrap.servers", address));
+        admin = Admin.create(Connection.config(address));
+    }
+
+    void close() {
+        admin.close();
     }
 
     Line run(Line command) throws Exception {

@@ -1,6 +1,5 @@
 import java.time.Duration;
 import java.util.Collection;
-import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
@@ -31,7 +30,8 @@ final class Reader implements ConsumerRebalanceListener {
     }
 
     static KafkaConsumer<String, String> consumer(String address, Line settings, Map<String, Object> more) {
-        Map<String, Object> config = new HashMap<>(Map.of("bootstrap.servers", address, "auto.offset.reset", "earliest"));
+        Map<String, Object> config = Connection.config(address);
+        config.put("auto.offset.reset", "earliest");
         config.putAll(settings.renamed(Map.of("group", "group.id", "instance", "group.instance.id", "isolation", "isolation.level")));
         config.putAll(more);
         if (settings.get("cooperative") != null) config.put("partition.assignment.strategy", CooperativeStickyAssignor.class.getName());

@@ -1,7 +1,6 @@
 import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.util.ArrayList;
-import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.StringJoiner;
@@ -16,7 +15,7 @@ final class Sender {
     final KafkaProducer<String, String> producer;
 
     Sender(String address, Line settings) {
-        Map<String, Object> config = new HashMap<>(Map.of("bootstrap.servers", address));
+        Map<String, Object> config = Connection.config(address);
         config.putAll(settings.renamed(Map.of("id", "transactional.id", "codec", "compression.type", "timeout_ms", "transaction.timeout.ms")));
         producer = new KafkaProducer<>(config, new StringSerializer(), new StringSerializer());
     }

@@ -25,6 +25,31 @@ def emit(event: str, fields: dict[str, Any]) -> None:
     sys.stdout.flush()
 
 
+def log_in(login: Fields) -> None:
+    BROKER["security.protocol"] = "SASL_SSL" if "authority" in login else "SASL_PLAINTEXT"
+    names = {
+        "user": "sasl.username",
+        "secret": "sasl.password",
+        "mechanism": "sasl.mechanism",
+        "authority": "ssl.ca.location",
+    }
+    BROKER.update({names[field]: value for field, value in login.items()})
+
+
+def create_topic(fields: Fields) -> None:
+    """The library tells of a failed login only by its callback, and goes on trying."""
+    errors: list[KafkaError] = []
+    config: dict[str, Any] = {**BROKER, "error_cb": errors.append}
+    admin = AdminClient(config)
+    created = admin.create_topics([NewTopic(fields["topic"], int(fields["partitions"]))])[fields["topic"]]
+    while not created.done():
+        admin.poll(POLL_SECONDS / 10)
+        for error in errors:
+            if error.code() == KafkaError._AUTHENTICATION:
+                raise KafkaException(error)
+    created.result()
+
+
 def open_producer(settings: Fields) -> Producer:
     config = {**BROKER, "enable.idempotence": True, "compression.type": settings.get("codec", "none")}
     if "id" not in settings:
@@ -153,9 +178,10 @@ class Driver:
     def run(self, command: str, fields: Fields) -> Fields:
         name = fields.get("name", "")
         match command:
+            case "log-in":
+                log_in(fields)
             case "create-topic":
-                admin = AdminClient(BROKER)
-                admin.create_topics([NewTopic(fields["topic"], int(fields["partitions"]))])[fields["topic"]].result()
+                create_topic(fields)
             case "open-producer":
                 self._producers[name] = open_producer(fields)
             case "add":

@@ -25,8 +25,9 @@ public final class WordCount {
             .mapValues(count -> Long.toString(count))
             .to(settings.get("target"));
 
+        if (settings.get("user") != null) Connection.logIn(settings);
         Properties config = new Properties();
-        config.put(StreamsConfig.BOOTSTRAP_SERVERS_CONFIG, address);
+        config.putAll(Connection.config(address));
         config.put(StreamsConfig.APPLICATION_ID_CONFIG, settings.get("id"));
         config.put(StreamsConfig.STATE_DIR_CONFIG, settings.get("state"));
         config.put(StreamsConfig.PROCESSING_GUARANTEE_CONFIG, StreamsConfig.EXACTLY_ONCE_V2);

@@ -6,7 +6,7 @@ from support.cases import grpc_scenario
 from support.driver import refused
 from support.expect import expect_same_items
 from support.grpc_stage import GrpcStage
-from support.libraries import GRPC_PYTHON
+from support.libraries import GRPC_JAVA, GRPC_PYTHON
 from support.messages import Message
 from support.waiting import wait_until
 
@@ -15,13 +15,10 @@ UNAUTHORIZED, FORBIDDEN = "40100", "40300"
 
 @grpc_scenario()
 def user_may_do_what_it_is_granted(stage: GrpcStage) -> None:
-    [admin] = stage.halfpipe("user", "add", "root", "admin")
-    secret_file = stage.logs / "secret"
-    secret_file.write_text(admin["secret"])
     topic, group = stage.topic, f"{stage.topic}-readers"
     # The producer group of a half message is its topic's name.
     grants = [f"produce:topic:{topic}", f"produce:group:{topic}", f"consume:topic:{topic}", f"consume:group:{group}"]
-    [shop] = stage.halfpipe("user", "add", "shop", *grants, "--user", "root", "--secret-file", str(secret_file))
+    shop = stage.add_user("shop", *grants)
     committed, checked = Message("committed"), Message("checked")
     client = stage.client()
 
@@ -33,12 +30,12 @@ def user_may_do_what_it_is_granted(stage: GrpcStage) -> None:
     client.call("start-producer")
     with refusal(UNAUTHORIZED):
         client.send(Message("anonymous"))
-    client.call("log-in", user="shop", secret=admin["secret"])
+    client.log_in({**shop, "secret": "not the right secret"})
     client.call("start-producer")
     with refusal(UNAUTHORIZED):
         client.send(Message("wrong-secret"))
 
-    client.call("log-in", user="shop", secret=shop["secret"])
+    client.log_in(shop)
     client.start_producer()
     with refusal(FORBIDDEN):
         client.call("send", topic="another", **Message("elsewhere").fields())
@@ -49,3 +46,15 @@ def user_may_do_what_it_is_granted(stage: GrpcStage) -> None:
     client.start_consumer()
     wait_until(lambda: len(client.deliveries) >= 3, "both messages, and a retry")
     expect_same_items((d.key for d in client.deliveries), [committed.key, committed.key, checked.key], "deliveries")
+
+
+@grpc_scenario((GRPC_JAVA,), quick=(), tls=True)
+def half_message_with_the_brokers_own_certificate(stage: GrpcStage) -> None:
+    """The SDK takes any certificate."""
+    client, checked = stage.client(), Message("checked", "x" * 300_000)
+    client.log_in(stage.add_user("shop", "administer:topic:orders", "administer:group:orders*"))
+    client.start_producer()
+    client.on_check(checked, "commit")
+    client.transact(checked, "unknown")
+    client.start_consumer()
+    client.expect_deliveries([checked])

@@ -13,7 +13,7 @@ from support.expect import expect_equal
 from support.kafka_client import Consumer, KafkaClient, Producer
 from support.kafka_stage import KafkaStage
 from support.libraries import KAFKA_JAVA_4, STREAMS
-from support.messages import Record
+from support.messages import Fields, Record
 from support.waiting import settle, wait_until
 
 WORDS = [f"word-{number}" for number in range(50)]
@@ -24,9 +24,9 @@ RECOVERY_SECONDS = 180
 Victim = Literal["broker", "application"]
 
 
-def start_application(stage: KafkaStage) -> KafkaClient:
+def start_application(stage: KafkaStage, login: Fields) -> KafkaClient:
     application = stage.client()
-    application.call("start", id="counter", topic=stage.topic, target=COUNTS, state=stage.logs / "state")
+    application.call("start", id="counter", topic=stage.topic, target=COUNTS, state=stage.logs / "state", **login)
     return application
 
 
@@ -48,11 +48,15 @@ def latest_counts(reader: Consumer) -> Counter[str]:
     return counts
 
 
-def count_words(stage: KafkaStage, victims: Sequence[Victim]) -> None:
+def count_words(stage: KafkaStage, victims: Sequence[Victim], grants: Sequence[str] = ()) -> None:
     chance, stop = random.Random(stage.seed), threading.Event()
-    client = stage.client_with_topic(KAFKA_JAVA_4)
+    client, login = stage.client(KAFKA_JAVA_4), {}
+    if grants:
+        client.log_in(stage.add_user("tester", "administer:topic:*"))
+        login = {**stage.add_user("counter", *grants), "mechanism": "SCRAM-SHA-512"}
+    client.create_topic()
     client.create_topic(COUNTS)
-    producer, reader, application = client.producer(), client.consumer(COUNTS), start_application(stage)
+    producer, reader, application = client.producer(), client.consumer(COUNTS), start_application(stage, login)
 
     def await_total(total: int) -> None:
         def look() -> bool:
@@ -77,7 +81,7 @@ def count_words(stage: KafkaStage, victims: Sequence[Victim]) -> None:
                     stage.crash_broker()
                 else:
                     application.kill()
-                    application = start_application(stage)
+                    application = start_application(stage, login)
                 await_progress()
         finally:
             stop.set()
@@ -98,3 +102,10 @@ def counts_across_a_crash_of_the_broker(stage: KafkaStage) -> None:
 @kafka_scenario((STREAMS,), quick=(), also_needs=(KAFKA_JAVA_4,))
 def counts_across_crashes_of_both(stage: KafkaStage) -> None:
     count_words(stage, ["broker", "application", "broker", "broker", "application", "broker"])
+
+
+@kafka_scenario((STREAMS,), quick=(), also_needs=(KAFKA_JAVA_4,), on_stock=False, tls=True)
+def counts_with_the_grants_that_the_manual_names(stage: KafkaStage) -> None:
+    own = ["administer:topic:counter-*", "consume:group:counter", "produce:transactional-id:counter*"]
+    count_words(stage, ["broker"], [f"consume:topic:{stage.topic}", f"produce:topic:{COUNTS}", *own])
+    expect_equal(stage.refusals(), [], "refusals in the broker's log")
