@@ -2,6 +2,8 @@ import static java.nio.charset.StandardCharsets.UTF_8;
 
 import java.io.ByteArrayOutputStream;
 import java.io.PrintStream;
+import org.apache.rocketmq.acl.common.AclClientRPCHook;
+import org.apache.rocketmq.acl.common.SessionCredentials;
 import org.apache.rocketmq.common.message.MessageClientExt;
 import org.apache.rocketmq.tools.admin.DefaultMQAdminExt;
 import org.apache.rocketmq.tools.command.MQAdminStartup;
@@ -37,7 +39,9 @@ public final class AdminDriver {
 
     /** mqadmin has no command for this. */
     private static Line resume(String address, Line command) throws Exception {
-        DefaultMQAdminExt admin = new DefaultMQAdminExt();
+        String user = command.get("user");
+        DefaultMQAdminExt admin =
+            new DefaultMQAdminExt(user == null ? null : new AclClientRPCHook(new SessionCredentials(user, command.get("secret"))));
         admin.setNamesrvAddr(address);
         admin.start();
         try {

@@ -115,6 +115,22 @@ def transaction_is_left_to_those_who_have_its_group(stage: Stage) -> None:
     expect_equal(rival.checks, [], "the rival's checks")
 
 
+@scenario(DISTINCT, quick=(GO,))
+def revoked_consumer_gets_no_more(stage: Stage) -> None:
+    """Its pulls are waiting at the broker by then."""
+    stage.halfpipe("produce", stage.topic, "--key", "before", text="one\n")
+    client = stage.client()
+    client.log_in(stage.add_user("warehouse", READ, JOIN))
+    client.start_consumer()
+    client.await_deliveries([Message("before")])
+    settle()
+    stage.halfpipe("user", "revoke", "warehouse", READ)
+    stage.halfpipe("produce", stage.topic, "--key", "after", text="two\n")
+    stage.await_refusal("topic:orders")
+    settle()
+    expect_equal(client.delivered_keys(), {"before"}, "deliveries")
+
+
 @scenario((JAVA_5, JAVA_4), quick=(JAVA_5,), tls=True)
 def half_messages_over_tls(stage: Stage) -> None:
     # By default the client takes any certificate.
@@ -166,3 +182,26 @@ def mqadmin_needs_its_grants(stage: Stage) -> None:
     assert "hidden" in names and "orders" not in names, names
     users = {entry["user"] for entry in stage.halfpipe("audit")}
     assert "operator" in users and "watcher" not in users, users
+
+
+@scenario((JAVA_5,), quick=(), also_needs=(MQADMIN,))
+def mqadmin_shows_offsets_to_a_monitor(stage: Stage) -> None:
+    stage.halfpipe("produce", stage.topic, text="one\ntwo\n")
+    admin = Admin(stage)
+    admin.run("resetOffsetByTime -g orders-readers -t orders -s now")
+    admin.log_in(stage.add_user("watcher", "monitor"))
+    expect_equal(sum(int(row[3]) for row in admin.rows("topicStatus -t orders")), 2, "messages")
+    progress = admin.rows("consumerProgress -g orders-readers")
+    assert ["Consume", "Diff", "Total:", "0"] in progress, progress
+
+
+@scenario((JAVA_5,), quick=(), also_needs=(MQADMIN,))
+def mqadmin_resumes_for_the_groups_own_operator(stage: Stage) -> None:
+    client, admin, parked = stage.client(), Admin(stage), Message("parked")
+    client.log_in(stage.add_user("shop", SEND, TRANSACT))
+    client.start_producer()
+    stage.expect_parked([client.transact(parked, "unknown")])
+    client.on_check(parked, "commit")
+    operator = stage.add_user("operator", "administer:group:orders-senders")
+    expect_equal(admin.call("resume", key=parked.key, **operator)["resumed"], "true", "the outcome")
+    wait_until(lambda: not stage.halfpipe("txn", "list"), "the check to be answered")
