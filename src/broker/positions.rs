@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::{Client, FetchLimits, Moved, Reply, Role, Seek, Start, replied};
 use super::login::Login;
-use crate::model::{Action, Action, Grant, Millis, Placement, Refusal, Resource, Topic, names};
+use super::{Client, FetchLimits, Moved, Reply, Role, Seek, Start, replied};
+use crate::model::{Action, Grant, Millis, Placement, Refusal, Resource, Topic, names};
 use crate::shard::RosterCall;
 
 /// Partitions that are asked at a time. Each answer may take a disk read.
