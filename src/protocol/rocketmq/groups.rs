@@ -13,7 +13,7 @@ use super::route::TEMPLATE_TOPIC;
 use super::session::{Origin, Pending, Request, RocketMq};
 use crate::broker::{Client, Consuming, Introduction, Moved, Start, Subscription, TICK};
 use crate::model::names::{self, excerpt};
-use crate::model::{self, FilterLanguage, Millis, PartitionId, Refusal, limits};
+use crate::model::{self, Action, FilterLanguage, Millis, PartitionId, Refusal, Resource, limits};
 
 /// Also the limit for all the subscriptions of one connection together.
 const HEARTBEAT_BYTES: usize = 1 << 20;
@@ -180,7 +180,7 @@ impl RocketMq {
     pub(super) fn heartbeat(&mut self, request: &Request<'_>, out: &mut Vec<u8>) -> Result<(), Refusal> {
         let heartbeat: Heartbeat = parse_body(request.body)?;
         let producers = heartbeat.producer_data_set.unwrap_or_default();
-        let consumers = heartbeat.consumer_data_set.unwrap_or_default();
+        let mut consumers = heartbeat.consumer_data_set.unwrap_or_default();
         producers.iter().chain(&consumers).try_for_each(|data| names::check_group(&data.group_name))?;
         names::check_client(&heartbeat.client_id)?;
         let (name, address) = (Arc::<str>::from(&*heartbeat.client_id), self.calls.peer);
@@ -197,6 +197,12 @@ impl RocketMq {
                 introduce(self, &producer.group_name, None)?;
             }
         }
+        // A group that is refused is named in the answer, and does not keep the others out.
+        let mut refusal = None;
+        consumers.retain(|consumer| {
+            let permit = self.calls.client.check(Action::Consume, Resource::Group, &consumer.group_name);
+            permit.map_err(|cause| refusal = Some(cause)).is_ok()
+        });
         let mut new_topics = 0;
         for (index, consumer) in consumers.iter().enumerate() {
             self.consumers.renew(&self.calls.client, consumer)?;
@@ -205,12 +211,17 @@ impl RocketMq {
                     usize::from(new_topics < NEW_TOPICS && self.use_topic(request.origin, consumer, &data.topic));
             }
             introduce(self, &consumer.group_name, Some(consumer.consuming()))?;
-            let origin = if index + 1 == consumers.len() { request.origin } else { request.origin.silent() };
+            let origin = if index + 1 == consumers.len() && refusal.is_none() {
+                request.origin
+            } else {
+                request.origin.silent()
+            };
             self.call(origin, |client, token| {
                 let topics = consumer.subscriptions().iter().map(|data| &*data.topic);
                 client.join(token, &consumer.group_name, &name, topics, false).map(|()| Pending::Acknowledge)
             })?;
         }
+        refusal.map_or(Ok(()), Err)?;
         if consumers.is_empty() {
             request.origin.succeed(out);
         }

@@ -14,6 +14,9 @@ use crate::model::Secret;
 
 /// The code, the language, the version, the opaque and the flag.
 const BEFORE_REMARK: usize = 13;
+/// Java's clients up to 4.9.3, which has this number, add one field after they have signed.
+const LAST_WITH_UNSIGNED_FIELD: i32 = 399;
+const UNSIGNED_FIELD: &str = "_UNIQUE_KEY_QUERY";
 
 pub struct Signed<'a> {
     fields: BTreeMap<Cow<'a, str>, Cow<'a, str>>,
@@ -30,19 +33,25 @@ impl<'a> Signed<'a> {
         struct Header<'a> {
             #[serde(borrow, rename = "extFields")]
             fields: BTreeMap<Cow<'a, str>, Text<'a>>,
+            version: Option<i32>,
         }
         let (header, mut fields) = (&input[8..frame.len - frame.body.len()], BTreeMap::new());
-        match frame.form {
+        let version = match frame.form {
             Form::Json => {
                 let header: Header<'_> = serde_json::from_slice(header).ok()?;
                 fields.extend(header.fields.into_iter().map(|(name, value)| (name, value.0)));
+                header.version
             }
             Form::Binary => {
                 frame::for_each_field(&header[BEFORE_REMARK..], |name, value| {
                     fields.insert(name.into(), str::from_utf8(value).ok()?.into());
                     Some(())
                 })?;
+                Some(i16::from_be_bytes([header[3], header[4]]).into())
             }
+        };
+        if version.is_none_or(|version| version <= LAST_WITH_UNSIGNED_FIELD) {
+            fields.remove(UNSIGNED_FIELD);
         }
         Some(Self { fields, body: frame.body })
     }

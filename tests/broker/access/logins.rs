@@ -73,6 +73,25 @@ async fn a_remoting_request_counts_as_its_signer_and_a_changed_one_as_nobody() {
         assert_eq!(code(310, by("writer", half_fields("t", "id", &[]), b""), b""), 16);
         assert_eq!(code(11, by("writer", pull_fields("t", 0, 0, 0), b""), b""), 16);
         assert_eq!(code(11, by("reader", pull_fields("t", 0, 0, 0), b""), b""), 0);
+        // Only the binary header of this client names a version, and that is one which signs all its fields.
+        let added_late = [by("writer", send.clone(), b""), vec![("_UNIQUE_KEY_QUERY", "true".to_owned())]].concat();
+        assert_eq!(code(310, added_late, b""), if binary { 16 } else { 0 });
+    }
+}
+
+#[tokio::test]
+async fn a_heartbeat_names_a_refused_group_wherever_it_stands_and_joins_the_others() {
+    let broker = Broker::start("");
+    with_users(&broker, &[("reader", "consume:group:own")]).await;
+    for groups in [["own", "other"], ["other", "own"]] {
+        let mut client = broker.client();
+        let mut call =
+            |code, fields, body: &[u8]| client.call(code, &signed(fields, "reader", &secret_of("reader"), body), body);
+        let consumers = groups.map(|group| serde_json::json!({"groupName": group}));
+        let heartbeat = serde_json::json!({"clientID": groups[0], "consumerDataSet": consumers});
+        assert_eq!(call(34, vec![], heartbeat.to_string().as_bytes()).code, 16);
+        let members = call(38, vec![("consumerGroup", "own".to_owned())], b"").json();
+        assert!(members["consumerIdList"].as_array().unwrap().contains(&groups[0].into()));
     }
 }
 
@@ -130,7 +149,7 @@ async fn kafka_logs_in_by_scram_and_refuses_plain_without_tls() {
 #[tokio::test]
 async fn http_asks_each_request_for_a_login_but_the_probes() {
     let broker = Broker::start("");
-    with_users(&broker, &[("writer", "produce:topic:t"), ("watcher", "monitor")]).await;
+    let root = with_users(&broker, &[("writer", "produce:topic:t"), ("watcher", "monitor")]).await;
     let mut http = Http::connect(broker.address_of("http"));
     let mut call = |user: &str, secret: &str, request, body| {
         let login = format!("authorization: Basic {}", BASE64_STANDARD.encode(format!("{user}:{secret}")));
@@ -150,6 +169,9 @@ async fn http_asks_each_request_for_a_login_but_the_probes() {
         ["GET /healthz", "GET /readyz", "GET /metrics"].map(|probe| http.call(probe, "").status()),
         [200, 200, 401]
     );
+    let secret = Secret::new("of no use to anyone").unwrap();
+    root.add_user("anonymous", &secret, &[halfpipe::client::Grant::Monitor]).await.unwrap();
+    assert_eq!(["GET /metrics", "DELETE /api/v1/topics/t"].map(|request| http.call(request, "").status()), [200, 401]);
 }
 
 #[tokio::test]
