@@ -1,6 +1,9 @@
 """Starts Halfpipe or a stock broker on loopback, in a temporary directory."""
 
+import contextlib
+import itertools
 import json
+import random
 import os
 import shutil
 import socket
@@ -15,12 +18,17 @@ from typing import Self
 from harness import certificates, java
 
 START_DEADLINE_SECONDS = 60
+# Below the kernel's own range, from which any connection could take a port before its broker binds it. Stock
+# RocketMQ also binds the port two below its own.
+PORTS = itertools.cycle(random.sample(range(12_000, 32_000, 4), 5_000))
 
 
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
+    for port in itertools.islice(PORTS, 100):
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise RuntimeError("no port is free")
 
 
 def is_listening(port: int) -> bool:

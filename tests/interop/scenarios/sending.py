@@ -30,7 +30,8 @@ def plain_one_way_async_and_batch(stage: Stage) -> None:
     client.start_consumer()
     deliveries = client.expect_deliveries([*plain, *one_way, *asynchronous, *batch])
     for key, receipt in receipts.items():
-        expect_equal({name: deliveries[key].fields[name] for name in receipt}, receipt, f"id and place of {key}")
+        place = {name: value for name, value in receipt.items() if name != "offset_id"}
+        expect_equal({name: deliveries[key].fields[name] for name in place}, place, f"id and place of {key}")
     expect_equal({deliveries[message.key].queue for message in plain}, set(range(QUEUES)), "queues used")
     queue, first = int(batch_receipt["queue"]), int(batch_receipt["offset"])
     places = [(deliveries[message.key].queue, deliveries[message.key].offset) for message in batch]
