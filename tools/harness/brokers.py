@@ -3,8 +3,8 @@
 import contextlib
 import itertools
 import json
-import random
 import os
+import random
 import shutil
 import socket
 import subprocess
