@@ -190,7 +190,8 @@ def mqadmin_shows_offsets_to_a_monitor(stage: Stage) -> None:
     admin = Admin(stage)
     admin.run("resetOffsetByTime -g orders-readers -t orders -s now")
     admin.log_in(stage.add_user("watcher", "monitor"))
-    expect_equal(sum(int(row[3]) for row in admin.rows("topicStatus -t orders")), 2, "messages")
+    queues = [row for row in admin.rows("topicStatus -t orders") if row[0] == "halfpipe"]
+    expect_equal(sum(int(row[3]) for row in queues), 2, "messages")
     progress = admin.rows("consumerProgress -g orders-readers")
     assert ["Consume", "Diff", "Total:", "0"] in progress, progress
 
