@@ -46,6 +46,9 @@ pub struct FetchLimits {
 }
 
 impl FetchLimits {
+    /// The first message that is there now, whatever its size.
+    pub const ONE: Self = Self { messages: 1, bytes: 0, wait: 0 };
+
     fn of(self, from: Placement, offset: u64, reader: Reader) -> Fetch {
         Fetch {
             partition: from.id,

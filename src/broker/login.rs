@@ -103,7 +103,7 @@ impl Client {
     }
 
     /// For a client that is a part of the broker.
-    pub fn trusted(self) -> Self {
+    pub fn trusted(&self) -> Self {
         self.with_login(Login { is_trusted: true, ..Login::default() })
     }
 

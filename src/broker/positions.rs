@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::login::Login;
 use super::{Client, FetchLimits, Moved, Reply, Role, Seek, Start, replied};
 use crate::model::{Action, Grant, Millis, Placement, Refusal, Resource, Topic, names};
 use crate::shard::RosterCall;
@@ -38,11 +37,11 @@ impl Client {
         places: impl Iterator<Item = (Placement, Option<u64>)>,
     ) -> Result<Vec<Option<Millis>>, Refusal> {
         // Only the times leave here, so the caller need not be allowed to read the messages.
-        let reader = self.with_login(Login::default()).trusted();
+        let reader = self.trusted();
         let time_at = async |(partition, offset): (Placement, Option<u64>)| {
             let Some(offset) = offset else { return Ok(None) };
             self.check_partition(Action::Describe, partition.id)?;
-            let fetched = reader.read(partition, offset, FetchLimits { messages: 1, bytes: 0, wait: 0 }).await?;
+            let fetched = reader.read(partition, offset, FetchLimits::ONE).await?;
             Ok(fetched.messages.first().map(|first| first.time))
         };
         self.gather(places.map(&time_at)).await

@@ -3,7 +3,7 @@
 
 use std::rc::Rc;
 
-use super::{Client, FetchLimits, Fetched, Labels, Outgoing, Reply, Seek, Shipment, replied};
+use super::{Client, FetchLimits, Fetched, Labels, Outgoing, Reply, Seek, Sent, Shipment, replied};
 use crate::model::{Envelope, Handle, Message, Millis, Placement, Refusal, Topic, names, properties};
 
 /// One delivered message. It counts against the connection's backlog for as long as it is kept.
@@ -44,8 +44,7 @@ impl Client {
     }
 
     pub async fn message_at(&self, topic: Rc<Topic>, partition: u32, offset: u64) -> Result<Original, Refusal> {
-        let limits = FetchLimits { messages: 1, bytes: 0, wait: 0 };
-        let fetched = self.read(topic.partition(partition)?, offset, limits).await?;
+        let fetched = self.read(topic.partition(partition)?, offset, FetchLimits::ONE).await?;
         // A fetch gives a later one if it has expired or has been compacted away.
         let is_there = fetched.messages.first().is_some_and(|first| first.offset == offset);
         is_there.then_some(Original { topic, partition, fetched }).ok_or(Refusal::UnknownMessage)
@@ -73,18 +72,30 @@ impl Client {
         message: Message<'_>,
         fate: Fate,
     ) -> Result<(), Refusal> {
+        // A copy of a copy goes on naming the first.
+        let kept_or = |name, value| (name, properties::get(message.properties, name).unwrap_or(value));
+        let additions = [kept_or(properties::FIRST_TOPIC, topic), kept_or(properties::FIRST_ID, id)];
+        let message = Message { properties: &properties::with(message.properties, &additions), ..message };
+        self.send_to_group(group, message, fate).await.map(drop)
+    }
+
+    /// Returns the topic too, when the message is durable.
+    pub(super) async fn send_to_group(
+        &self,
+        group: &str,
+        message: Message<'_>,
+        fate: Fate,
+    ) -> Result<(Rc<Topic>, Sent), Refusal> {
         let (prefix, delay) = match fate {
             Fate::RetryAfter(delay) => (names::RETRY_PREFIX, delay),
             Fate::DeadLetter => (names::DEAD_LETTER_PREFIX, 0),
         };
         let target = [self.topic_of_group(prefix, group).await?];
-        // A copy of a copy goes on naming the first.
-        let kept_or = |name, value| (name, properties::get(message.properties, name).unwrap_or(value));
-        let additions = [kept_or(properties::FIRST_TOPIC, topic), kept_or(properties::FIRST_ID, id)];
-        let message = Message { properties: &properties::with(message.properties, &additions), ..message };
         // A Kafka record may have inflated past the limit.
         message.check_size()?;
         let copy = [Outgoing { message, labels: Labels::default(), partition: Some(0), delay }];
-        self.ask(|client, token| client.send(token, &Shipment::plain(group, &copy), &target).map(drop)).await.map(drop)
+        let sent =
+            self.ask(|client, token| client.send(token, &Shipment::plain(group, &copy), &target).map(drop)).await;
+        replied!(sent, Reply::Sent(sent) => (target[0].clone(), sent))
     }
 }

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::{Client, Introduction, Outgoing, Reply, Role, Sent, Shipment, replied};
+use super::{Client, Fate, Introduction, Outgoing, Reply, Role, Sent, replied};
 use crate::model::{PartitionId, Refusal, Topic, limits, names};
 use crate::shard::{Request, RosterCall};
 
@@ -58,12 +58,8 @@ impl Client {
         let has_locks = self.ask(|client, token| client.call_roster(token, group, RosterCall::HasLocks)).await;
         let is_dead = replied!(has_locks, Reply::HasLocks(has_locks) => has_locks)?
             || copy.message.redeliveries > self.max_retries(group, max_retries).await?;
-        let (prefix, delay) = if is_dead { (names::DEAD_LETTER_PREFIX, 0) } else { (names::RETRY_PREFIX, copy.delay) };
-        let target = [self.topic_of_group(prefix, group).await?];
-        let copy = [Outgoing { labels: Default::default(), partition: Some(0), delay, ..copy }];
-        let sent =
-            self.ask(|client, token| client.send(token, &Shipment::plain(group, &copy), &target).map(drop)).await;
-        replied!(sent, Reply::Sent(sent) => (target[0].clone(), sent))
+        let fate = if is_dead { Fate::DeadLetter } else { Fate::RetryAfter(copy.delay) };
+        self.send_to_group(group, copy.message, fate).await
     }
 
     /// The consumer's own limit, or else its group's.

@@ -67,6 +67,10 @@ impl OpenCounts {
 }
 
 impl Vitals {
+    pub fn groups_without_checker(&self) -> usize {
+        self.producer_groups.values().filter(|group| group.lacks_checker()).count()
+    }
+
     pub fn add(&mut self, other: Self) {
         self.open.add(other.open);
         self.open_of_kafka += other.open_of_kafka;

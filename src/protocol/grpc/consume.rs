@@ -17,7 +17,7 @@ use super::types::{
     self, AckRequest, AckResponse, AckResult, ChangeRequest, ChangeResponse, FilterExpression, ForwardRequest,
     ReceiveRequest, ReceiveResponse, Resource, Status, name_of,
 };
-use crate::broker::{Consuming, LeaseGroup, Lent, Received, Reply, Start, Subscription, Term, Wish, replied};
+use crate::broker::{Consuming, LeaseGroup, Lent, Received, Start, Subscription, Term, Wish};
 use crate::model::{Action, Filter, FilterLanguage, Millis, Receipt, Refusal, limits, names};
 
 const NAMES_BYTES: usize = 2048;
@@ -180,8 +180,7 @@ impl Call {
             return Ok(LeaseGroup { name, settings });
         }
         names::check("group", name, limits::TOPIC_NAME_BYTES - names::RETRY_PREFIX.len())?;
-        let asked = self.client().ask(|client, token| client.group_settings(token, name)).await;
-        let settings = replied!(asked, Reply::GroupSettings(settings) => settings)?;
+        let settings = self.client().settings_of_group(name).await?;
         let mut groups = self.line.groups.borrow_mut();
         if groups.len() < limits::GROUPS_PER_CONNECTION {
             groups.insert(name.into(), settings);

@@ -54,7 +54,7 @@ pub async fn read(call: &Call<'_>) -> Answer {
 pub async fn show(call: &Call<'_>) -> Answer {
     let (topic, offset) = (call.topic().await?, call.parsed("offset")?);
     let from = topic.partition(call.parsed("partition")?).of("partition")?;
-    let fetched = call.client.read(from, offset, FetchLimits { messages: 1, bytes: 0, wait: 0 }).await?;
+    let fetched = call.client.read(from, offset, FetchLimits::ONE).await?;
     let delivery = fetched.messages.first().filter(|first| first.offset == offset);
     response::ok(&object(&topic.name, delivery.ok_or(Refusal::UnknownMessage).of("offset")?, usize::MAX))
 }

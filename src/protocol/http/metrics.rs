@@ -69,9 +69,8 @@ impl Page<'_> {
         self.add("conflicts_total", "Answers that contradicted earlier ones.", MetricType::COUNTER, conflicts).await;
 
         let mut groups = Vec::from_iter(&vitals.producer_groups);
-        let lacking = groups.iter().filter(|(_, group)| group.lacks_checker()).count();
         let help = "Producer groups that have pending transactions, and neither a checker nor a check URL.";
-        self.gauge("groups_without_checker", help, lacking as f64).await;
+        self.gauge("groups_without_checker", help, vitals.groups_without_checker() as f64).await;
         groups.sort_by_key(|(_, group)| Reverse(group.open.pending + group.open.parked));
         groups.truncate(PRODUCER_GROUPS);
         let by_group = groups.iter().flat_map(|(name, group)| {

@@ -38,7 +38,7 @@ pub async fn overview(call: &Call<'_>) -> Answer {
         "partitions": vitals.partitions,
         "transactions": transactions,
         "oldest_pending_age_ms": vitals.oldest_pending_age,
-        "groups_without_checker": vitals.producer_groups.values().filter(|group| group.lacks_checker()).count(),
+        "groups_without_checker": vitals.groups_without_checker(),
         "conflicts": vitals.conflicts,
         "disk": {
             "free_bytes": vitals.disk.map(|space| space.free),

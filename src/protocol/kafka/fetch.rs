@@ -141,9 +141,8 @@ impl Fetch {
             replies.push((places, asked.await));
         }
         for (places, reply) in replies {
-            let all = match reply {
-                Ok(Reply::Bounds(all)) => all.into_iter().map(|bounds| Ok(bounds?)).collect(),
-                Ok(other) => unreachable!("bounds cannot be {other:?}"),
+            let all = match replied!(reply, Reply::Bounds(all) => all) {
+                Ok(all) => all.into_iter().map(|bounds| Ok(bounds?)).collect(),
                 Err(failure) => vec![Err(failure); places.len()],
             };
             for (place, bounds) in places.into_iter().zip(all) {

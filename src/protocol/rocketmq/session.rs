@@ -139,7 +139,7 @@ impl Session for RocketMq {
                 let origin = Origin { form: frame.form, code, opaque, wants_answer: flag & ONE_WAY == 0 };
                 self.form = frame.form;
                 let request = Request { origin, fields: &fields, body: frame.body };
-                let handled = self.take_signer(input, &frame).and_then(|()| self.handle(&request, out));
+                let handled = self.take_signer(input, &frame, fields.version).and_then(|()| self.handle(&request, out));
                 self.calls.conclude(handled).map_or(Progress::Waits, |result| {
                     result.unwrap_or_else(|refusal| self.refuse(origin, &refusal, out));
                     Progress::Consumed(frame.len)
@@ -189,9 +189,9 @@ impl RocketMq {
     }
 
     /// The calls from here on are made in the name of whoever has signed the frame.
-    fn take_signer(&mut self, input: &[u8], frame: &Frame<'_>) -> Result<(), Halt> {
+    fn take_signer(&mut self, input: &[u8], frame: &Frame<'_>, version: Option<u16>) -> Result<(), Halt> {
         if self.calls.client.has_users() {
-            let signed = Signed::read(input, frame);
+            let signed = Signed::read(input, frame, version);
             self.calls.client = self.calls.client.for_request(signed.as_ref().and_then(Signed::proof))?;
         }
         Ok(())

@@ -15,7 +15,7 @@ use crate::model::Secret;
 /// The code, the language, the version, the opaque and the flag.
 const BEFORE_REMARK: usize = 13;
 /// Java's clients up to 4.9.3, which has this number, add one field after they have signed.
-const LAST_WITH_UNSIGNED_FIELD: i32 = 399;
+const LAST_WITH_UNSIGNED_FIELD: u16 = 399;
 const UNSIGNED_FIELD: &str = "_UNIQUE_KEY_QUERY";
 
 pub struct Signed<'a> {
@@ -28,28 +28,25 @@ struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 impl<'a> Signed<'a> {
     /// None unless all its fields are text, as those of clients that sign are. `input` starts with the frame.
-    pub fn read(input: &'a [u8], frame: &Frame<'a>) -> Option<Self> {
+    pub fn read(input: &'a [u8], frame: &Frame<'a>, version: Option<u16>) -> Option<Self> {
         #[derive(Deserialize)]
         struct Header<'a> {
             #[serde(borrow, rename = "extFields")]
             fields: BTreeMap<Cow<'a, str>, Text<'a>>,
-            version: Option<i32>,
         }
         let (header, mut fields) = (&input[8..frame.len - frame.body.len()], BTreeMap::new());
-        let version = match frame.form {
+        match frame.form {
             Form::Json => {
                 let header: Header<'_> = serde_json::from_slice(header).ok()?;
                 fields.extend(header.fields.into_iter().map(|(name, value)| (name, value.0)));
-                header.version
             }
             Form::Binary => {
                 frame::for_each_field(&header[BEFORE_REMARK..], |name, value| {
                     fields.insert(name.into(), str::from_utf8(value).ok()?.into());
                     Some(())
                 })?;
-                Some(i16::from_be_bytes([header[3], header[4]]).into())
             }
-        };
+        }
         if version.is_none_or(|version| version <= LAST_WITH_UNSIGNED_FIELD) {
             fields.remove(UNSIGNED_FIELD);
         }

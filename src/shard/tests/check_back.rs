@@ -7,6 +7,11 @@ use crate::model::Verdict::{Commit, Rollback, Unknown};
 
 const DAY: Millis = 24 * 3_600_000;
 
+fn offer_checks(rig: &mut Rig, from: ClientId, group: &str, pulse: Pulse) {
+    let (group, backlog, kind) = (group.into(), Backlog::default(), crate::shard::CheckerKind::Answering);
+    rig.notice(from, Notice::Checker { group, topic: None, backlog, pulse, kind });
+}
+
 /// A rig whose client 1 is a checker.
 fn rig() -> (Rig, ClientId) {
     let mut rig = Rig::new();
@@ -240,16 +245,7 @@ fn shards_and_groups_share_a_connections_window() {
     let mut rig = Rig::with(Settings { shards: 4, ..SETTINGS });
     let sender = client(1);
     rig.checker(sender, None);
-    rig.notice(
-        sender,
-        Notice::Checker {
-            group: "other".into(),
-            topic: None,
-            backlog: Backlog::default(),
-            pulse: Pulse::default(),
-            kind: crate::shard::CheckerKind::Answering,
-        },
-    );
+    offer_checks(&mut rig, sender, "other", Pulse::default());
     many_halves(&mut rig, sender, HOLD, 1000);
     rig.wait(10_000);
     assert_eq!(rig.take_checks().len(), 125);
@@ -341,17 +337,7 @@ fn a_checker_that_is_busy_with_another_shards_checks_is_not_asked_twice() {
     let (mut rigs, pulse, sender) =
         ([0, 1].map(|id| Rig::numbered(ShardId(id), SETTINGS)), Pulse::default(), client(1));
     for rig in &mut rigs {
-        let (group, pulse) = (HOLD.group.into(), pulse.clone());
-        rig.notice(
-            sender,
-            Notice::Checker {
-                group,
-                topic: None,
-                backlog: Backlog::default(),
-                pulse,
-                kind: crate::shard::CheckerKind::Answering,
-            },
-        );
+        offer_checks(rig, sender, HOLD.group, pulse.clone());
         many_halves(rig, sender, HOLD, 10);
         rig.wait(6001);
     }
@@ -367,16 +353,7 @@ fn a_silent_group_that_filled_the_window_leaves_a_later_group_some_room() {
     let (mut rig, sender) = rig();
     many_halves(&mut rig, sender, HOLD, 1000);
     rig.wait(6001);
-    rig.notice(
-        sender,
-        Notice::Checker {
-            group: "other".into(),
-            topic: None,
-            backlog: Backlog::default(),
-            pulse: Pulse::default(),
-            kind: crate::shard::CheckerKind::Answering,
-        },
-    );
+    offer_checks(&mut rig, sender, "other", Pulse::default());
     many_halves(&mut rig, sender, Hold { group: "other", ..HOLD }, 100);
     rig.wait(6001);
     assert_eq!(rig.take_checks().len(), 1000 + 32);

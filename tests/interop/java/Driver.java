@@ -54,11 +54,7 @@ abstract class Driver {
         while (true) {
             Line command = Line.read();
             if (command.name().equals("end")) return command.get("answer");
-            try {
-                run(command).emit();
-            } catch (Exception failure) {
-                new Line("failed").withError(failure).emit();
-            }
+            command.answer(this::run);
         }
     }
 

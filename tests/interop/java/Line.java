@@ -37,6 +37,17 @@ record Line(String name, Map<String, String> fields) {
         return line;
     }
 
+    interface Handler { Line run(Line command) throws Exception; }
+
+    /** Runs this command, and reports its result or its failure. */
+    void answer(Handler handler) {
+        try {
+            handler.run(this).emit();
+        } catch (Exception failure) {
+            new Line("failed").withError(failure).emit();
+        }
+    }
+
     /** Marked, to tell it from whatever the libraries print. */
     void emit() {
         StringJoiner text = new StringJoiner("&", "@" + name + " ", "");

@@ -12,12 +12,7 @@ import org.apache.rocketmq.tools.command.MQAdminStartup;
 public final class AdminDriver {
     public static void main(String[] args) {
         while (true) {
-            Line command = Line.read();
-            try {
-                (command.name().equals("resume") ? resume(args[0], command) : run(args[0], command)).emit();
-            } catch (Exception failure) {
-                new Line("failed").withError(failure).emit();
-            }
+            Line.read().answer(command -> command.name().equals("resume") ? resume(args[0], command) : run(args[0], command));
         }
     }
 

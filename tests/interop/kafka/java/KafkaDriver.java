@@ -18,14 +18,7 @@ public final class KafkaDriver {
 
     public static void main(String[] args) {
         KafkaDriver driver = new KafkaDriver(args[0]);
-        while (true) {
-            Line command = Line.read();
-            try {
-                driver.run(command).emit();
-            } catch (Exception failure) {
-                new Line("failed").withError(failure).emit();
-            }
-        }
+        while (true) Line.read().answer(driver::run);
     }
 
     private Line run(Line command) throws Exception {
