@@ -34,7 +34,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     match kind {
         Kind::Manifest => {
             if let Some(manifest) = Manifest::decode(&block.payload) {
-                assert_eq!(Manifest::decode(&postcard::to_stdvec(&manifest).unwrap()), Some(manifest));
+                assert_eq!(Manifest::decode(&postcard::to_vec(&manifest).unwrap()), Some(manifest));
             }
         }
         Kind::Checkpoint => {

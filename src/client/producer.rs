@@ -114,7 +114,7 @@ impl Client {
         rest: impl FnOnce(&mut wire::Builder) -> wire::SendArgs<'static>,
     ) -> impl Future<Output = Result<Frame, Error>> {
         self.connection.call_with(messages.iter().map(Message::size).sum(), move |builder, floor| {
-            let messages: SmallVec<[_; 4]> = messages.iter().map(|message| message.build(builder)).collect();
+            let messages: SmallVec<_, 4> = messages.iter().map(|message| message.build(builder)).collect();
             let args = wire::SendArgs { floor, messages: Some(builder.create_vector(&messages)), ..rest(builder) };
             wire::Send::create(builder, &args)
         })

@@ -89,7 +89,7 @@ pub struct Enlist<'a> {
     pub by: Speaker<'a>,
     /// If not, they must be in the transaction already.
     pub adds: bool,
-    pub partitions: SmallVec<[Named<&'a str>; 1]>,
+    pub partitions: SmallVec<Named<&'a str>, 1>,
     /// The shard of a consumer group.
     pub group: Option<ShardId>,
 }
@@ -115,7 +115,7 @@ pub struct Closing {
     pub producer: ProducerEpoch,
     pub number: u64,
     pub outcome: Outcome,
-    pub partitions: SmallVec<[PartitionId; 4]>,
+    pub partitions: SmallVec<PartitionId, 4>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -130,7 +130,7 @@ impl<'a> Change<'a> {
     /// As a whole record. What follows it is to be encoded behind.
     pub fn encode(&self, out: &mut Vec<u8>) {
         Record::Change(&[]).encode(out);
-        postcard::to_io(self, out).expect("it is plain data");
+        postcard::to_extend(self, out).expect("it is plain data");
     }
 
     /// Reads the inside of [`Record::Change`], and returns what follows too.

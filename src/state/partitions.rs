@@ -33,7 +33,7 @@ pub struct Partition {
     pub isolation: Isolation,
     /// What the sealer is working on, or has failed on.
     #[serde(skip)]
-    frozen: SmallVec<[Rc<Run>; 1]>,
+    frozen: SmallVec<Rc<Run>, 1>,
     #[serde(skip)]
     tail: Run,
     /// The length of the last run. The next is likely to be as long, and growing it would copy it.

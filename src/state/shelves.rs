@@ -80,7 +80,7 @@ impl Shelf {
             checksum: location.checksum.to_le_bytes(),
             tag_hash: *tag_hash,
         };
-        self.packed = postcard::to_extend(&packed, std::mem::take(&mut self.packed)).expect("it is plain data");
+        postcard::to_extend(&packed, &mut self.packed).expect("it is plain data");
         self.earliest = if self.count == 0 { *release_at } else { self.earliest.min(*release_at) };
         self.count += 1;
         self.reach.add(location.position);

@@ -29,11 +29,11 @@ enum Kind {
 }
 
 fn piece(kind: Kind, contents: impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec(&(kind, contents)).expect("it is plain data")
+    postcard::to_vec(&(kind, contents)).expect("it is plain data")
 }
 
 fn whole<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
-    postcard::take_from_bytes(bytes).ok().filter(|(_, rest)| rest.is_empty()).map(|(value, _)| value)
+    postcard::from_bytes_exact(bytes).ok()
 }
 
 impl State {

@@ -30,7 +30,7 @@ pub struct Writer {
     is_transactional: bool,
     /// The first offset of its open transaction.
     pub open_from: Option<u64>,
-    recent: SmallVec<[Written; REMEMBERED_BATCHES]>,
+    recent: SmallVec<Written, REMEMBERED_BATCHES>,
 }
 
 impl Writer {

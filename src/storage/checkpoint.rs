@@ -41,7 +41,7 @@ impl Checkpoint {
         }
         let mut size = 0;
         for mut file in [whole, copy] {
-            file.push(POINT, &postcard::to_stdvec(&point).expect("it is plain data")).await?;
+            file.push(POINT, &postcard::to_vec(&point).expect("it is plain data")).await?;
             size += file.finish().await?;
         }
         Ok(Self { number: id.number, size, point })

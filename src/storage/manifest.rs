@@ -98,7 +98,7 @@ impl Manifest {
 
     /// After [`StorageError::Full`] the old one still stands.
     pub async fn write(&self, folder: &Folder) -> Result<(), StorageError> {
-        let (next, bytes) = (FileId::single(Kind::NextManifest), postcard::to_stdvec(self).expect("it is plain data"));
+        let (next, bytes) = (FileId::single(Kind::NextManifest), postcard::to_vec(self).expect("it is plain data"));
         let mut writer = BlockWriter::create(folder, next, bytes.len() as u64).await?;
         writer.push(TAG, &bytes).await?;
         writer.finish().await?;

@@ -32,7 +32,7 @@ pub struct Unsealed {
     /// Those below it have expired.
     pub start: u64,
     pub end: Mark,
-    pub runs: SmallVec<[Rc<Run>; 1]>,
+    pub runs: SmallVec<Rc<Run>, 1>,
 }
 
 impl Store {

@@ -75,7 +75,7 @@ impl BatchWriter<'_> {
                 || !properties::is_reserved(name)
         };
         let headers = properties::pairs(message.properties).filter(|(name, _)| is_header(name));
-        let headers: smallvec::SmallVec<[_; 8]> = headers.chain(codec.map(|codec| (COMPRESSION, codec))).collect();
+        let headers: smallvec::SmallVec<_, 8> = headers.chain(codec.map(|codec| (COMPRESSION, codec))).collect();
         self.push(
             offset_delta,
             timestamp,

@@ -6,7 +6,7 @@ mod parser;
 mod tests;
 mod tokens;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::{Message, Refusal, TagHash, limits, properties};
 use expression::Expression;
@@ -65,7 +65,7 @@ impl Filter {
     }
 
     pub fn passes(&self, message: &Message<'_>) -> bool {
-        let mut values: SmallVec<[Option<&str>; 8]> = smallvec![None; self.names.len()];
+        let mut values: SmallVec<Option<&str>, 8> = self.names.iter().map(|_| None).collect();
         for (name, value) in properties::pairs(message.properties).filter(|(_, value)| !value.is_empty()) {
             if let Ok(index) = self.names.binary_search_by(|(other, _)| (**other).cmp(name)) {
                 values[self.names[index].1] = Some(value);

@@ -18,7 +18,7 @@ use crate::model::{Batch, Millis, ProducerFault, Refusal, Topic, TxnVersion, lim
 use crate::protocol::calls::Halt;
 
 /// Requests with up to this many topics and partitions need no allocation for them.
-type Few<T> = SmallVec<[T; 4]>;
+type Few<T> = SmallVec<T, 4>;
 
 struct Request<'a> {
     transactional_id: &'a str,

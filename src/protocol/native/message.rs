@@ -74,7 +74,7 @@ pub fn build(builder: &mut Builder, envelope: &Envelope<'_>, view: View) -> WIPO
             Some(builder.create_vector(message.body))
         }
     };
-    let mut own = SmallVec::<[_; 16]>::new();
+    let mut own = SmallVec::<_, 16>::new();
     for (name, value) in properties::pairs(message.properties) {
         let field = match name {
             properties::MESSAGE_ID => &mut args.message_id,
@@ -105,6 +105,6 @@ pub fn build(builder: &mut Builder, envelope: &Envelope<'_>, view: View) -> WIPO
 pub type Messages = WIPOffset<flatbuffers::Vector<'static, flatbuffers::ForwardsUOffset<wire::Message<'static>>>>;
 
 pub fn build_all<'a>(builder: &mut Builder, envelopes: impl Iterator<Item = Envelope<'a>>, view: View) -> Messages {
-    let messages: SmallVec<[_; 4]> = envelopes.map(|envelope| build(builder, &envelope, view)).collect();
+    let messages: SmallVec<_, 4> = envelopes.map(|envelope| build(builder, &envelope, view)).collect();
     builder.create_vector(&messages)
 }

@@ -11,7 +11,7 @@ use crate::protocol::calls::Halt;
 use crate::wire::{self, Builder, Header};
 
 /// Sends of up to this many messages need no allocation.
-type Few<T> = SmallVec<[T; 4]>;
+type Few<T> = SmallVec<T, 4>;
 
 impl Native {
     pub(super) fn send(&mut self, producer: u64, request: Header, send: wire::Send<'_>) -> Result<(), Halt> {

@@ -168,7 +168,7 @@ impl Shard {
             let (Entry { name, group, .. }, mut record) = (&self.groups.entries[key], Vec::new());
             Change::SaveGroup(name).encode(&mut record);
             if group.names().next().is_some() {
-                postcard::to_io(group, &mut record).expect("it is plain data");
+                postcard::to_extend(group, &mut record).expect("it is plain data");
             }
             self.stage_bytes(&record, None);
             self.log.hurry();

@@ -48,7 +48,7 @@ impl<'a> SegmentWriter<'a> {
         let ((items, bytes), id) = (likely, FileId { kind: Kind::Segment(span.family), number });
         let mut file =
             BlockWriter::create(folder, id, bytes + bytes / 256 + (items * ITEM_OVERHEAD).min(bytes / 2)).await?;
-        file.push(SPAN, &postcard::to_stdvec(&span).expect("it is plain data")).await?;
+        file.push(SPAN, &postcard::to_vec(&span).expect("it is plain data")).await?;
         let segment = Segment { number, span, size: 0, items: 0, item_bytes: 0, timestamp: 0, root: Extent::default() };
         Ok(Self {
             file,
@@ -63,7 +63,7 @@ impl<'a> SegmentWriter<'a> {
 
     /// Before any item: names a segment without which this one's seal is not whole.
     pub async fn announce(&mut self, other: &Span) -> Result<(), StorageError> {
-        self.file.push(SPAN, &postcard::to_stdvec(other).expect("it is plain data")).await.map(drop)
+        self.file.push(SPAN, &postcard::to_vec(other).expect("it is plain data")).await.map(drop)
     }
 
     pub async fn push_message(
