@@ -29,6 +29,10 @@ pub mod broker;
 
 #[cfg(feature = "broker")]
 #[doc(hidden)]
+pub mod cluster;
+
+#[cfg(feature = "broker")]
+#[doc(hidden)]
 pub mod shard;
 
 #[cfg(feature = "broker")]

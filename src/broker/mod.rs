@@ -19,6 +19,7 @@ mod labels;
 mod leases;
 mod login;
 mod meters;
+mod nodes;
 mod pacing;
 mod permits;
 mod positions;

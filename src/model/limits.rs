@@ -86,3 +86,6 @@ pub const FILTER_BYTES_PER_CONNECTION: usize = 256 << 10;
 pub const FETCHES_PER_CONNECTION: usize = 32_768;
 /// Half of the queue in which RocketMQ's Java client keeps checks.
 pub const UNANSWERED_CHECKS_PER_CONNECTION: u32 = 1000;
+
+/// In a cluster. Their ids are 1 to this.
+pub const NODES: u16 = 255;

@@ -3,6 +3,7 @@
 mod access;
 #[cfg(feature = "broker")]
 pub mod batch;
+mod cluster;
 mod envelope;
 mod filter;
 mod group;
@@ -27,6 +28,7 @@ pub mod varint;
 pub use access::{Action, Grant, Resource, Secret};
 #[cfg(feature = "broker")]
 pub use batch::Batch;
+pub use cluster::{Chart, CopyView, Endpoints, NodeChange, NodeId, NodeState, NodeView, ShardView};
 pub use envelope::Envelope;
 pub use filter::{Filter, FilterLanguage};
 pub use group::{DELAY_LEVELS, GroupSettings, delay_of_level};

@@ -53,6 +53,11 @@ pub enum Refusal {
     UnstableOffset,
     #[error("this shard's coordinator is not loaded")]
     NotCoordinator,
+    #[error("the shard has no leader now, so nothing was done; try again")]
+    NoLeader,
+    /// The one refusal after which the request may have been carried out.
+    #[error("the shard's leader changed or was lost before it answered, so the outcome is unknown")]
+    OutcomeUnknown,
     #[error(transparent)]
     Producer(#[from] ProducerFault),
     #[error(transparent)]

@@ -153,7 +153,9 @@ impl From<&Refusal> for wire::ErrorCode {
             Refusal::Full { .. } => Self::Full,
             Refusal::CorruptMessage(_) | Refusal::TooLarge { .. } => Self::IllegalMessage,
             Refusal::OffsetOutOfRange => Self::OffsetOutOfRange,
-            Refusal::UnstableOffset | Refusal::NotCoordinator => Self::TryAgain,
+            Refusal::UnstableOffset | Refusal::NotCoordinator | Refusal::NoLeader | Refusal::OutcomeUnknown => {
+                Self::TryAgain
+            }
             Refusal::Producer(fault) => match fault {
                 ProducerFault::Fenced => Self::Fenced,
                 ProducerFault::UnknownId => Self::UnknownProducer,

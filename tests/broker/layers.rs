@@ -2,9 +2,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// From the top down.
-const LAYERS: [&str; 13] = [
-    "cli", "server", "protocol", "offline", "broker", "shard", "state", "storage", "runtime", "timer", "client",
-    "wire", "model",
+const LAYERS: [&str; 14] = [
+    "cli", "server", "protocol", "offline", "broker", "cluster", "shard", "state", "storage", "runtime", "timer",
+    "client", "wire", "model",
 ];
 
 fn sources(path: &Path) -> Vec<PathBuf> {
@@ -20,7 +20,7 @@ fn imports_point_down_only() {
     for (depth, layer) in LAYERS.into_iter().enumerate() {
         let skipped: &[_] = match layer {
             "cli" | "client" => &[],
-            "protocol" => &["offline", "shard", "state", "storage", "client"],
+            "protocol" => &["offline", "cluster", "shard", "state", "storage", "client"],
             "state" => &["runtime", "client"],
             _ => &["client"],
         };

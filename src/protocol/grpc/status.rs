@@ -59,7 +59,7 @@ impl From<Refusal> for Status {
             Refusal::TooLarge { .. } => REQUEST_TOO_LARGE,
             Refusal::Conflict(_) => PRECONDITION_FAILED,
             Refusal::Full { .. } => TOO_MANY_REQUESTS,
-            Refusal::DiskFull | Refusal::NotCoordinator => SERVER_ERROR,
+            Refusal::DiskFull | Refusal::NotCoordinator | Refusal::NoLeader | Refusal::OutcomeUnknown => SERVER_ERROR,
             Refusal::Unsupported(_) => NOT_IMPLEMENTED,
             _ => BAD_REQUEST,
         };

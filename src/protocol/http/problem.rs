@@ -74,7 +74,9 @@ impl From<Refusal> for Problem {
             | Refusal::Producer(_)
             | Refusal::Group(_) => (StatusCode::CONFLICT, "conflict"),
             Refusal::Full { .. } => (StatusCode::TOO_MANY_REQUESTS, "limit_reached"),
-            Refusal::UnstableOffset | Refusal::NotCoordinator => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
+            Refusal::UnstableOffset | Refusal::NotCoordinator | Refusal::NoLeader | Refusal::OutcomeUnknown => {
+                (StatusCode::SERVICE_UNAVAILABLE, "unavailable")
+            }
             Refusal::DiskFull => (StatusCode::INSUFFICIENT_STORAGE, "disk_full"),
         };
         Self::new(status, code, refusal)

@@ -100,6 +100,10 @@ pub fn of_refusal(refusal: &Refusal) -> i32 {
         Refusal::UnknownMessage | Refusal::UnknownTransaction | Refusal::TooOldToKnow => response::FAILURE,
         Refusal::Conflict(_) => response::ILLEGAL_OPERATION,
         Refusal::DiskFull => response::SERVICE_NOT_AVAILABLE,
-        Refusal::Full { .. } | Refusal::UnstableOffset | Refusal::NotCoordinator => response::BUSY,
+        Refusal::Full { .. }
+        | Refusal::UnstableOffset
+        | Refusal::NotCoordinator
+        | Refusal::NoLeader
+        | Refusal::OutcomeUnknown => response::BUSY,
     }
 }

@@ -1,0 +1,3 @@
+mod network;
+
+pub use network::{Network, Pipe, Purpose};
