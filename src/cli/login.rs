@@ -6,6 +6,7 @@ use anyhow::{Context, anyhow};
 use clap::Args;
 
 use crate::client::{Client, Options, Secret, Security};
+use crate::model::secret_file;
 
 const SECRET_VARIABLE: &str = "HALFPIPE_SECRET";
 
@@ -52,6 +53,7 @@ impl Login {
 
 pub(super) fn read_secret(path: &Path) -> anyhow::Result<Secret> {
     let bad = |cause: &dyn std::fmt::Display| anyhow!("cannot use {path:?} as a secret: {cause}");
-    let text = std::fs::read_to_string(path).map_err(|cause| bad(&cause))?;
-    Secret::new(text.trim_start_matches('\u{feff}').trim()).map_err(|cause| bad(&cause))
+    let bytes = secret_file::read(path).map_err(|cause| bad(&cause))?;
+    let text = str::from_utf8(&bytes).map_err(|_| bad(&"it is not UTF-8 text"))?;
+    Secret::new(text.trim()).map_err(|cause| bad(&cause))
 }

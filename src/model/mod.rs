@@ -21,6 +21,8 @@ pub mod properties;
 mod receipt;
 mod refusal;
 mod retention;
+#[cfg(feature = "broker")]
+pub mod secret_file;
 mod topic;
 mod transaction;
 pub mod varint;

@@ -9,6 +9,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use super::{Protocol, Settings};
+use crate::model::secret_file;
 use crate::protocol::Offer;
 
 /// Who may connect without TLS once there is a certificate.
@@ -63,13 +64,12 @@ impl Certificate {
 fn read(chain: &Path, key: &Path) -> Result<ServerConfig, TlsError> {
     let bad_chain = |cause: String| TlsError::File { path: chain.to_owned(), what: "a certificate", cause };
     let bad_key = |cause: String| TlsError::File { path: key.to_owned(), what: "the certificate's key", cause };
-    let text = |path| std::fs::read_to_string(path).map(|text| text.trim_start_matches('\u{feff}').to_owned());
-    let pem = text(chain).map_err(|error| bad_chain(error.to_string()))?;
-    let certificates: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem.as_bytes()).collect();
+    let pem = secret_file::read(chain).map_err(|error| bad_chain(error.to_string()))?;
+    let certificates: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&pem).collect();
     let certificates = certificates.ok().filter(|all| !all.is_empty());
     let certificates = certificates.ok_or_else(|| bad_chain("it has no well-formed certificate in PEM".to_owned()))?;
     // The parser's errors may quote the file.
-    let secret = PrivateKeyDer::from_pem_slice(text(key).map_err(|error| bad_key(error.to_string()))?.as_bytes())
+    let secret = PrivateKeyDer::from_pem_slice(&secret_file::read(key).map_err(|error| bad_key(error.to_string()))?)
         .map_err(|_| bad_key("it has no well-formed private key in PEM, or one with a passphrase".to_owned()))?;
     configure(certificates, secret).map_err(|error| match error {
         rustls::Error::InvalidCertificate(_) => bad_chain(error.to_string()),

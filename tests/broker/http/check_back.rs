@@ -49,7 +49,7 @@ impl Server {
             .iter()
             .map(|group| format!(" --check-url {group}=http://{}/check?token=hidden", self.address))
             .collect();
-        format!("--check-secret-file {}{urls}", self.file("secret", &format!("{SECRET}\n")).display())
+        format!("--check-secret-file {}{urls}", self.file("secret", &format!("\u{feff}{SECRET}\r\n")).display())
     }
 
     fn asked(&self, id: &str) -> usize {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use hyper::Uri;
 use ring::hmac;
 
-use crate::model::{Refusal, names};
+use crate::model::{Refusal, names, secret_file};
 
 const SHORTEST_SECRET: usize = 16;
 
@@ -70,10 +70,11 @@ fn read_url(text: &str) -> Result<Uri, String> {
     Err(fault.to_owned())
 }
 
-/// Without the white space around it, such as the line end that an editor adds.
 pub fn read_secret(path: Option<&Path>) -> Result<hmac::Key, SetupError> {
     let path = path.ok_or(SetupError::NoSecret)?;
-    let bytes = std::fs::read(path).map_err(|cause| SetupError::Secret(path.to_owned(), cause))?;
-    let secret = Some(bytes.trim_ascii()).filter(|secret| secret.len() >= SHORTEST_SECRET);
-    Ok(hmac::Key::new(hmac::HMAC_SHA256, secret.ok_or_else(|| SetupError::ShortSecret(path.to_owned()))?))
+    let secret = secret_file::read(path).map_err(|cause| SetupError::Secret(path.to_owned(), cause))?;
+    if secret.len() < SHORTEST_SECRET {
+        return Err(SetupError::ShortSecret(path.to_owned()));
+    }
+    Ok(hmac::Key::new(hmac::HMAC_SHA256, &secret))
 }
