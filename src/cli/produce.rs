@@ -61,8 +61,7 @@ impl Produce {
     pub async fn run(self, client: Client, output: &mut Output) -> anyhow::Result<()> {
         let mut model = Message::new(&*self.topic, "");
         (model.key, model.tag, model.order_key) = (self.key, self.tag, self.order_key);
-        (model.partition, model.delay) =
-            (Some(self.partition).filter(|_| !self.spread), self.delay.unwrap_or_default());
+        (model.partition, model.delay) = ((!self.spread).then_some(self.partition), self.delay.unwrap_or_default());
         model.properties.extend(self.property);
         let message = |body: Vec<u8>| {
             let mut message = model.clone();

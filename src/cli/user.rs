@@ -74,7 +74,7 @@ impl SecretSource {
     }
 
     fn tell(&self, name: &str, secret: &Secret, done: String, output: &mut Output) -> std::io::Result<()> {
-        let shown = Some(secret.expose()).filter(|_| self.new_secret_file.is_none() && name != ANONYMOUS);
+        let shown = (self.new_secret_file.is_none() && name != ANONYMOUS).then_some(secret.expose());
         let text = shown.map_or(String::new(), |secret| format!(" Its secret is shown only now: {secret}"));
         output.result(&json!({"user": name, "secret": shown}), done + &text)
     }

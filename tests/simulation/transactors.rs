@@ -90,7 +90,7 @@ impl World {
         for _ in 0..self.random.pick(&[0, 1, 2, 2, 3, 5]) {
             partition = if self.random.one_in(3) { partition } else { self.any_partition() };
             let sequence = self.clients.transactors[index].sequences.get(&partition.id).copied().unwrap_or(0);
-            let (sequence, previous) = (Some(sequence).filter(|_| !is_native), latest.get(&partition.id).copied());
+            let (sequence, previous) = ((!is_native).then_some(sequence), latest.get(&partition.id).copied());
             let batching = Batching { codec: self.any_codec(), producer, sequence, previous, round: Some(id) };
             let send = self.compose_batch(partition, batching, is_native);
             latest.extend(sequence.map(|_| (partition.id, send)));

@@ -76,8 +76,8 @@ fn described(state: TransactionState, session: &TxnSession) -> TransactionState 
 
 pub async fn list(line: &Line, request: ListTransactionsRequest) -> ListTransactionsResponse {
     let phase_of = |name: &str| Phase::ALL.into_iter().find(|phase| phase.to_string() == name);
-    let phases = Phase::ALL
-        .map(|phase| Some(phase).filter(|_| request.state_filters.iter().any(|it| phase_of(it) == Some(phase))));
+    let phases =
+        Phase::ALL.map(|phase| request.state_filters.iter().any(|it| phase_of(it) == Some(phase)).then_some(phase));
     let (producers, now) = (BTreeSet::from_iter(request.producer_id_filters), line.client(Client::now));
     let is_wanted = |session: &TxnSession| {
         let age = session.open.as_ref().map_or(0, |open| now.saturating_sub(open.started_at));

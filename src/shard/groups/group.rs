@@ -283,7 +283,7 @@ impl Group {
 
     fn check_current(&mut self, identity: &Identity, now: Millis) -> Result<(), GroupFault> {
         let is_current = identity.generation == self.generation;
-        let member = Some(self.find(identity)?).filter(|_| is_current).ok_or(GroupFault::IllegalGeneration)?;
+        let member = is_current.then_some(self.find(identity)?).ok_or(GroupFault::IllegalGeneration)?;
         member.heard_at = now;
         Ok(())
     }

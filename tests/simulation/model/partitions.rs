@@ -110,7 +110,7 @@ impl Model {
         let arrivals = |&letter: &LetterId| {
             let (letter, send) = (&self.letters[letter], &self.sends[self.letters[letter].send]);
             let is_plain = !send.is_half && letter.delay == 0 && self.round_of(letter.send).is_none();
-            Some((send.arrived?.tick, send.last_arrived)).filter(|_| is_plain)
+            is_plain.then_some((send.arrived?.tick, send.last_arrived))
         };
         let Some((first, last)) = arrivals(&id) else { return };
         let known = &self.partitions[&self.letters[id].partition.id].by_offset;
