@@ -8,7 +8,7 @@ use futures_channel::oneshot::{self, Receiver, Sender};
 use slab::Slab;
 
 use super::{Client, Event, Reply};
-use crate::model::{Refusal, Topic};
+use crate::model::{Refusal, ShardId, Topic};
 
 /// Sets these tokens apart from those that a protocol makes.
 const AWAITED: u32 = 1 << 31;
@@ -64,6 +64,23 @@ impl Client {
             call(client, token);
             Ok(())
         })
+    }
+
+    /// As [`Self::ask`], for a call that does no harm when it is made twice. It outlasts one change of leader.
+    pub async fn insist(&self, call: impl Fn(&Self, u32) -> Result<(), Refusal>) -> Result<Reply, Refusal> {
+        match self.ask(&call).await {
+            Err(first) if first.is_leader_lost() => self.ask(&call).await.map_err(|second| match second {
+                Refusal::Conflict(_) => second,
+                _ if first == Refusal::OutcomeUnknown => first,
+                _ => second,
+            }),
+            reply => reply,
+        }
+    }
+
+    /// False while the chart shows none, when a call would only be held.
+    pub fn has_leader(&self, shard: ShardId) -> bool {
+        self.chart().is_none_or(|chart| chart.shards.get(usize::from(shard.0)).is_none_or(|it| it.leader.is_some()))
     }
 
     /// As this core knows it. `is_use` creates a missing one, unless that is turned off.

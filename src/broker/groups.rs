@@ -223,7 +223,8 @@ impl Client {
         Ok(self.shard_of_slot(group))
     }
 
-    pub(super) fn shard_of_slot(&self, name: &str) -> ShardId {
+    /// Of a consumer group or a transactional id.
+    pub fn shard_of_slot(&self, name: &str) -> ShardId {
         ShardId(names::partition_for(name, SLOTS) as u16 % self.shards())
     }
 }

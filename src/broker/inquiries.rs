@@ -3,7 +3,7 @@
 use futures_util::future::join_all;
 
 use super::{Bounds, Client, Named, Reply, Search, Story, Vitals, replied};
-use crate::model::{Conflict, Millis, PartitionId, Refusal, ShardId, TxnId};
+use crate::model::{Conflict, Grant, Millis, PartitionId, Refusal, ShardId, TxnId};
 use crate::shard::{Query, Request};
 
 /// A page of a search ends after this long, however little it has found.
@@ -21,23 +21,33 @@ pub struct Cursor {
 }
 
 impl Client {
-    pub async fn vitals(&self) -> Result<Vitals, Refusal> {
+    /// Of the shards that have a leader, and whether that is all of them.
+    pub async fn vitals(&self) -> Result<(Vitals, bool), Refusal> {
+        self.check_role(Grant::Monitor)?;
         let ask = |shard| self.ask(|client, token| client.query_shard(shard, token, Query::Vitals));
-        let mut all = Vitals::default();
-        for reply in join_all((0..self.shards()).map(ask)).await {
-            all.add(replied!(reply, Reply::Vitals(vitals) => *vitals)?);
+        let (mut all, mut missing) = (Vitals::default(), self.shards());
+        for reply in join_all((0..self.shards()).filter(|&shard| self.has_leader(ShardId(shard))).map(ask)).await {
+            if !reply.as_ref().is_err_and(Refusal::is_leader_lost) {
+                all.add(replied!(reply, Reply::Vitals(vitals) => *vitals)?);
+                missing -= 1;
+            }
         }
-        Ok(all)
+        Ok((all, missing == 0))
     }
 
-    /// Returns when every shard has made durable what it had taken in. It tells nothing else.
-    pub async fn ping_shards(&self) {
+    /// Returns when every shard has made durable what it had taken in. It tells nothing else, but that one has no leader.
+    pub async fn ping_shards(&self) -> Result<(), Refusal> {
+        if !(0..self.shards()).all(|shard| self.has_leader(ShardId(shard))) {
+            return Err(Refusal::NoLeader);
+        }
         let ping = |shard| {
             self.tell(|client, token| {
                 client.submit_permitted(ShardId(shard), token, Request::Query(Query::Bounds(PartitionId(0))), &[])
             })
         };
-        join_all((0..self.shards()).map(ping)).await;
+        let replies = join_all((0..self.shards()).map(ping)).await;
+        let is_lost = replies.iter().any(|reply| reply.as_ref().is_err_and(Refusal::is_leader_lost));
+        if is_lost { Err(Refusal::NoLeader) } else { Ok(()) }
     }
 
     /// A page, in no order and perhaps empty, and where the next begins.
@@ -71,12 +81,15 @@ impl Client {
     }
 
     /// The partitions whose readers wait for a transaction of Kafka's kind, each with the offset where they do.
-    pub async fn blocked_by<'a>(&self, story: &'a Story) -> Vec<(&'a Named<Box<str>>, u64)> {
+    pub async fn blocked_by<'a>(&self, story: &'a Story) -> Result<Vec<(&'a Named<Box<str>>, u64)>, Refusal> {
         let bounds = join_all(story.partitions.iter().map(|named| self.partition_bounds(named.placement))).await;
+        if bounds.iter().any(|bounds| bounds.as_ref().is_err_and(Refusal::is_leader_lost)) {
+            return Err(Refusal::NoLeader);
+        }
         let blocked = |(named, bounds): (_, Result<Bounds, _>)| {
             Some((named, bounds.ok().filter(|bounds| bounds.blocked_by == Some(story.txn))?.stable_end))
         };
-        story.partitions.iter().zip(bounds).filter_map(blocked).collect()
+        Ok(story.partitions.iter().zip(bounds).filter_map(blocked).collect())
     }
 
     /// How many there have been, and those that are remembered, the latest first.

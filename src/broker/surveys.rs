@@ -66,7 +66,10 @@ impl Client {
         // A page begins behind a name, so the topic that is called `prefix` would be in none.
         let mut all = Vec::new();
         if after < prefix {
-            all.extend(self.current_topic(prefix, false).await.map(|topic| Topic::clone(&topic)));
+            match self.current_topic(prefix, false).await {
+                Err(refusal) if refusal.is_leader_lost() => return Err(refusal),
+                found => all.extend(found.map(|topic| Topic::clone(&topic))),
+            }
         }
         while all.len() < most {
             let page = self.topics_after(all.last().map_or(after.max(prefix), |last| &last.name)).await?;
@@ -109,8 +112,12 @@ impl Client {
 
     /// The consumer groups that have members, offsets or settings, by name.
     pub async fn all_groups(&self) -> Result<Vec<Arc<str>>, Refusal> {
+        self.groups_on(0..self.shards()).await
+    }
+
+    pub async fn groups_on(&self, shards: impl IntoIterator<Item = u16>) -> Result<Vec<Arc<str>>, Refusal> {
         let (mut all, mut pacer) = (Vec::new(), self.pacer());
-        for shard in 0..self.shards() {
+        for shard in shards {
             let mut after = Some(Arc::from(""));
             while let Some(name) = after {
                 pacer.rest().await;

@@ -13,7 +13,7 @@ const SECRET_VARIABLE: &str = "HALFPIPE_SECRET";
 #[derive(Args)]
 #[command(next_display_order = 100)]
 pub(super) struct Login {
-    /// The broker's native port
+    /// The broker's native port, or those of several nodes with commas between
     #[arg(long, global = true, env = "HALFPIPE_SERVER", value_name = "HOST:PORT", default_value = "127.0.0.1:7400")]
     server: String,
     /// Log in as this user, with the secret in --secret-file or in the variable HALFPIPE_SECRET

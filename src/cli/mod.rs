@@ -1,6 +1,7 @@
 //! The command line. It exits 0 on success, 1 on a failure and 2 on a wrong call.
 
 mod bench;
+mod cluster;
 pub mod config_file;
 mod consume;
 mod dead_letter;
@@ -48,6 +49,8 @@ enum Command {
     Group(Remote<Nested<group::Command>>),
     /// List the messages that a group has given up on, and send them again
     DeadLetter(Remote<Nested<dead_letter::Command>>),
+    /// Show a cluster's nodes and shards, and add and remove nodes
+    Cluster(Remote<Nested<cluster::Command>>),
     /// Add users, and say what they may do
     User(Remote<Nested<user::Command>>),
     /// Show what operators have done
@@ -112,6 +115,9 @@ pub fn main() -> ExitCode {
         Command::Topic(remote) => remote.run(async |nested, client, output| nested.command.run(&client, output).await),
         Command::Txn(remote) => remote.run(async |nested, client, output| nested.command.run(&client, output).await),
         Command::Group(remote) => remote.run(async |nested, client, output| nested.command.run(&client, output).await),
+        Command::Cluster(remote) => {
+            remote.run(async |nested, client, output| nested.command.run(&client, output).await)
+        }
         Command::DeadLetter(remote) => {
             remote.run(async |nested, client, output| nested.command.run(&client, output).await)
         }

@@ -10,6 +10,7 @@ use flatbuffers::WIPOffset;
 use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 use tokio::task::JoinHandle;
 
+use super::addresses::Addresses;
 use super::link::Link;
 use super::{Error, Options, Security};
 use crate::model::{Refusal, limits};
@@ -57,6 +58,8 @@ struct Slot {
     reply: Option<oneshot::Sender<Result<Frame, Error>>>,
     cost: u32,
     since: Instant,
+    /// It has been repeated, and is of a kind whose repeat is refused if the first was carried out.
+    is_in_doubt: bool,
 }
 
 pub(super) struct Requests {
@@ -70,6 +73,11 @@ pub(super) struct Requests {
     now: Instant,
     listeners: Vec<mpsc::UnboundedSender<Push>>,
     pub checker_groups: BTreeSet<Arc<str>>,
+    pub addresses: Addresses,
+    /// Whether nobody else can read what the latest connection carries.
+    pub is_private: bool,
+    /// A request with a secret may have to be repeated, so each later connection has to be private too.
+    pub has_had_secret: bool,
 }
 
 impl Requests {
@@ -77,8 +85,11 @@ impl Requests {
         self.floor + self.slots.len() as u64
     }
 
-    pub fn is_unanswered(&self, id: u64) -> bool {
-        self.slots.get(id.wrapping_sub(self.floor) as usize).is_some_and(|slot| slot.reply.is_some())
+    /// On a new connection.
+    pub fn must_send(&mut self, request: wire::Header, is_repeat: bool) -> bool {
+        let Some(slot) = self.slots.get_mut(request.id().wrapping_sub(self.floor) as usize) else { return false };
+        slot.is_in_doubt |= is_repeat && matches!(request.kind(), Kind::EditUser | Kind::ChangeNodes);
+        slot.reply.is_some()
     }
 
     /// Hands a frame to whoever waits for it. A late reply is dropped.
@@ -86,10 +97,16 @@ impl Requests {
         if frame.id == 0 || frame.id >= FIRST_SUBSCRIPTION {
             return self.push(&Push::Frame(frame));
         }
-        let slot = self.slots.get_mut(frame.id.wrapping_sub(self.floor) as usize);
-        if let Some(reply) = slot.and_then(|slot| slot.reply.take()) {
-            reply.send(Ok(frame)).ok();
-        }
+        let Some(slot) = self.slots.get_mut(frame.id.wrapping_sub(self.floor) as usize) else { return };
+        let result = match slot.is_in_doubt.then(|| frame.done()) {
+            Some(Err(refusal)) => Err(Error::Unknown {
+                address: self.addresses.current.clone(),
+                timeout: Duration::from_millis(slot.since.elapsed().as_millis() as u64),
+                cause: format!("the answer was lost, and a repeat was refused: {refusal}"),
+            }),
+            _ => Ok(frame),
+        };
+        slot.reply.take().map(|reply| reply.send(result));
     }
 
     pub fn push(&mut self, push: &Push) {
@@ -98,7 +115,6 @@ impl Requests {
 }
 
 pub(super) struct Shared {
-    pub address: String,
     pub timeout: Duration,
     pub security: Security,
     pub producer: u64,
@@ -128,8 +144,11 @@ impl Shared {
         let before = std::mem::replace(&mut requests.now, Instant::now());
         // A request's time is that of the tick before it, so judging by the last tick ends none early.
         for slot in requests.slots.iter_mut().take_while(|slot| slot.since + self.timeout <= before) {
-            let unknown =
-                || Error::Unknown { address: self.address.clone(), timeout: self.timeout, cause: cause.to_owned() };
+            let unknown = || Error::Unknown {
+                address: requests.addresses.current.clone(),
+                timeout: self.timeout,
+                cause: cause.to_owned(),
+            };
             slot.reply.take().map(|reply| reply.send(Err(unknown())));
         }
         self.advance(requests);
@@ -139,17 +158,16 @@ impl Shared {
 pub(super) struct Connection {
     pub shared: Arc<Shared>,
     pub shards: u16,
-    pub is_private: bool,
     link: JoinHandle<()>,
 }
 
 impl Connection {
-    pub async fn open(address: String, options: Options, security: Security) -> Result<Self, Error> {
-        let no_randomness = |error| Error::Connect { address: address.clone(), source: io::Error::other(error) };
+    pub async fn open(addresses: Addresses, options: Options, security: Security) -> Result<Self, Error> {
+        let no_randomness =
+            |error| Error::Connect { address: addresses.current.clone(), source: io::Error::other(error) };
         let (builder, unsent, slots, listeners, checker_groups) = Default::default();
         let shared = Arc::new(Shared {
             producer: getrandom::u64().map_err(no_randomness)?,
-            address,
             security,
             timeout: options.timeout.min(LONGEST_TIMEOUT),
             has_unsent: Notify::new(),
@@ -161,11 +179,21 @@ impl Connection {
                 now: Instant::now(),
                 listeners,
                 checker_groups,
+                addresses,
+                is_private: false,
+                has_had_secret: false,
             }),
             window: Semaphore::new(WINDOW),
         });
         let (link, shards) = Link::open(shared.clone()).await?;
-        Ok(Self { shared, shards, is_private: link.is_private(), link: tokio::spawn(link.run()) })
+        Ok(Self { shared, shards, link: tokio::spawn(link.run()) })
+    }
+
+    /// False unless the connection is private. If it is, all later ones will be.
+    pub fn admit_secret(&self) -> bool {
+        let requests = &mut *self.shared.requests();
+        requests.has_had_secret |= requests.is_private;
+        requests.is_private
     }
 
     pub fn listen(&self) -> mpsc::UnboundedReceiver<Push> {
@@ -228,7 +256,7 @@ impl Connection {
             }
             requests.unsent.extend_from_slice(&header.0);
             requests.unsent.extend_from_slice(bytes);
-            requests.slots.push_back(Slot { reply: Some(sender), cost, since: requests.now });
+            requests.slots.push_back(Slot { reply: Some(sender), cost, since: requests.now, is_in_doubt: false });
             permit.forget();
         }
         reply.await.expect("a slot is dropped only after its reply")

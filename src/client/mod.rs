@@ -18,14 +18,17 @@
 //! # }
 //! ```
 
+mod addresses;
 mod admin;
 mod assignment;
 #[cfg(any(feature = "mysql", feature = "postgres", feature = "sqlite"))]
 pub mod barrier;
 mod checker;
+mod cluster;
 mod connection;
 mod consumer;
 mod error;
+mod greeting;
 mod groups;
 mod link;
 mod manager;
@@ -52,9 +55,10 @@ pub use transactional::TransactionalProducer;
 pub use users::{AuditEntry, UserInfo};
 
 pub use crate::model::{
-    Action, Answer, Compression, Conflict, Decider, Grant, GroupSettings, Outcome, Resource, Secret, TxnId, TxnState,
-    Verdict, Waiting,
+    Action, Answer, Chart, Compression, Conflict, CopyView, Decider, Endpoints, Grant, GroupSettings, NodeId,
+    NodeState, NodeView, Outcome, Resource, Secret, ShardView, TxnId, TxnState, Verdict, Waiting,
 };
+use addresses::Addresses;
 use connection::Connection;
 
 #[derive(Clone, Copy, Debug)]
@@ -71,15 +75,16 @@ impl Default for Options {
     }
 }
 
-/// One connection to a broker, which its clones and any number of tasks share. It reconnects by itself, and repeats
-/// what had no answer.
+/// One connection to a broker, which its clones and any number of tasks share. It reconnects by itself, in a cluster
+/// to another node, and repeats what had no answer.
 #[derive(Clone)]
 pub struct Client {
     connection: Arc<Connection>,
 }
 
 impl Client {
-    /// `address` is the broker's native port, as `HOST:PORT`. This first connection is not retried.
+    /// `address` is the broker's native port, as `HOST:PORT`, or those of several nodes with commas between. For this
+    /// first connection each is tried once.
     pub async fn connect(address: impl Into<String>) -> Result<Self, Error> {
         Self::connect_with(address, Options::default()).await
     }
@@ -94,13 +99,18 @@ impl Client {
         options: Options,
         security: Security,
     ) -> Result<Self, Error> {
-        Ok(Self { connection: Arc::new(Connection::open(address.into(), options, security).await?) })
+        Self::open(Addresses::parse(&address.into())?, options, security).await
     }
 
-    /// A connection of its own to the same broker, with the same options and login.
+    async fn open(addresses: Addresses, options: Options, security: Security) -> Result<Self, Error> {
+        Ok(Self { connection: Arc::new(Connection::open(addresses, options, security).await?) })
+    }
+
+    /// A connection of its own to the same broker or cluster, with the same options and login.
     pub async fn connect_another(&self) -> Result<Self, Error> {
         let shared = &self.connection.shared;
-        Self::connect_securely(&shared.address, Options { timeout: shared.timeout }, shared.security.clone()).await
+        let addresses = shared.requests().addresses.clone();
+        Self::open(addresses, Options { timeout: shared.timeout }, shared.security.clone()).await
     }
 
     /// Any producer of a `group` can be asked about the transactions of the others.

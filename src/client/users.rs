@@ -57,7 +57,7 @@ impl Client {
         secret: Option<&Secret>,
         grants: &[Grant],
     ) -> Result<(), Error> {
-        if secret.is_some() && !self.connection.is_private {
+        if secret.is_some() && !self.connection.admit_secret() {
             let cause = "a new secret is sent only over TLS, or to a broker on this machine's loopback";
             return Err(Error::refused(&Refusal::BadRequest(cause.to_owned())));
         }

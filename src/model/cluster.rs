@@ -89,4 +89,56 @@ impl Chart {
     pub fn node(&self, id: NodeId) -> Option<&NodeView> {
         self.nodes.iter().find(|node| node.id == id)
     }
+
+    /// The nodes that clients can be sent to, each with its host and that port.
+    pub fn listeners(&self, port: fn(&Endpoints) -> Option<u16>) -> impl Iterator<Item = (NodeId, &str, u16)> {
+        self.nodes.iter().filter(|node| node.state == NodeState::Up).filter_map(move |node| {
+            let endpoints = node.endpoints.as_ref()?;
+            Some((node.id, &*endpoints.host, port(endpoints)?))
+        })
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.node(self.own).is_some_and(|own| own.state == NodeState::Stopping)
+    }
+
+    /// This node hears no leader and no majority, so its clients are better off at another.
+    pub fn is_cut_off(&self) -> bool {
+        let heard = || self.nodes.iter().filter(|node| node.state != NodeState::Down).count();
+        self.shards.iter().all(|shard| shard.leader.is_none()) && 2 * heard() <= self.nodes.len()
+    }
+
+    pub fn shards_without_leader(&self) -> usize {
+        self.shards.iter().filter(|shard| shard.leader.is_none()).count()
+    }
+
+    pub fn shards_led_by(&self, node: NodeId) -> usize {
+        self.shards.iter().filter(|shard| shard.leader == Some(node)).count()
+    }
+
+    pub fn copies_on(&self, node: NodeId) -> usize {
+        self.shards.iter().flat_map(|shard| &shard.copies).filter(|copy| copy.node == node).count()
+    }
+
+    /// Fewer than `replicas` while there are not that many nodes.
+    pub fn wanted_copies(&self) -> usize {
+        self.nodes.iter().filter(|node| !node.is_being_removed).count().min(self.replicas.into())
+    }
+
+    pub fn is_under_replicated(&self, shard: &ShardView) -> bool {
+        shard.copies.iter().filter(|copy| copy.is_in_sync()).count() < self.wanted_copies()
+    }
+
+    pub fn under_replicated_shards(&self) -> usize {
+        self.shards.iter().filter(|shard| self.is_under_replicated(shard)).count()
+    }
+}
+
+impl CopyView {
+    /// About a second or two of a busy shard.
+    const IN_SYNC_LAG: u64 = 10_000;
+
+    pub fn is_in_sync(&self) -> bool {
+        self.is_voter && self.lag.is_some_and(|lag| lag <= Self::IN_SYNC_LAG)
+    }
 }

@@ -107,6 +107,11 @@ pub enum GroupFault {
 }
 
 impl Refusal {
+    /// Any call to a shard may end so in a cluster. It says nothing about what was asked.
+    pub fn is_leader_lost(&self) -> bool {
+        matches!(self, Self::NoLeader | Self::OutcomeUnknown)
+    }
+
     /// Refuses one more where there are `count` already.
     pub fn unless_room(count: usize, limit: usize, what: &'static str) -> Result<(), Self> {
         if count < limit { Ok(()) } else { Err(Self::Full { what, limit }) }

@@ -31,6 +31,7 @@ same_variants! {
     Decider { Sender Checker Operator }
     TxnState { Pending Parked Withdrawn Delayed Committed RolledBack }
     Waiting { Deadline Checker Turn Answer Operator TopicDeleted Producer }
+    NodeState { Starting Up Stopping Down }
     Compression { None Zlib Lz4 Zstd }
 }
 
@@ -153,9 +154,9 @@ impl From<&Refusal> for wire::ErrorCode {
             Refusal::Full { .. } => Self::Full,
             Refusal::CorruptMessage(_) | Refusal::TooLarge { .. } => Self::IllegalMessage,
             Refusal::OffsetOutOfRange => Self::OffsetOutOfRange,
-            Refusal::UnstableOffset | Refusal::NotCoordinator | Refusal::NoLeader | Refusal::OutcomeUnknown => {
-                Self::TryAgain
-            }
+            Refusal::UnstableOffset => Self::TryAgain,
+            Refusal::NotCoordinator | Refusal::NoLeader => Self::NoLeader,
+            Refusal::OutcomeUnknown => Self::OutcomeUnknown,
             Refusal::Producer(fault) => match fault {
                 ProducerFault::Fenced => Self::Fenced,
                 ProducerFault::UnknownId => Self::UnknownProducer,

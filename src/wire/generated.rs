@@ -10,10 +10,10 @@ pub mod halfpipe {
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_KIND: u32 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_KIND: u32 = 90;
+pub const ENUM_MAX_KIND: u32 = 93;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_KIND: [Kind; 55] = [
+pub const ENUM_VALUES_KIND: [Kind; 58] = [
   Kind::Hello,
   Kind::Welcome,
   Kind::Failure,
@@ -69,6 +69,9 @@ pub const ENUM_VALUES_KIND: [Kind; 55] = [
   Kind::Users,
   Kind::GetAudit,
   Kind::Audit,
+  Kind::GetCluster,
+  Kind::Cluster,
+  Kind::ChangeNodes,
 ];
 
 /// Which table a frame holds.
@@ -132,9 +135,12 @@ impl Kind {
   pub const Users: Self = Self(88);
   pub const GetAudit: Self = Self(89);
   pub const Audit: Self = Self(90);
+  pub const GetCluster: Self = Self(91);
+  pub const Cluster: Self = Self(92);
+  pub const ChangeNodes: Self = Self(93);
 
   pub const ENUM_MIN: u32 = 0;
-  pub const ENUM_MAX: u32 = 90;
+  pub const ENUM_MAX: u32 = 93;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::Hello,
     Self::Welcome,
@@ -191,6 +197,9 @@ impl Kind {
     Self::Users,
     Self::GetAudit,
     Self::Audit,
+    Self::GetCluster,
+    Self::Cluster,
+    Self::ChangeNodes,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -250,6 +259,9 @@ impl Kind {
       Self::Users => Some("Users"),
       Self::GetAudit => Some("GetAudit"),
       Self::Audit => Some("Audit"),
+      Self::GetCluster => Some("GetCluster"),
+      Self::Cluster => Some("Cluster"),
+      Self::ChangeNodes => Some("ChangeNodes"),
       _ => None,
     }
   }
@@ -307,10 +319,10 @@ impl ::flatbuffers::SimpleToVerifyInSlice for Kind {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_ERROR_CODE: u16 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_ERROR_CODE: u16 = 22;
+pub const ENUM_MAX_ERROR_CODE: u16 = 24;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 23] = [
+pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 25] = [
   ErrorCode::BadRequest,
   ErrorCode::WrongVersion,
   ErrorCode::Unsupported,
@@ -334,6 +346,8 @@ pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 23] = [
   ErrorCode::GroupInUse,
   ErrorCode::Unauthenticated,
   ErrorCode::Denied,
+  ErrorCode::NoLeader,
+  ErrorCode::OutcomeUnknown,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -364,9 +378,11 @@ impl ErrorCode {
   pub const GroupInUse: Self = Self(20);
   pub const Unauthenticated: Self = Self(21);
   pub const Denied: Self = Self(22);
+  pub const NoLeader: Self = Self(23);
+  pub const OutcomeUnknown: Self = Self(24);
 
   pub const ENUM_MIN: u16 = 0;
-  pub const ENUM_MAX: u16 = 22;
+  pub const ENUM_MAX: u16 = 24;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::BadRequest,
     Self::WrongVersion,
@@ -391,6 +407,8 @@ impl ErrorCode {
     Self::GroupInUse,
     Self::Unauthenticated,
     Self::Denied,
+    Self::NoLeader,
+    Self::OutcomeUnknown,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -418,6 +436,8 @@ impl ErrorCode {
       Self::GroupInUse => Some("GroupInUse"),
       Self::Unauthenticated => Some("Unauthenticated"),
       Self::Denied => Some("Denied"),
+      Self::NoLeader => Some("NoLeader"),
+      Self::OutcomeUnknown => Some("OutcomeUnknown"),
       _ => None,
     }
   }
@@ -1132,6 +1152,98 @@ impl<'a> ::flatbuffers::Verifiable for UserEdit {
 }
 
 impl ::flatbuffers::SimpleToVerifyInSlice for UserEdit {}
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MIN_NODE_STATE: u8 = 0;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MAX_NODE_STATE: u8 = 3;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+#[allow(non_camel_case_types)]
+pub const ENUM_VALUES_NODE_STATE: [NodeState; 4] = [
+  NodeState::Starting,
+  NodeState::Up,
+  NodeState::Stopping,
+  NodeState::Down,
+];
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+#[repr(transparent)]
+pub struct NodeState(pub u8);
+#[allow(non_upper_case_globals)]
+impl NodeState {
+  pub const Starting: Self = Self(0);
+  pub const Up: Self = Self(1);
+  pub const Stopping: Self = Self(2);
+  pub const Down: Self = Self(3);
+
+  pub const ENUM_MIN: u8 = 0;
+  pub const ENUM_MAX: u8 = 3;
+  pub const ENUM_VALUES: &'static [Self] = &[
+    Self::Starting,
+    Self::Up,
+    Self::Stopping,
+    Self::Down,
+  ];
+  /// Returns the variant's name or "" if unknown.
+  pub fn variant_name(self) -> Option<&'static str> {
+    match self {
+      Self::Starting => Some("Starting"),
+      Self::Up => Some("Up"),
+      Self::Stopping => Some("Stopping"),
+      Self::Down => Some("Down"),
+      _ => None,
+    }
+  }
+}
+impl ::core::fmt::Debug for NodeState {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
+    if let Some(name) = self.variant_name() {
+      f.write_str(name)
+    } else {
+      f.write_fmt(format_args!("<UNKNOWN {:?}>", self.0))
+    }
+  }
+}
+impl<'a> ::flatbuffers::Follow<'a> for NodeState {
+  type Inner = Self;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    let b = unsafe { ::flatbuffers::read_scalar_at::<u8>(buf, loc) };
+    Self(b)
+  }
+}
+
+impl ::flatbuffers::Push for NodeState {
+    type Output = NodeState;
+    #[inline]
+    unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
+        unsafe { ::flatbuffers::emplace_scalar::<u8>(dst, self.0) };
+    }
+}
+
+impl ::flatbuffers::EndianScalar for NodeState {
+  type Scalar = u8;
+  #[inline]
+  fn to_little_endian(self) -> u8 {
+    self.0.to_le()
+  }
+  #[inline]
+  #[allow(clippy::wrong_self_convention)]
+  fn from_little_endian(v: u8) -> Self {
+    let b = u8::from_le(v);
+    Self(b)
+  }
+}
+
+impl<'a> ::flatbuffers::Verifiable for NodeState {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    u8::run_verifier(v, pos)
+  }
+}
+
+impl ::flatbuffers::SimpleToVerifyInSlice for NodeState {}
 /// Starts every frame, and is followed by `length` bytes: one FlatBuffer. It never changes.
 // struct Header, aligned to 8
 #[repr(transparent)]
@@ -2095,6 +2207,7 @@ impl<'a> Welcome<'a> {
   pub const VT_RELEASE: ::flatbuffers::VOffsetT = 6;
   pub const VT_SHARDS: ::flatbuffers::VOffsetT = 8;
   pub const VT_CHALLENGE: ::flatbuffers::VOffsetT = 10;
+  pub const VT_IS_IN_CLUSTER: ::flatbuffers::VOffsetT = 12;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -2110,6 +2223,7 @@ impl<'a> Welcome<'a> {
     if let Some(x) = args.release { builder.add_release(x); }
     builder.add_version(args.version);
     builder.add_shards(args.shards);
+    builder.add_is_in_cluster(args.is_in_cluster);
     builder.finish()
   }
 
@@ -2145,6 +2259,14 @@ impl<'a> Welcome<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, u8>>>(Welcome::VT_CHALLENGE, None)}
   }
+  /// GetCluster then names the other nodes.
+  #[inline]
+  pub fn is_in_cluster(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(Welcome::VT_IS_IN_CLUSTER, Some(false)).unwrap()}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Welcome<'_> {
@@ -2157,6 +2279,7 @@ impl ::flatbuffers::Verifiable for Welcome<'_> {
      .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("release", Self::VT_RELEASE, true)?
      .visit_field::<u16>("shards", Self::VT_SHARDS, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, u8>>>("challenge", Self::VT_CHALLENGE, false)?
+     .visit_field::<bool>("is_in_cluster", Self::VT_IS_IN_CLUSTER, false)?
      .finish();
     Ok(())
   }
@@ -2166,6 +2289,7 @@ pub struct WelcomeArgs<'a> {
     pub release: Option<::flatbuffers::WIPOffset<&'a str>>,
     pub shards: u16,
     pub challenge: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, u8>>>,
+    pub is_in_cluster: bool,
 }
 impl<'a> Default for WelcomeArgs<'a> {
   #[inline]
@@ -2175,6 +2299,7 @@ impl<'a> Default for WelcomeArgs<'a> {
       release: None, // required field
       shards: 0,
       challenge: None,
+      is_in_cluster: false,
     }
   }
 }
@@ -2201,6 +2326,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> WelcomeBuilder<'a, 'b, A> {
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Welcome::VT_CHALLENGE, challenge);
   }
   #[inline]
+  pub fn add_is_in_cluster(&mut self, is_in_cluster: bool) {
+    self.fbb_.push_slot::<bool>(Welcome::VT_IS_IN_CLUSTER, is_in_cluster, false);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> WelcomeBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     WelcomeBuilder {
@@ -2223,6 +2352,7 @@ impl ::core::fmt::Debug for Welcome<'_> {
       ds.field("release", &self.release());
       ds.field("shards", &self.shards());
       ds.field("challenge", &self.challenge());
+      ds.field("is_in_cluster", &self.is_in_cluster());
       ds.finish()
   }
 }
@@ -2346,7 +2476,8 @@ impl ::core::fmt::Debug for Login<'_> {
 pub enum FailureOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
-/// Any request may get this reply. The request has then changed no message and no offset.
+/// Any request may get this reply. Unless the code is OutcomeUnknown, the request has changed no message and no offset.
+/// After that code and NoLeader, go to another node and repeat what has no other answer.
 pub struct Failure<'a> {
   pub _tab: ::flatbuffers::Table<'a>,
 }
@@ -10428,6 +10559,1003 @@ impl ::core::fmt::Debug for Audit<'_> {
   fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
     let mut ds = f.debug_struct("Audit");
       ds.field("entries", &self.entries());
+      ds.finish()
+  }
+}
+pub enum GetClusterOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Reply: Cluster, as the node that is asked knows it. It needs no leader. A lone broker refuses it.
+pub struct GetCluster<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for GetCluster<'a> {
+  type Inner = GetCluster<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> GetCluster<'a> {
+  pub const VT_ONLY_NODES: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    GetCluster { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args GetClusterArgs
+  ) -> ::flatbuffers::WIPOffset<GetCluster<'bldr>> {
+    let mut builder = GetClusterBuilder::new(_fbb);
+    builder.add_only_nodes(args.only_nodes);
+    builder.finish()
+  }
+
+
+  /// Leaves the shards out.
+  #[inline]
+  pub fn only_nodes(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(GetCluster::VT_ONLY_NODES, Some(false)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for GetCluster<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<bool>("only_nodes", Self::VT_ONLY_NODES, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct GetClusterArgs {
+    pub only_nodes: bool,
+}
+impl<'a> Default for GetClusterArgs {
+  #[inline]
+  fn default() -> Self {
+    GetClusterArgs {
+      only_nodes: false,
+    }
+  }
+}
+
+pub struct GetClusterBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> GetClusterBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_only_nodes(&mut self, only_nodes: bool) {
+    self.fbb_.push_slot::<bool>(GetCluster::VT_ONLY_NODES, only_nodes, false);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> GetClusterBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    GetClusterBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<GetCluster<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for GetCluster<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("GetCluster");
+      ds.field("only_nodes", &self.only_nodes());
+      ds.finish()
+  }
+}
+pub enum EndpointsOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Where a node's clients reach it. A listener that is off has no port.
+pub struct Endpoints<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Endpoints<'a> {
+  type Inner = Endpoints<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Endpoints<'a> {
+  pub const VT_HOST: ::flatbuffers::VOffsetT = 4;
+  pub const VT_ROCKETMQ: ::flatbuffers::VOffsetT = 6;
+  pub const VT_GRPC: ::flatbuffers::VOffsetT = 8;
+  pub const VT_KAFKA: ::flatbuffers::VOffsetT = 10;
+  pub const VT_NATIVE: ::flatbuffers::VOffsetT = 12;
+  pub const VT_HTTP: ::flatbuffers::VOffsetT = 14;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Endpoints { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args EndpointsArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Endpoints<'bldr>> {
+    let mut builder = EndpointsBuilder::new(_fbb);
+    if let Some(x) = args.host { builder.add_host(x); }
+    if let Some(x) = args.http { builder.add_http(x); }
+    if let Some(x) = args.native { builder.add_native(x); }
+    if let Some(x) = args.kafka { builder.add_kafka(x); }
+    if let Some(x) = args.grpc { builder.add_grpc(x); }
+    if let Some(x) = args.rocketmq { builder.add_rocketmq(x); }
+    builder.finish()
+  }
+
+
+  /// An IPv6 address is in brackets.
+  #[inline]
+  pub fn host(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Endpoints::VT_HOST, None).unwrap()}
+  }
+  #[inline]
+  pub fn rocketmq(&self) -> Option<u16> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u16>(Endpoints::VT_ROCKETMQ, None)}
+  }
+  #[inline]
+  pub fn grpc(&self) -> Option<u16> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u16>(Endpoints::VT_GRPC, None)}
+  }
+  #[inline]
+  pub fn kafka(&self) -> Option<u16> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u16>(Endpoints::VT_KAFKA, None)}
+  }
+  #[inline]
+  pub fn native(&self) -> Option<u16> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u16>(Endpoints::VT_NATIVE, None)}
+  }
+  #[inline]
+  pub fn http(&self) -> Option<u16> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u16>(Endpoints::VT_HTTP, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Endpoints<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("host", Self::VT_HOST, true)?
+     .visit_field::<u16>("rocketmq", Self::VT_ROCKETMQ, false)?
+     .visit_field::<u16>("grpc", Self::VT_GRPC, false)?
+     .visit_field::<u16>("kafka", Self::VT_KAFKA, false)?
+     .visit_field::<u16>("native", Self::VT_NATIVE, false)?
+     .visit_field::<u16>("http", Self::VT_HTTP, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct EndpointsArgs<'a> {
+    pub host: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub rocketmq: Option<u16>,
+    pub grpc: Option<u16>,
+    pub kafka: Option<u16>,
+    pub native: Option<u16>,
+    pub http: Option<u16>,
+}
+impl<'a> Default for EndpointsArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    EndpointsArgs {
+      host: None, // required field
+      rocketmq: None,
+      grpc: None,
+      kafka: None,
+      native: None,
+      http: None,
+    }
+  }
+}
+
+pub struct EndpointsBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> EndpointsBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_host(&mut self, host: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Endpoints::VT_HOST, host);
+  }
+  #[inline]
+  pub fn add_rocketmq(&mut self, rocketmq: u16) {
+    self.fbb_.push_slot_always::<u16>(Endpoints::VT_ROCKETMQ, rocketmq);
+  }
+  #[inline]
+  pub fn add_grpc(&mut self, grpc: u16) {
+    self.fbb_.push_slot_always::<u16>(Endpoints::VT_GRPC, grpc);
+  }
+  #[inline]
+  pub fn add_kafka(&mut self, kafka: u16) {
+    self.fbb_.push_slot_always::<u16>(Endpoints::VT_KAFKA, kafka);
+  }
+  #[inline]
+  pub fn add_native(&mut self, native: u16) {
+    self.fbb_.push_slot_always::<u16>(Endpoints::VT_NATIVE, native);
+  }
+  #[inline]
+  pub fn add_http(&mut self, http: u16) {
+    self.fbb_.push_slot_always::<u16>(Endpoints::VT_HTTP, http);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> EndpointsBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    EndpointsBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Endpoints<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Endpoints::VT_HOST,"host");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Endpoints<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Endpoints");
+      ds.field("host", &self.host());
+      ds.field("rocketmq", &self.rocketmq());
+      ds.field("grpc", &self.grpc());
+      ds.field("kafka", &self.kafka());
+      ds.field("native", &self.native());
+      ds.field("http", &self.http());
+      ds.finish()
+  }
+}
+pub enum NodeOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct Node<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Node<'a> {
+  type Inner = Node<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Node<'a> {
+  pub const VT_ID: ::flatbuffers::VOffsetT = 4;
+  pub const VT_ADDRESS: ::flatbuffers::VOffsetT = 6;
+  pub const VT_STATE: ::flatbuffers::VOffsetT = 8;
+  pub const VT_IS_BEING_REMOVED: ::flatbuffers::VOffsetT = 10;
+  pub const VT_ENDPOINTS: ::flatbuffers::VOffsetT = 12;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Node { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args NodeArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Node<'bldr>> {
+    let mut builder = NodeBuilder::new(_fbb);
+    if let Some(x) = args.endpoints { builder.add_endpoints(x); }
+    if let Some(x) = args.address { builder.add_address(x); }
+    builder.add_id(args.id);
+    builder.add_is_being_removed(args.is_being_removed);
+    builder.add_state(args.state);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn id(&self) -> u16 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u16>(Node::VT_ID, Some(0)).unwrap()}
+  }
+  /// The one that nodes use among themselves.
+  #[inline]
+  pub fn address(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Node::VT_ADDRESS, None).unwrap()}
+  }
+  #[inline]
+  pub fn state(&self) -> NodeState {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<NodeState>(Node::VT_STATE, Some(NodeState::Starting)).unwrap()}
+  }
+  #[inline]
+  pub fn is_being_removed(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(Node::VT_IS_BEING_REMOVED, Some(false)).unwrap()}
+  }
+  /// Absent until it has been heard from.
+  #[inline]
+  pub fn endpoints(&self) -> Option<Endpoints<'a>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<Endpoints>>(Node::VT_ENDPOINTS, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Node<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<u16>("id", Self::VT_ID, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("address", Self::VT_ADDRESS, true)?
+     .visit_field::<NodeState>("state", Self::VT_STATE, false)?
+     .visit_field::<bool>("is_being_removed", Self::VT_IS_BEING_REMOVED, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<Endpoints>>("endpoints", Self::VT_ENDPOINTS, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct NodeArgs<'a> {
+    pub id: u16,
+    pub address: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub state: NodeState,
+    pub is_being_removed: bool,
+    pub endpoints: Option<::flatbuffers::WIPOffset<Endpoints<'a>>>,
+}
+impl<'a> Default for NodeArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    NodeArgs {
+      id: 0,
+      address: None, // required field
+      state: NodeState::Starting,
+      is_being_removed: false,
+      endpoints: None,
+    }
+  }
+}
+
+pub struct NodeBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> NodeBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_id(&mut self, id: u16) {
+    self.fbb_.push_slot::<u16>(Node::VT_ID, id, 0);
+  }
+  #[inline]
+  pub fn add_address(&mut self, address: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Node::VT_ADDRESS, address);
+  }
+  #[inline]
+  pub fn add_state(&mut self, state: NodeState) {
+    self.fbb_.push_slot::<NodeState>(Node::VT_STATE, state, NodeState::Starting);
+  }
+  #[inline]
+  pub fn add_is_being_removed(&mut self, is_being_removed: bool) {
+    self.fbb_.push_slot::<bool>(Node::VT_IS_BEING_REMOVED, is_being_removed, false);
+  }
+  #[inline]
+  pub fn add_endpoints(&mut self, endpoints: ::flatbuffers::WIPOffset<Endpoints<'b >>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<Endpoints>>(Node::VT_ENDPOINTS, endpoints);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> NodeBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    NodeBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Node<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Node::VT_ADDRESS,"address");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Node<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Node");
+      ds.field("id", &self.id());
+      ds.field("address", &self.address());
+      ds.field("state", &self.state());
+      ds.field("is_being_removed", &self.is_being_removed());
+      ds.field("endpoints", &self.endpoints());
+      ds.finish()
+  }
+}
+pub enum ReplicaOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct Replica<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Replica<'a> {
+  type Inner = Replica<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Replica<'a> {
+  pub const VT_NODE: ::flatbuffers::VOffsetT = 4;
+  pub const VT_IS_VOTER: ::flatbuffers::VOffsetT = 6;
+  pub const VT_LAG: ::flatbuffers::VOffsetT = 8;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Replica { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args ReplicaArgs
+  ) -> ::flatbuffers::WIPOffset<Replica<'bldr>> {
+    let mut builder = ReplicaBuilder::new(_fbb);
+    if let Some(x) = args.lag { builder.add_lag(x); }
+    builder.add_node(args.node);
+    builder.add_is_voter(args.is_voter);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn node(&self) -> u16 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u16>(Replica::VT_NODE, Some(0)).unwrap()}
+  }
+  /// Otherwise it only learns, and counts for no majority.
+  #[inline]
+  pub fn is_voter(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(Replica::VT_IS_VOTER, Some(false)).unwrap()}
+  }
+  /// In frames of the log. Absent if it is down, or is waiting for a snapshot.
+  #[inline]
+  pub fn lag(&self) -> Option<u64> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(Replica::VT_LAG, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Replica<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<u16>("node", Self::VT_NODE, false)?
+     .visit_field::<bool>("is_voter", Self::VT_IS_VOTER, false)?
+     .visit_field::<u64>("lag", Self::VT_LAG, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct ReplicaArgs {
+    pub node: u16,
+    pub is_voter: bool,
+    pub lag: Option<u64>,
+}
+impl<'a> Default for ReplicaArgs {
+  #[inline]
+  fn default() -> Self {
+    ReplicaArgs {
+      node: 0,
+      is_voter: false,
+      lag: None,
+    }
+  }
+}
+
+pub struct ReplicaBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ReplicaBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_node(&mut self, node: u16) {
+    self.fbb_.push_slot::<u16>(Replica::VT_NODE, node, 0);
+  }
+  #[inline]
+  pub fn add_is_voter(&mut self, is_voter: bool) {
+    self.fbb_.push_slot::<bool>(Replica::VT_IS_VOTER, is_voter, false);
+  }
+  #[inline]
+  pub fn add_lag(&mut self, lag: u64) {
+    self.fbb_.push_slot_always::<u64>(Replica::VT_LAG, lag);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> ReplicaBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    ReplicaBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Replica<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Replica<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Replica");
+      ds.field("node", &self.node());
+      ds.field("is_voter", &self.is_voter());
+      ds.field("lag", &self.lag());
+      ds.finish()
+  }
+}
+pub enum ShardOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct Shard<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Shard<'a> {
+  type Inner = Shard<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Shard<'a> {
+  pub const VT_LEADER: ::flatbuffers::VOffsetT = 4;
+  pub const VT_TERM: ::flatbuffers::VOffsetT = 6;
+  pub const VT_COPIES: ::flatbuffers::VOffsetT = 8;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Shard { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args ShardArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Shard<'bldr>> {
+    let mut builder = ShardBuilder::new(_fbb);
+    builder.add_term(args.term);
+    if let Some(x) = args.copies { builder.add_copies(x); }
+    if let Some(x) = args.leader { builder.add_leader(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn leader(&self) -> Option<u16> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u16>(Shard::VT_LEADER, None)}
+  }
+  #[inline]
+  pub fn term(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(Shard::VT_TERM, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn copies(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Replica<'a>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Replica>>>>(Shard::VT_COPIES, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Shard<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<u16>("leader", Self::VT_LEADER, false)?
+     .visit_field::<u64>("term", Self::VT_TERM, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Replica>>>>("copies", Self::VT_COPIES, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct ShardArgs<'a> {
+    pub leader: Option<u16>,
+    pub term: u64,
+    pub copies: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Replica<'a>>>>>,
+}
+impl<'a> Default for ShardArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    ShardArgs {
+      leader: None,
+      term: 0,
+      copies: None, // required field
+    }
+  }
+}
+
+pub struct ShardBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ShardBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_leader(&mut self, leader: u16) {
+    self.fbb_.push_slot_always::<u16>(Shard::VT_LEADER, leader);
+  }
+  #[inline]
+  pub fn add_term(&mut self, term: u64) {
+    self.fbb_.push_slot::<u64>(Shard::VT_TERM, term, 0);
+  }
+  #[inline]
+  pub fn add_copies(&mut self, copies: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Replica<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Shard::VT_COPIES, copies);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> ShardBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    ShardBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Shard<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Shard::VT_COPIES,"copies");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Shard<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Shard");
+      ds.field("leader", &self.leader());
+      ds.field("term", &self.term());
+      ds.field("copies", &self.copies());
+      ds.finish()
+  }
+}
+pub enum ClusterOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct Cluster<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Cluster<'a> {
+  type Inner = Cluster<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Cluster<'a> {
+  pub const VT_OWN: ::flatbuffers::VOffsetT = 4;
+  pub const VT_REPLICAS: ::flatbuffers::VOffsetT = 6;
+  pub const VT_NODES: ::flatbuffers::VOffsetT = 8;
+  pub const VT_SHARDS: ::flatbuffers::VOffsetT = 10;
+  pub const VT_IS_CUT_OFF: ::flatbuffers::VOffsetT = 12;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Cluster { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args ClusterArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Cluster<'bldr>> {
+    let mut builder = ClusterBuilder::new(_fbb);
+    if let Some(x) = args.shards { builder.add_shards(x); }
+    if let Some(x) = args.nodes { builder.add_nodes(x); }
+    builder.add_replicas(args.replicas);
+    builder.add_own(args.own);
+    builder.add_is_cut_off(args.is_cut_off);
+    builder.finish()
+  }
+
+
+  /// The node that answers.
+  #[inline]
+  pub fn own(&self) -> u16 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u16>(Cluster::VT_OWN, Some(0)).unwrap()}
+  }
+  /// How many copies each shard is to have.
+  #[inline]
+  pub fn replicas(&self) -> u16 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u16>(Cluster::VT_REPLICAS, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn nodes(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Node<'a>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Node>>>>(Cluster::VT_NODES, None).unwrap()}
+  }
+  /// From 0.
+  #[inline]
+  pub fn shards(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Shard<'a>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Shard>>>>(Cluster::VT_SHARDS, None).unwrap()}
+  }
+  /// Whether the node that answers hears no leader and no majority.
+  #[inline]
+  pub fn is_cut_off(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(Cluster::VT_IS_CUT_OFF, Some(false)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Cluster<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<u16>("own", Self::VT_OWN, false)?
+     .visit_field::<u16>("replicas", Self::VT_REPLICAS, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Node>>>>("nodes", Self::VT_NODES, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Shard>>>>("shards", Self::VT_SHARDS, true)?
+     .visit_field::<bool>("is_cut_off", Self::VT_IS_CUT_OFF, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct ClusterArgs<'a> {
+    pub own: u16,
+    pub replicas: u16,
+    pub nodes: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Node<'a>>>>>,
+    pub shards: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Shard<'a>>>>>,
+    pub is_cut_off: bool,
+}
+impl<'a> Default for ClusterArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    ClusterArgs {
+      own: 0,
+      replicas: 0,
+      nodes: None, // required field
+      shards: None, // required field
+      is_cut_off: false,
+    }
+  }
+}
+
+pub struct ClusterBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ClusterBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_own(&mut self, own: u16) {
+    self.fbb_.push_slot::<u16>(Cluster::VT_OWN, own, 0);
+  }
+  #[inline]
+  pub fn add_replicas(&mut self, replicas: u16) {
+    self.fbb_.push_slot::<u16>(Cluster::VT_REPLICAS, replicas, 0);
+  }
+  #[inline]
+  pub fn add_nodes(&mut self, nodes: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Node<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Cluster::VT_NODES, nodes);
+  }
+  #[inline]
+  pub fn add_shards(&mut self, shards: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Shard<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Cluster::VT_SHARDS, shards);
+  }
+  #[inline]
+  pub fn add_is_cut_off(&mut self, is_cut_off: bool) {
+    self.fbb_.push_slot::<bool>(Cluster::VT_IS_CUT_OFF, is_cut_off, false);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> ClusterBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    ClusterBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Cluster<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Cluster::VT_NODES,"nodes");
+    self.fbb_.required(o, Cluster::VT_SHARDS,"shards");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Cluster<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Cluster");
+      ds.field("own", &self.own());
+      ds.field("replicas", &self.replicas());
+      ds.field("nodes", &self.nodes());
+      ds.field("shards", &self.shards());
+      ds.field("is_cut_off", &self.is_cut_off());
+      ds.finish()
+  }
+}
+pub enum ChangeNodesOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Reply: Done, once the list of nodes has the change. The copies move afterwards.
+pub struct ChangeNodes<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for ChangeNodes<'a> {
+  type Inner = ChangeNodes<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> ChangeNodes<'a> {
+  pub const VT_NODE: ::flatbuffers::VOffsetT = 4;
+  pub const VT_ADDRESS: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    ChangeNodes { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args ChangeNodesArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<ChangeNodes<'bldr>> {
+    let mut builder = ChangeNodesBuilder::new(_fbb);
+    if let Some(x) = args.address { builder.add_address(x); }
+    builder.add_node(args.node);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn node(&self) -> u16 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u16>(ChangeNodes::VT_NODE, Some(0)).unwrap()}
+  }
+  /// The one that nodes use among themselves. Without one, the node is removed.
+  #[inline]
+  pub fn address(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(ChangeNodes::VT_ADDRESS, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for ChangeNodes<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<u16>("node", Self::VT_NODE, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("address", Self::VT_ADDRESS, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct ChangeNodesArgs<'a> {
+    pub node: u16,
+    pub address: Option<::flatbuffers::WIPOffset<&'a str>>,
+}
+impl<'a> Default for ChangeNodesArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    ChangeNodesArgs {
+      node: 0,
+      address: None,
+    }
+  }
+}
+
+pub struct ChangeNodesBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ChangeNodesBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_node(&mut self, node: u16) {
+    self.fbb_.push_slot::<u16>(ChangeNodes::VT_NODE, node, 0);
+  }
+  #[inline]
+  pub fn add_address(&mut self, address: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(ChangeNodes::VT_ADDRESS, address);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> ChangeNodesBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    ChangeNodesBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<ChangeNodes<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for ChangeNodes<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("ChangeNodes");
+      ds.field("node", &self.node());
+      ds.field("address", &self.address());
       ds.finish()
   }
 }

@@ -1,5 +1,6 @@
 //! The native protocol's frames, for the broker and the client alike. `schema/halfpipe.fbs` defines them.
 
+mod chart;
 mod convert;
 #[allow(unsafe_code, unsafe_op_in_unsafe_fn, clippy::all, reason = "flatc wrote it; its accessors rely on `read`")]
 #[rustfmt::skip]
@@ -8,6 +9,7 @@ mod generated;
 use bytes::BufMut;
 use flatbuffers::{FlatBufferBuilder, Follow, Verifiable, VerifierOptions, WIPOffset};
 
+pub use chart::cluster;
 pub use generated::halfpipe::*;
 
 use crate::model::Secret;
@@ -36,7 +38,7 @@ roots! {
     GetTopic DeleteTopic ListTopics Topics ListGroups GetGroupTopics Names
     GetTransaction ListTransactions Transactions ListConflicts Conflicts SetRetention FindMessages Found
     InitProducer SendOffsets EndTransaction NextEpoch GetBounds Bounds
-    ConfigureGroup GroupSettings DeleteGroup GetDeadLetters DeadLetters
+    ConfigureGroup GroupSettings DeleteGroup GetDeadLetters DeadLetters GetCluster Cluster ChangeNodes
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

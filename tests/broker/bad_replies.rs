@@ -34,7 +34,7 @@ fn answer(request: Header, table: &[u8], partitions: u32) -> Vec<u8> {
             let release = Some(builder.create_string(""));
             wire::Welcome::create(
                 builder,
-                &wire::WelcomeArgs { challenge: None, version: wire::VERSION, release, shards: 2 },
+                &wire::WelcomeArgs { version: wire::VERSION, release, shards: 2, ..Default::default() },
             )
         }),
         Kind::GetTopic | Kind::GetGroupTopics => wire::write(builder, &mut out, id, |builder| {

@@ -10,7 +10,7 @@ use super::types::{
     self, CheckCommand, EndRequest, Resource, SendRequest, SendResponse, SendResult, Status, Telemetry,
 };
 use super::types::{message_type, name_of};
-use crate::broker::{Asked, Check, Labels, Outgoing, Reply, Sent, Shipment, replied};
+use crate::broker::{Asked, Check, Client, Labels, Outgoing, Reply, Sent, Shipment, replied};
 use crate::model::{Compression, Decider, Envelope, Message, Refusal, TagHash, Verdict, limits, names, properties};
 use crate::runtime::wall_time;
 
@@ -99,7 +99,10 @@ impl Call {
         let by = if request.source == FROM_CHECK { Decider::Checker } else { Decider::Sender };
         let group = name_of(&request.topic);
         names::check_topic(group)?;
-        Ok(self.client().ask(|client, token| client.decide(token, group, txn, verdict, by)).await.map(drop)?)
+        // No SDK repeats a decision. A second "unknown" would spend a second check.
+        let (client, decide) = (self.client(), |client: &Client, token| client.decide(token, group, txn, verdict, by));
+        Ok(if verdict == Verdict::Unknown { client.ask(decide).await } else { client.insist(decide).await }
+            .map(drop)?)
     }
 }
 

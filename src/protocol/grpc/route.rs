@@ -43,9 +43,11 @@ impl Call {
             let bytes = limits::CLIENT_NAME_BYTES;
             return Err(Refusal::BadRequest(format!("give at most {ADDRESSES} addresses, and names of {bytes} bytes")));
         }
-        let endpoints = match &self.line.advertise {
-            Some(host) => self.endpoints(host),
-            None => dialled.unwrap_or_else(|| self.endpoints(&self.line.local.ip().to_string())),
+        // An SDK fails over among the addresses of one route, and to no other. Any node would do for this one.
+        let endpoints = match (dialled, &self.line.advertise) {
+            (Some(dialled), advertise) if advertise.is_none() || self.client().chart().is_some() => dialled,
+            (_, Some(host)) => self.endpoints(host),
+            (_, None) => self.endpoints(&self.line.local.ip().to_string()),
         };
         Ok(Queue {
             topic,

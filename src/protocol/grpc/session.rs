@@ -71,6 +71,10 @@ impl Session for Grpc {
     }
 
     fn receive(&mut self, input: &[u8], out: &mut Vec<u8>) -> Result<Progress, String> {
+        // An SDK goes on to its next address only when the connection fails.
+        if self.line.client.chart().is_some_and(|chart| chart.is_cut_off()) {
+            return Err("this node is cut off from its cluster".to_owned());
+        }
         let explain = |error: hyper::Error| {
             let cause = std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string);
             format!("{}; is the client speaking gRPC?", excerpt(&cause))

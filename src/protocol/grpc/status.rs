@@ -26,6 +26,7 @@ const TOO_MANY_REQUESTS: i32 = 42900;
 pub const PROPERTIES_TOO_LARGE: i32 = 43101;
 const SERVER_ERROR: i32 = 50001;
 pub const NOT_IMPLEMENTED: i32 = 50100;
+const TIMEOUT: i32 = 50400;
 
 impl Status {
     pub fn new(code: i32, message: impl Into<String>) -> Self {
@@ -59,7 +60,8 @@ impl From<Refusal> for Status {
             Refusal::TooLarge { .. } => REQUEST_TOO_LARGE,
             Refusal::Conflict(_) => PRECONDITION_FAILED,
             Refusal::Full { .. } => TOO_MANY_REQUESTS,
-            Refusal::DiskFull | Refusal::NotCoordinator | Refusal::NoLeader | Refusal::OutcomeUnknown => SERVER_ERROR,
+            Refusal::DiskFull | Refusal::NotCoordinator | Refusal::NoLeader => SERVER_ERROR,
+            Refusal::OutcomeUnknown => TIMEOUT,
             Refusal::Unsupported(_) => NOT_IMPLEMENTED,
             _ => BAD_REQUEST,
         };

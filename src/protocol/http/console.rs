@@ -11,9 +11,9 @@ macro_rules! files {
 }
 
 const FILES: &[(&str, &str)] = files! {
-    "api.js" "chart.js" "conflicts.js" "dead-letters.js" "dialogs.js" "dom.js" "format.js" "frame.js" "groups.js"
-    "icon.svg" "keys.js" "layout.css" "main.js" "message.js" "overview.js" "parts.css" "parts.js" "producers.js"
-    "pulse.js" "reasons.js" "settle.js" "story.js" "theme.css" "topics.js" "transactions.js"
+    "api.js" "chart.js" "cluster.js" "conflicts.js" "dead-letters.js" "dialogs.js" "dom.js" "format.js" "frame.js"
+    "groups.js" "icon.svg" "keys.js" "layout.css" "main.js" "message.js" "overview.js" "parts.css" "parts.js"
+    "producers.js" "pulse.js" "reasons.js" "settle.js" "story.js" "theme.css" "topics.js" "transactions.js"
 };
 
 pub async fn page(_: &Call<'_>) -> Answer {

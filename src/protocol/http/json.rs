@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value, json};
 
-use crate::model::{Answer, Compression, Envelope, Millis, properties};
+use crate::model::{Answer, Chart, Compression, CopyView, Endpoints, Envelope, Millis, properties};
 
 /// The name of an enum's variant.
 pub fn word(variant: impl std::fmt::Debug) -> String {
@@ -24,6 +24,37 @@ pub fn set_body(object: &mut Value, body: &[u8]) {
         Ok(text) => object["body"] = text.into(),
         Err(_) => object["body_base64"] = BASE64_STANDARD.encode(body).into(),
     }
+}
+
+pub fn nodes(chart: &Chart) -> impl Iterator<Item = Value> {
+    chart.nodes.iter().map(|node| {
+        let endpoints = node.endpoints.as_ref().map(|Endpoints { host, rocketmq, grpc, kafka, native, http }| {
+            let at = |port: &Option<u16>| port.map(|port| format!("{host}:{port}"));
+            json!({"rocketmq": at(rocketmq), "grpc": at(grpc), "kafka": at(kafka), "native": at(native), "http": at(http)})
+        });
+        json!({
+            "id": node.id.0,
+            "address": node.address,
+            "state": word(node.state),
+            "is_being_removed": node.is_being_removed,
+            "endpoints": endpoints,
+            "leads": chart.shards_led_by(node.id),
+            "copies": chart.copies_on(node.id),
+        })
+    })
+}
+
+pub fn shards(chart: &Chart) -> impl Iterator<Item = Value> {
+    let copy = |it: &CopyView| json!({"node": it.node.0, "is_voter": it.is_voter, "lag": it.lag, "is_in_sync": it.is_in_sync()});
+    chart.shards.iter().enumerate().map(move |(number, shard)| {
+        json!({
+            "shard": number,
+            "leader": shard.leader.map(|leader| leader.0),
+            "term": shard.term,
+            "copies": Vec::from_iter(shard.copies.iter().map(copy)),
+            "is_under_replicated": chart.is_under_replicated(shard),
+        })
+    })
 }
 
 pub(super) fn answer(answer: &Answer) -> Value {

@@ -10,6 +10,7 @@ use super::call::Call;
 use super::json::word;
 use super::response::{self, Answer};
 use crate::broker::{Client, Meters, Operation, Pacer, Vitals};
+use crate::model::{Chart, NodeState, Refusal};
 use crate::runtime::{BUCKETS, Counter, Times, WRITE_TIMES};
 
 /// Those with the most pending and parked transactions.
@@ -36,20 +37,18 @@ struct Page<'a> {
 }
 
 pub async fn scrape(call: &Call<'_>) -> Answer {
-    let (client, vitals) = (call.client, call.client.vitals().await?);
+    let (client, (vitals, is_whole)) = (call.client, call.client.vitals().await?);
     let mut page = Page { text: String::new(), pacer: client.pacer() };
     page.transactions(&vitals).await;
     page.storage(&vitals).await;
     page.traffic(client).await;
-
-    let groups = client.all_groups().await?;
-    let lags = client.lags(&groups[..groups.len().min(CONSUMER_GROUPS)]).await?;
-    let lags = groups.iter().zip(lags).map(|(name, lag)| gauge(&[("group", name)], lag as f64));
-    page.gauges("consumer_lag", "Offsets that a consumer group has yet to read.", lags).await;
-    page.gauge("consumer_groups", "Consumer groups that have members or offsets.", groups.len() as f64).await;
-    let dead = client.dead_letter_counts("", "", DEAD_LETTER_GROUPS).await?;
-    let dead = dead.iter().map(|(name, count)| gauge(&[("group", name)], *count as f64));
-    page.gauges("dead_letters", "Dead letters that have not been sent again.", dead).await;
+    if let Some(chart) = client.chart() {
+        page.cluster(&chart).await;
+    }
+    if is_whole {
+        page.totals(&vitals).await;
+        page.consumers(client).await.or_else(|refusal| if refusal.is_leader_lost() { Ok(()) } else { Err(refusal) })?;
+    }
     let build = gauge(&[("version", env!("CARGO_PKG_VERSION"))], 1.0);
     page.gauges("build_info", "The broker's release.", [build]).await;
     Ok(response::new(StatusCode::OK, TEXT_FORMAT, page.text))
@@ -65,8 +64,6 @@ impl Page<'_> {
         self.gauge("delayed_messages", "Messages that wait for their time.", vitals.delayed as f64).await;
         let age = vitals.oldest_pending_age as f64 / 1e3;
         self.gauge("oldest_pending_age_seconds", "The age of the oldest pending transaction, or 0.", age).await;
-        let conflicts = [counter(&[], vitals.conflicts)];
-        self.add("conflicts_total", "Answers that contradicted earlier ones.", MetricType::COUNTER, conflicts).await;
 
         let mut groups = Vec::from_iter(&vitals.producer_groups);
         let help = "Producer groups that have pending transactions, and neither a checker nor a check URL.";
@@ -80,9 +77,44 @@ impl Page<'_> {
         self.gauges("group_transactions", "Open half messages of the producer groups that have most.", by_group).await;
     }
 
-    async fn storage(&mut self, vitals: &Vitals) {
+    /// Those that would mislead if a shard were left out: a counter that falls is taken to have started anew.
+    async fn totals(&mut self, vitals: &Vitals) {
+        let conflicts = [counter(&[], vitals.conflicts)];
+        self.add("conflicts_total", "Answers that contradicted earlier ones.", MetricType::COUNTER, conflicts).await;
         self.gauge("topics", "Topics.", vitals.topics as f64).await;
         self.gauge("partitions", "Partitions of all topics.", vitals.partitions as f64).await;
+    }
+
+    async fn consumers(&mut self, client: &Client) -> Result<(), Refusal> {
+        let groups = client.all_groups().await?;
+        let lags = client.lags(&groups[..groups.len().min(CONSUMER_GROUPS)]).await?;
+        let lags = groups.iter().zip(lags).map(|(name, lag)| gauge(&[("group", name)], lag as f64));
+        self.gauges("consumer_lag", "Offsets that a consumer group has yet to read.", lags).await;
+        self.gauge("consumer_groups", "Consumer groups that have members or offsets.", groups.len() as f64).await;
+        let dead = client.dead_letter_counts("", "", DEAD_LETTER_GROUPS).await?;
+        let dead = dead.iter().map(|(name, count)| gauge(&[("group", name)], *count as f64));
+        self.gauges("dead_letters", "Dead letters that have not been sent again.", dead).await;
+        Ok(())
+    }
+
+    async fn cluster(&mut self, chart: &Chart) {
+        let nodes = [NodeState::Starting, NodeState::Up, NodeState::Stopping, NodeState::Down].map(|state| {
+            gauge(&[("state", &word(state))], chart.nodes.iter().filter(|node| node.state == state).count() as f64)
+        });
+        self.gauges("cluster_nodes", "The cluster's nodes, as this one sees them.", nodes).await;
+        for (name, help, count) in [
+            ("shards", "Shards of the cluster.", chart.shards.len()),
+            ("shards_led", "Shards that this node leads.", chart.shards_led_by(chart.own)),
+            ("shards_without_leader", "Shards that take no requests now.", chart.shards_without_leader()),
+            ("shards_under_replicated", "Shards that have too few copies in sync.", chart.under_replicated_shards()),
+        ] {
+            self.gauge(name, help, count as f64).await;
+        }
+        let lag = chart.shards.iter().flat_map(|shard| &shard.copies).filter_map(|copy| copy.lag).max().unwrap_or(0);
+        self.gauge("replication_lag_frames", "How far the copy that is furthest behind is.", lag as f64).await;
+    }
+
+    async fn storage(&mut self, vitals: &Vitals) {
         self.gauge("segment_bytes", "The size of all segments.", vitals.segment_bytes as f64).await;
         if let Some(space) = vitals.disk {
             self.gauge("disk_free_bytes", "Free space on the data's file system.", space.free as f64).await;

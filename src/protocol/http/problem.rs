@@ -74,9 +74,10 @@ impl From<Refusal> for Problem {
             | Refusal::Producer(_)
             | Refusal::Group(_) => (StatusCode::CONFLICT, "conflict"),
             Refusal::Full { .. } => (StatusCode::TOO_MANY_REQUESTS, "limit_reached"),
-            Refusal::UnstableOffset | Refusal::NotCoordinator | Refusal::NoLeader | Refusal::OutcomeUnknown => {
+            Refusal::UnstableOffset | Refusal::NotCoordinator | Refusal::NoLeader => {
                 (StatusCode::SERVICE_UNAVAILABLE, "unavailable")
             }
+            Refusal::OutcomeUnknown => (StatusCode::GATEWAY_TIMEOUT, "outcome_unknown"),
             Refusal::DiskFull => (StatusCode::INSUFFICIENT_STORAGE, "disk_full"),
         };
         Self::new(status, code, refusal)
@@ -90,6 +91,6 @@ pub trait Blame<T> {
 
 impl<T> Blame<T> for Result<T, Refusal> {
     fn of(self, field: impl Display) -> Result<T, Problem> {
-        self.map_err(|refusal| Problem::from(refusal).of(field))
+        self.map_err(|refusal| if refusal.is_leader_lost() { refusal.into() } else { Problem::from(refusal).of(field) })
     }
 }

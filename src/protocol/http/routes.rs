@@ -27,6 +27,7 @@ const API: &[(Method, &str, Handler)] = routes! {
     GET "/metrics" => metrics::scrape,
     GET "/api/v1/openapi.json" => status::description,
     GET "/api/v1/overview" => status::overview,
+    GET "/api/v1/cluster" => status::cluster,
     GET "/api/v1/producer-groups" => status::producer_groups,
     GET "/api/v1/conflicts" => transactions::conflicts,
     GET "/api/v1/transactions" => transactions::list,

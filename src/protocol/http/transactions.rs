@@ -67,7 +67,7 @@ fn read_cursor(text: &str) -> Option<Cursor> {
 
 pub async fn show(call: &Call<'_>) -> Answer {
     let story = call.client.story_of(call.parsed("id")?).await.of("id")?;
-    let blocked = call.client.blocked_by(&story).await.into_iter();
+    let blocked = call.client.blocked_by(&story).await?.into_iter();
     let mut object = summary(&story);
     object["answers"] = story.answers.iter().map(json::answer).collect();
     object["partitions"] =

@@ -105,7 +105,8 @@ fn decoded<Request: Decodable + 'static, Response: Encodable + 'static>(
     let request = Request::decode(&mut body, line.version()).ok()?;
     let handler = async move {
         let (response, head) = (handle(&line, request).await, line.head);
-        Box::new(move |out: &mut Vec<u8>| respond(head, &response, out)) as Box<_>
+        let response = (!line.is_hung_up()).then_some(response);
+        Box::new(move |out: &mut Vec<u8>| response.iter().for_each(|response| respond(head, response, out))) as Box<_>
     };
     Some(handler.boxed_local())
 }

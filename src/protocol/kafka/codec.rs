@@ -52,7 +52,7 @@ impl<'a> Reader<'a> {
         (0..count).try_for_each(|_| item(self)).map(|()| count)
     }
 
-    /// None of those that may end a structure concerns a lone broker.
+    /// None of those that may end a structure concerns this broker.
     pub fn skip_tags(&mut self) -> Option<()> {
         for _ in 0..if self.is_flexible { varint::take(&mut self.rest)? } else { 0 } {
             let (_tag, len) = (varint::take(&mut self.rest)?, varint::take(&mut self.rest)?);

@@ -8,7 +8,7 @@ use kafka_protocol::messages::describe_configs_response::*;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
 
-use super::NODE_ID;
+use super::brokers::Brokers;
 use super::errors::{Failure, fail, message};
 use super::line::{Line, text};
 use crate::broker::Client;
@@ -197,7 +197,7 @@ fn entry(name: &'static str, value: &str, source: i8) -> DescribeConfigsResource
 fn of_broker(line: &Line) -> Vec<DescribeConfigsResourceResult> {
     let all = [
         ("auto.create.topics.enable", line.client(Client::creates_topics).to_string()),
-        ("default.replication.factor", 1.to_string()),
+        ("default.replication.factor", Brokers::of(line).replication_factor().to_string()),
         ("log.cleanup.policy", Values::Policy.default()),
         ("log.retention.ms", time_text(line.client(Client::default_retention))),
         ("message.max.bytes", limits::BATCH_BYTES.to_string()),
@@ -206,8 +206,16 @@ fn of_broker(line: &Line) -> Vec<DescribeConfigsResourceResult> {
     all.iter().map(|(name, value)| entry(name, value, SET_AT_START)).collect()
 }
 
+/// No error of a config is retried, but a lost connection is, and a repeated change does no harm.
+fn code<T>(line: &Line, result: &Result<T, Failure>) -> i16 {
+    if let Some(failure) = result.as_ref().err().filter(|failure| failure.is_leader_lost()) {
+        line.hang_up(failure);
+    }
+    line.code(result)
+}
+
 pub async fn describe(line: &Line, request: DescribeConfigsRequest) -> DescribeConfigsResponse {
-    let (mut results, mut seen) = (Vec::new(), BTreeSet::new());
+    let (own, mut results, mut seen) = (Brokers::of(line).own.0, Vec::new(), BTreeSet::new());
     for resource in request.resources.into_iter().filter(|it| seen.insert((it.resource_type, it.resource_name.clone())))
     {
         let found = match resource.resource_type {
@@ -217,11 +225,11 @@ pub async fn describe(line: &Line, request: DescribeConfigsRequest) -> DescribeC
                 .map(|it| Configs::of(&it).shown(line).collect()),
             // The nameless one has what is set for the whole cluster while it runs.
             BROKER if resource.resource_name.is_empty() => Ok(Vec::new()),
-            BROKER if resource.resource_name.parse() == Ok(NODE_ID) => line.check_login().map(|()| of_broker(line)),
-            _ => fail(Error::InvalidRequest, format!("only topics and broker {NODE_ID} have configs")),
+            BROKER if resource.resource_name.parse() == Ok(own) => line.check_login().map(|()| of_broker(line)),
+            _ => fail(Error::InvalidRequest, format!("only topics and broker {own} have configs")),
         };
         let result =
-            DescribeConfigsResult::default().with_error_code(line.code(&found)).with_error_message(message(&found));
+            DescribeConfigsResult::default().with_error_code(code(line, &found)).with_error_message(message(&found));
         let (keys, mut configs) = (resource.configuration_keys.unwrap_or_default(), found.unwrap_or_default());
         configs.retain(|config| keys.is_empty() || keys.contains(&config.name));
         for config in configs.iter_mut().filter(|_| request.include_synonyms) {
@@ -247,7 +255,7 @@ macro_rules! change_each {
             let ($wanted, name) = (&resource.configs, resource.resource_name);
             let changed =
                 change($line, (resource.resource_type, &name), $request.validate_only, |$configs| $edit).await;
-            let response = $module::AlterConfigsResourceResponse::default().with_error_code($line.code(&changed));
+            let response = $module::AlterConfigsResourceResponse::default().with_error_code(code($line, &changed));
             let response = response.with_error_message(message(&changed)).with_resource_type(resource.resource_type);
             responses.push(response.with_resource_name(name));
         }
@@ -310,5 +318,5 @@ async fn change(
     if only_check {
         return line.check_administers(name);
     }
-    line.ask(|client, token| client.configure_topic(token, topic.id(), retention, Some(&settings))).await.map(drop)
+    line.insist(|client, token| client.configure_topic(token, topic.id(), retention, Some(&settings))).await.map(drop)
 }

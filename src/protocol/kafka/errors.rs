@@ -38,6 +38,10 @@ impl std::fmt::Display for Failure {
 }
 
 impl Failure {
+    pub fn is_leader_lost(&self) -> bool {
+        matches!(self, Self::Refused(refusal) if refusal.is_leader_lost())
+    }
+
     pub fn error(&self, api: ApiKey, version: i16) -> Error {
         let refusal = match self {
             Self::Own(error, _) => return *error,
@@ -73,13 +77,30 @@ impl Failure {
             Refusal::OffsetOutOfRange => Error::OffsetOutOfRange,
             Refusal::UnstableOffset => Error::UnstableOffsetCommit,
             Refusal::NotCoordinator if api == ApiKey::Produce => Error::NotEnoughReplicas,
-            Refusal::NotCoordinator | Refusal::NoLeader => Error::NotCoordinator,
-            Refusal::OutcomeUnknown => Error::RequestTimedOut,
+            Refusal::NotCoordinator => Error::NotCoordinator,
+            Refusal::NoLeader | Refusal::OutcomeUnknown => of_lost_leader(*refusal == Refusal::OutcomeUnknown, api),
             Refusal::Producer(fault) => of_producer(*fault, api, version),
             Refusal::Group(fault) => of_group(*fault),
             Refusal::Conflict(_) | Refusal::UnknownTransaction | Refusal::TooOldToKnow => Error::InvalidTxnState,
             _ => Error::InvalidRequest,
         }
+    }
+}
+
+/// What makes clients look the leader up and ask again. None says "not done" of what may have been.
+fn of_lost_leader(may_be_done: bool, api: ApiKey) -> Error {
+    use ApiKey::*;
+    match (api, may_be_done) {
+        (Metadata, _) => Error::LeaderNotAvailable,
+        (FindCoordinator, _) => Error::CoordinatorNotAvailable,
+        (ListGroups | ListTransactions, _) => Error::CoordinatorLoadInProgress,
+        (Fetch | ListOffsets | OffsetForLeaderEpoch | DescribeProducers, _)
+        | (Produce | DeleteRecords | WriteTxnMarkers, false) => Error::NotLeaderOrFollower,
+        (CreateTopics | DeleteTopics | CreatePartitions, false) => Error::NotController,
+        (Produce | DeleteRecords | WriteTxnMarkers | CreateTopics | DeleteTopics | CreatePartitions, true)
+        | (DescribeConfigs | AlterConfigs | IncrementalAlterConfigs, _) => Error::RequestTimedOut,
+        (OffsetFetch, _) | (_, false) => Error::NotCoordinator,
+        (_, true) => Error::CoordinatorNotAvailable,
     }
 }
 

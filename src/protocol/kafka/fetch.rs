@@ -109,7 +109,11 @@ impl Fetch {
             let topic = topic.and_then(|topic| Ok(may_read(&topic).map(|()| topic)?));
             for partition in &mut self.partitions[places.clone()] {
                 partition.is_compacted = topic.as_ref().is_ok_and(|topic| topic.retention.compact);
-                partition.found = placement(&topic, partition.number).map(|placement| (placement, Bounds::default()));
+                // One that is held for want of a leader would hold up the others too.
+                partition.found = placement(&topic, partition.number).and_then(|placement| {
+                    let has_leader = self.line.shared.client.has_leader(placement.shard);
+                    if has_leader { Ok((placement, Bounds::default())) } else { Err(Refusal::NoLeader.into()) }
+                });
             }
         }
     }

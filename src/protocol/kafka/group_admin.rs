@@ -10,10 +10,11 @@ use kafka_protocol::messages::offset_delete_response::{OffsetDeleteResponseParti
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
 
+use super::brokers::Brokers;
 use super::codec::Reader;
 use super::errors::{Failure, fail, message};
 use super::groups::call;
-use super::line::{Line, placement, replied, text};
+use super::line::{Line, placement, replied, text, unless_leader_lost};
 use super::metadata::operations;
 use crate::broker::{GroupCall, GroupPhase, GroupReply, GroupView, MemberView};
 use crate::model::{GroupFault, Refusal, Resource};
@@ -65,12 +66,20 @@ fn described(group: DescribedGroup, view: GroupView) -> DescribedGroup {
 }
 
 pub async fn list(line: &Line, request: ListGroupsRequest) -> ListGroupsResponse {
+    let groups = coordinated(line, &request).await;
+    ListGroupsResponse::default().with_error_code(line.code(&groups)).with_groups(groups.unwrap_or_default())
+}
+
+async fn coordinated(line: &Line, request: &ListGroupsRequest) -> Result<Vec<ListedGroup>, Failure> {
+    line.check_login()?;
     let passes =
         |filter: &[StrBytes], value: &str| filter.is_empty() || filter.iter().any(|it| it.eq_ignore_ascii_case(value));
-    let mut groups = Vec::new();
-    let names = if passes(&request.types_filter, CLASSIC) { line.shared.client.all_groups().await } else { Ok(vec![]) };
-    for name in names.unwrap_or_default() {
-        if let Ok(view) = view(line, &name).await
+    let (client, mut groups) = (&line.shared.client, Vec::new());
+    if !passes(&request.types_filter, CLASSIC) {
+        return Ok(groups);
+    }
+    for name in client.groups_on(Brokers::of(line).own_shards(client.shards())?).await? {
+        if let Ok(view) = unless_leader_lost(view(line, &name).await)?
             && let state = format!("{:?}", view.phase)
             && passes(&request.states_filter, &state)
         {
@@ -78,7 +87,7 @@ pub async fn list(line: &Line, request: ListGroupsRequest) -> ListGroupsResponse
             groups.push(group.with_protocol_type(text(&view.protocol_type)).with_group_type(CLASSIC.into()));
         }
     }
-    ListGroupsResponse::default().with_error_code(line.code(&line.check_login())).with_groups(groups)
+    Ok(groups)
 }
 
 pub async fn delete(line: &Line, request: DeleteGroupsRequest) -> DeleteGroupsResponse {
@@ -103,6 +112,10 @@ pub async fn delete_offsets(line: &Line, request: OffsetDeleteRequest) -> Offset
         let offsets = found.iter().filter_map(|(_, found)| Some((found.as_ref().ok()?.id, None))).collect();
         let deleted =
             line.ask(|client, token| client.commit_offsets(token, (group, None), None, offsets)).await.map(drop);
+        // Clients retry only for an error of the whole.
+        if let Err(lost) = unless_leader_lost(topic.map(drop)).and(unless_leader_lost(deleted.clone())) {
+            return OffsetDeleteResponse::default().with_error_code(line.code::<()>(&Err(lost)));
+        }
         let result = |(number, found): (i32, Result<_, _>)| {
             let code = line.code(&found.and(deleted.clone()));
             OffsetDeleteResponsePartition::default().with_partition_index(number).with_error_code(code)

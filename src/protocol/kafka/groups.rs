@@ -117,7 +117,11 @@ pub async fn leave(line: &Line, request: LeaveGroupRequest) -> LeaveGroupRespons
     }
     let mut members = Vec::new();
     for it in &request.members {
-        let code = line.code(&leave(&it.member_id, it.group_instance_id.as_ref()).await);
+        let left = leave(&it.member_id, it.group_instance_id.as_ref()).await;
+        let code = line.code(&left);
+        if left.is_err_and(|failure| failure.is_leader_lost()) {
+            return LeaveGroupResponse::default().with_error_code(code);
+        }
         let member = MemberResponse::default().with_member_id(it.member_id.clone()).with_error_code(code);
         members.push(member.with_group_instance_id(it.group_instance_id.clone()));
     }

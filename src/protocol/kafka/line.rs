@@ -65,9 +65,26 @@ impl Head {
 pub struct Line {
     pub shared: Rc<Shared>,
     pub head: Head,
+    /// Each further call could be held for seconds, and a request may have thousands to make.
+    has_lost_leader: Cell<bool>,
+    is_hung_up: Cell<bool>,
 }
 
 impl Line {
+    pub fn new(shared: Rc<Shared>, head: Head) -> Self {
+        Self { shared, head, has_lost_leader: Cell::new(false), is_hung_up: Cell::new(false) }
+    }
+
+    /// Ends the connection in place of the response, where that has no error which clients would retry.
+    pub fn hang_up(&self, cause: impl std::fmt::Display) {
+        self.is_hung_up.set(true);
+        self.shared.fault.set(Some(Fault::Refused(format!("{:?} got no response, as {cause}", self.head.api))));
+    }
+
+    pub fn is_hung_up(&self) -> bool {
+        self.is_hung_up.get()
+    }
+
     pub fn version(&self) -> i16 {
         self.head.version
     }
@@ -78,7 +95,18 @@ impl Line {
 
     /// The call is made at once, so many can be under way before the first is awaited.
     pub fn ask(&self, call: impl FnOnce(&Client, u32) -> Result<(), Refusal>) -> Asked {
-        self.shared.client.ask(call).err_into()
+        self.shared.client.ask(|client, token| self.check_patience().and_then(|()| call(client, token))).err_into()
+    }
+
+    /// See [`Client::insist`]. Few admin clients repeat a request by themselves.
+    pub async fn insist(&self, call: impl Fn(&Client, u32) -> Result<(), Refusal>) -> Result<Reply, Failure> {
+        self.check_patience()?;
+        let reply = self.shared.client.insist(call).await;
+        Ok(reply.inspect_err(|refusal| self.has_lost_leader.update(|has| has || refusal.is_leader_lost()))?)
+    }
+
+    fn check_patience(&self) -> Result<(), Refusal> {
+        if self.has_lost_leader.get() { Err(Refusal::NoLeader) } else { Ok(()) }
     }
 
     pub fn check_login(&self) -> Result<(), Failure> {
@@ -101,6 +129,7 @@ impl Line {
                     | Refusal::Group(GroupFault::Rebalancing | GroupFault::NotFound)
             )
         );
+        self.has_lost_leader.update(|has| has || failure.is_leader_lost());
         if !is_routine {
             self.shared.calls.borrow_mut().log_failure(self.head.api, failure);
         }
@@ -108,11 +137,15 @@ impl Line {
     }
 
     pub async fn topic(&self, name: &str) -> Result<Rc<Topic>, Failure> {
-        Ok(self.shared.client.topic(name, false).await?)
+        match self.shared.client.known_topic(name) {
+            Some(topic) => Ok(topic),
+            None => self.current_topic(name, false).await,
+        }
     }
 
     pub async fn current_topic(&self, name: &str, is_use: bool) -> Result<Rc<Topic>, Failure> {
-        Ok(self.shared.client.current_topic(name, is_use).await?)
+        let found = self.insist(|client, token| client.look_up_topic(token, name, is_use)).await;
+        replied!(found, Reply::Topic(topic) => Rc::new(topic))
     }
 
     pub async fn topic_by_id(&self, uuid: Uuid) -> Result<Rc<Topic>, Failure> {
@@ -120,9 +153,15 @@ impl Line {
         let known = self.shared.names.borrow().get(&id).and_then(|name| self.client(|client| client.known_topic(name)));
         let topic = match known {
             Some(topic) if topic.id() == id => Some(topic),
-            _ => replied!(self.tell(|client, token| client.look_up_topic_of(token, id)).await, Reply::Topic(it) => Rc::new(it))
-                .inspect(|topic| drop(self.shared.names.borrow_mut().insert(id, topic.name.clone())))
-                .ok(),
+            _ => {
+                let look_up = |client: &Client, token| {
+                    client.look_up_topic_of(token, id);
+                    Ok(())
+                };
+                unless_leader_lost(replied!(self.insist(look_up).await, Reply::Topic(it) => Rc::new(it)))?
+                    .inspect(|topic| drop(self.shared.names.borrow_mut().insert(id, topic.name.clone())))
+                    .ok()
+            }
         };
         topic
             .filter(|topic| self.uuid(topic) == uuid)
@@ -131,7 +170,10 @@ impl Line {
 
     /// As [`Self::ask`], for a call that cannot be refused at once.
     pub fn tell(&self, call: impl FnOnce(&Client, u32)) -> Asked {
-        self.shared.client.tell(call).err_into()
+        self.ask(|client, token| {
+            call(client, token);
+            Ok(())
+        })
     }
 
     pub fn uuid(&self, topic: &Topic) -> Uuid {
@@ -140,6 +182,14 @@ impl Line {
 }
 
 pub type Asked = ErrInto<crate::broker::Asked, Failure>;
+
+/// For a result of which any other failure is passed over.
+pub fn unless_leader_lost<T>(result: Result<T, Failure>) -> Result<Result<T, Failure>, Failure> {
+    match result {
+        Err(failure) if failure.is_leader_lost() => Err(failure),
+        result => Ok(result),
+    }
+}
 
 pub fn placement(topic: &Result<Rc<Topic>, Failure>, number: i32) -> Result<Placement, Failure> {
     named(topic, number).map(|named| named.placement)

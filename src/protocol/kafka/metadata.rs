@@ -1,4 +1,4 @@
-//! Where things are: all on this broker, at the address that the client dialled.
+//! Where things are: the brokers, the leaders of partitions, and the coordinators.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -13,14 +13,15 @@ use kafka_protocol::messages::metadata_response::*;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
 
+use super::LEADER_EPOCH;
+use super::brokers::{Broker, Brokers};
 use super::errors::{Failure, fail, message};
 use super::line::{Line, text};
-use super::{LEADER_EPOCH, NODE_ID};
 use crate::broker::Client;
 use crate::model::Action::{self, Administer, Consume, Describe, Produce};
-use crate::model::{Grant, Refusal, Resource, Topic};
+use crate::model::{Grant, Placement, Refusal, Resource, ShardId, Topic};
 
-const NODE: BrokerId = BrokerId(NODE_ID);
+const NO_BROKER: BrokerId = BrokerId(-1);
 
 // Kafka's operations, a bit each, by the action that allows them.
 const READ: i32 = 1 << 3;
@@ -53,8 +54,10 @@ fn cluster_id(line: &Line) -> StrBytes {
 }
 
 pub async fn metadata(line: &Line, request: MetadataRequest) -> MetadataResponse {
-    let mut topics = Vec::new();
+    let (brokers, mut topics) = (Brokers::to_name(line), Vec::new());
+    let describe = |topic: &Topic| describe(line, &brokers, topic);
     match request.topics.filter(|topics| !topics.is_empty() || line.version() > 0) {
+        _ if line.is_hung_up() => {}
         Some(mut wanted) => {
             let mut seen = BTreeSet::new();
             wanted.retain(|it| seen.insert(it.name.clone().filter(|name| !name.is_empty()).ok_or(it.topic_id)));
@@ -65,11 +68,12 @@ pub async fn metadata(line: &Line, request: MetadataRequest) -> MetadataResponse
                 };
                 let name = name.or((line.version() < 12).then(TopicName::default));
                 let missing = MetadataResponseTopic::default().with_name(name).with_topic_id(topic_id);
-                topics.push(topic.as_ref().map_or(missing, |it| describe(line, it)).with_error_code(line.code(&topic)));
+                topics.push(topic.as_ref().map_or(missing, |it| describe(it)).with_error_code(line.code(&topic)));
             }
         }
         None => match line.shared.client.all_topics().await {
-            Ok(all) => topics.extend(all.iter().map(|it| describe(line, it))),
+            Ok(all) => topics.extend(all.iter().map(describe)),
+            Err(refusal) if refusal.is_leader_lost() => line.hang_up(refusal),
             // The response has no place for an error, and an empty list would be false.
             Err(refusal) => {
                 let code = line.code::<()>(&Err(refusal.into()));
@@ -82,48 +86,60 @@ pub async fn metadata(line: &Line, request: MetadataRequest) -> MetadataResponse
         topic.topic_authorized_operations =
             operations(line, request.include_topic_authorized_operations, Resource::Topic, name);
     }
-    let broker = MetadataResponseBroker::default().with_node_id(NODE).with_host(line.shared.host.clone());
+    let list =
+        |Broker { id, host, port }| MetadataResponseBroker::default().with_node_id(id).with_host(host).with_port(port);
     MetadataResponse::default()
-        .with_brokers(vec![broker.with_port(line.shared.port)])
+        .with_controller_id(brokers.controller())
+        .with_brokers(brokers.all.into_iter().map(list).collect())
         .with_cluster_id(Some(cluster_id(line)))
-        .with_controller_id(NODE)
         .with_cluster_authorized_operations(cluster_operations(line, request.include_cluster_authorized_operations))
         .with_topics(topics)
 }
 
 async fn find(line: &Line, name: &str, may_create: bool) -> Result<Rc<Topic>, Failure> {
-    match line.current_topic(name, false).await {
+    // The other shards' clients go on while the catalog has no leader.
+    let has_catalog = line.shared.client.has_leader(ShardId(0));
+    match if has_catalog { line.current_topic(name, false).await } else { line.topic(name).await } {
         Err(Failure::Refused(Refusal::UnknownTopic(_))) if may_create => line.current_topic(name, true).await,
         found => found,
     }
 }
 
-fn describe(line: &Line, topic: &Topic) -> MetadataResponseTopic {
-    let partition = MetadataResponsePartition::default().with_leader_id(NODE).with_leader_epoch(LEADER_EPOCH);
-    let partition = partition.with_replica_nodes(vec![NODE]).with_isr_nodes(vec![NODE]);
+fn describe(line: &Line, brokers: &Brokers, topic: &Topic) -> MetadataResponseTopic {
+    let partition = |(number, &Placement { shard, .. })| {
+        let (leader, replicas) = (brokers.leader(shard), brokers.replicas(shard));
+        MetadataResponsePartition::default()
+            .with_partition_index(number)
+            .with_error_code(if leader.is_some() { 0 } else { Error::LeaderNotAvailable.code() })
+            .with_leader_id(leader.map_or(NO_BROKER, |leader| leader.id))
+            .with_leader_epoch(LEADER_EPOCH)
+            .with_replica_nodes(replicas.all)
+            .with_isr_nodes(replicas.in_sync)
+            .with_offline_replicas(replicas.offline)
+    };
     MetadataResponseTopic::default()
         .with_name(Some(text(&topic.name).into()))
         .with_topic_id(line.uuid(topic))
-        .with_partitions(
-            (0..topic.partitions.len() as i32).map(|it| partition.clone().with_partition_index(it)).collect(),
-        )
+        .with_partitions((0..).zip(topic.partitions.iter()).map(partition).collect())
 }
 
 pub async fn find_coordinator(line: &Line, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
-    let found = match request.key_type {
-        0 | 1 => Ok((NODE, line.shared.host.clone(), line.shared.port)),
-        _ => fail(Error::InvalidRequest, "only groups and transactions have a coordinator"),
+    let brokers = Brokers::to_name(line);
+    let find = |key: StrBytes| {
+        let found = match request.key_type {
+            0 | 1 => brokers.leader(line.shared.client.shard_of_slot(&key)).cloned().ok_or(Refusal::NoLeader.into()),
+            _ => fail(Error::InvalidRequest, "only groups and transactions have a coordinator"),
+        };
+        let coordinator = Coordinator::default().with_error_code(line.code(&found)).with_error_message(message(&found));
+        let Broker { id, host, port } = found.unwrap_or(Broker { id: NO_BROKER, host: StrBytes::new(), port: -1 });
+        coordinator.with_key(key).with_node_id(id).with_host(host).with_port(port)
     };
-    let (code, cause) = (line.code(&found), message(&found));
-    let (node, host, port) = found.unwrap_or((BrokerId(-1), StrBytes::new(), -1));
     if line.version() < 4 {
-        let response = FindCoordinatorResponse::default().with_error_code(code).with_error_message(cause);
-        return response.with_node_id(node).with_host(host).with_port(port);
+        let Coordinator { error_code, error_message, node_id, host, port, .. } = find(request.key);
+        let response = FindCoordinatorResponse::default().with_error_code(error_code).with_error_message(error_message);
+        return response.with_node_id(node_id).with_host(host).with_port(port);
     }
-    let coordinator = Coordinator::default().with_error_code(code).with_error_message(cause);
-    let coordinator = coordinator.with_node_id(node).with_host(host).with_port(port);
-    let all = request.coordinator_keys.into_iter().map(|key| coordinator.clone().with_key(key));
-    FindCoordinatorResponse::default().with_coordinators(all.collect())
+    FindCoordinatorResponse::default().with_coordinators(request.coordinator_keys.into_iter().map(find).collect())
 }
 
 pub async fn describe_cluster(line: &Line, request: DescribeClusterRequest) -> DescribeClusterResponse {
@@ -133,17 +149,19 @@ pub async fn describe_cluster(line: &Line, request: DescribeClusterRequest) -> D
     } else {
         fail(Error::MismatchedEndpointType, "it has no controllers")
     };
-    let broker = DescribeClusterBroker::default().with_broker_id(NODE).with_host(line.shared.host.clone());
+    let brokers = Brokers::to_name(line);
+    let list =
+        |Broker { id, host, port }| DescribeClusterBroker::default().with_broker_id(id).with_host(host).with_port(port);
     DescribeClusterResponse::default()
         .with_error_code(line.code(&asked))
         .with_error_message(message(&asked))
         .with_cluster_authorized_operations(cluster_operations(line, request.include_cluster_authorized_operations))
         .with_cluster_id(cluster_id(line))
-        .with_controller_id(NODE)
-        .with_brokers(vec![broker.with_port(line.shared.port)])
+        .with_controller_id(brokers.controller())
+        .with_brokers(brokers.all.into_iter().map(list).collect())
 }
 
-/// No partition ever moves.
+/// No partition ever leaves its shard.
 pub async fn list_reassignments(_: &Line, _: ListPartitionReassignmentsRequest) -> ListPartitionReassignmentsResponse {
     ListPartitionReassignmentsResponse::default().with_error_message(None)
 }

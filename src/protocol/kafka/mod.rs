@@ -1,8 +1,10 @@
-//! Kafka's protocol. Clients see one broker, which leads every partition and coordinates every group and transaction.
+//! Kafka's protocol. Each node is a broker, which leads the partitions and coordinates the groups and transactions of
+//! the shards that it leads.
 //!
 //! `Produce` and `Fetch` are read and written in place. The other messages come from the `kafka-protocol` crate.
 
 mod apis;
+mod brokers;
 mod codec;
 mod configs;
 mod errors;
@@ -22,6 +24,5 @@ mod transactions;
 
 pub use session::Kafka;
 
-const NODE_ID: i32 = 1;
-/// A lone broker leads for ever.
+/// Epochs let a reader find that a new leader has dropped what it read. Here it reads only what every later leader has.
 const LEADER_EPOCH: i32 = 0;

@@ -13,7 +13,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::errors::{Failure, fail};
 use super::groups::identity;
-use super::line::{Line, placement, replied, text};
+use super::line::{Line, placement, replied, text, unless_leader_lost};
 use super::transactions::speaker;
 use crate::broker::{Committed, Committer, Enlist, GroupOffset, Identity, Reply, Speaker, Within};
 use crate::model::{PartitionId, Refusal, limits};
@@ -141,6 +141,10 @@ pub async fn fetch(line: &Line, request: OffsetFetchRequest) -> OffsetFetchRespo
             OffsetFetchResponseTopic,
             OffsetFetchResponsePartition
         );
+        // The first version has no place for the error, and would seem to say that there are no offsets.
+        if line.version() < 2 && code == Error::NotCoordinator.code() {
+            line.hang_up(Refusal::NoLeader);
+        }
         return OffsetFetchResponse::default().with_error_code(code).with_topics(topics);
     }
     let mut groups = Vec::new();
@@ -170,7 +174,7 @@ async fn fetch_all(
 ) -> Result<ByTopic<Option<GroupOffset>>, Failure> {
     let (mut places, mut seen) = (ByTopic::new(), std::collections::BTreeSet::new());
     for (name, numbers) in wanted.iter().flatten() {
-        let topic = line.topic(name).await;
+        let topic = unless_leader_lost(line.topic(name).await)?;
         let numbers = numbers.iter().filter(|&&number| seen.insert((name, number)));
         places.push((
             name.clone(),

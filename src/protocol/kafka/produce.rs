@@ -89,6 +89,7 @@ impl Producing {
             let waiter = (number, outcomes.len());
             let sent = check_request(&line, &request)
                 .and_then(|()| send(&line, (&topics[place], partition), &within, (bytes, &mut budget), waiter));
+            sent.as_ref().err().into_iter().for_each(|failure| stop_behind_lost_leader(&line, failure));
             outcomes.push(Outcome { partition, append_time: sent.clone().ok().flatten(), offset: sent.map(|_| 0) });
         }
         let topics = request.topics.iter().map(|&(name, count)| (name.into(), count)).collect();
@@ -102,6 +103,9 @@ impl Producing {
         let response = &mut self.responses[(request - self.finished) as usize];
         response.outcomes[place].offset =
             replied!(reply, Reply::Sent(Sent::Appended { first_offset }) => first_offset).map_err(Failure::from);
+        if let Err(failure) = &response.outcomes[place].offset {
+            stop_behind_lost_leader(&response.line, failure);
+        }
         response.unanswered -= 1;
         self.respond(out);
     }
@@ -115,6 +119,13 @@ impl Producing {
                 response.line.shared.fault.set(Some(Fault::Refused(format!("a send without acks failed: {failure}"))));
             }
         }
+    }
+}
+
+/// A later batch must not reach the next leader ahead of this one's repeat. The client sends all again, in their order.
+fn stop_behind_lost_leader(line: &Line, failure: &Failure) {
+    if failure.is_leader_lost() {
+        line.shared.fault.set(Some(Fault::Refused(failure.to_string())));
     }
 }
 

@@ -151,7 +151,7 @@ impl Kafka {
 
     /// False if it is to be offered again, and None if it is malformed.
     fn handle(&mut self, head: Head, mut reader: Reader<'_>, out: &mut Vec<u8>) -> Option<bool> {
-        let (client_id, line) = (reader.string()?, Line { shared: self.shared.clone(), head });
+        let (client_id, line) = (reader.string()?, Line::new(self.shared.clone(), head));
         reader.is_flexible = head.is_flexible();
         reader.skip_tags()?;
         if head.api == ApiKey::Produce {

@@ -11,7 +11,7 @@ use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::*;
 use uuid::Uuid;
 
-use super::NODE_ID;
+use super::brokers::Brokers;
 use super::configs::Configs;
 use super::errors::{Failure, fail, message};
 use super::line::{Line, replied, text};
@@ -39,7 +39,9 @@ pub async fn create(line: &Line, request: CreateTopicsRequest) -> CreateTopicsRe
                         .with_config_source(it.config_source)
                 });
                 let result = result.with_topic_id(id).with_num_partitions(partitions.cast_signed());
-                result.with_replication_factor(1).with_configs(Some(configs.collect()))
+                result
+                    .with_replication_factor(Brokers::of(line).replication_factor())
+                    .with_configs(Some(configs.collect()))
             }
             Err(_) => result,
         });
@@ -54,7 +56,7 @@ async fn create_one(line: &Line, wanted: &CreatableTopic, only_check: bool) -> R
         Err(Failure::Refused(Refusal::UnknownTopic(_))) => {}
         Err(failure) => return Err(failure),
     }
-    check_assignments(wanted.assignments.iter().map(|it| &it.broker_ids))?;
+    check_assignments(line, wanted.assignments.iter().map(|it| &it.broker_ids))?;
     let partitions = match (wanted.num_partitions, wanted.assignments.len()) {
         (-1, 0) => limits::NEW_TOPIC_PARTITIONS,
         (-1, assigned) => assigned as u32,
@@ -72,7 +74,7 @@ async fn create_one(line: &Line, wanted: &CreatableTopic, only_check: bool) -> R
         return line.check_administers(&wanted.name).map(|()| (Uuid::nil(), partitions, configs));
     }
     let asked =
-        line.ask(|client, token| client.create_topic_with(token, &wanted.name, partitions, (retention, &settings)));
+        line.insist(|client, token| client.create_topic_with(token, &wanted.name, partitions, (retention, &settings)));
     let topic = replied!(asked.await, Reply::Topic(topic) => topic)?;
     // Somebody else may have been quicker.
     match (topic.partitions.len(), topic.retention, &*topic.settings) == (partitions as usize, retention, &settings) {
@@ -85,11 +87,16 @@ fn check_count(partitions: u32) -> Result<(), Failure> {
     Topic::check_partitions(partitions).or_else(|cause| fail(Error::InvalidPartitions, cause.to_string()))
 }
 
-fn check_assignments<'a>(mut assignments: impl Iterator<Item = &'a Vec<BrokerId>>) -> Result<(), Failure> {
-    match assignments.all(|brokers| brokers[..] == [NODE_ID]) {
-        true => Ok(()),
-        false => fail(Error::InvalidReplicaAssignment, format!("there is only broker {NODE_ID}")),
+/// They are not followed: a partition is where its shard is.
+fn check_assignments<'a>(line: &Line, mut assignments: impl Iterator<Item = &'a Vec<BrokerId>>) -> Result<(), Failure> {
+    let known = Brokers::of(line).ids();
+    let is_legal =
+        |ids: &Vec<BrokerId>| !ids.is_empty() && known.iter().filter(|id| ids.contains(id)).count() == ids.len();
+    if assignments.all(is_legal) {
+        return Ok(());
     }
+    let known = Vec::from_iter(known.iter().map(|id| id.0.to_string())).join(", ");
+    fail(Error::InvalidReplicaAssignment, format!("an assignment names some of these brokers, each once: {known}"))
 }
 
 pub async fn add_partitions(line: &Line, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
@@ -107,7 +114,7 @@ async fn grow(line: &Line, wanted: &CreatePartitionsTopic, only_check: bool) -> 
     let Some(added @ 1..) = (total as usize).checked_sub(topic.partitions.len()) else {
         return fail(Error::InvalidPartitions, format!("the topic has {} partitions already", topic.partitions.len()));
     };
-    check_count(total).and(check_assignments(wanted.assignments.iter().flatten().map(|it| &it.broker_ids)))?;
+    check_count(total).and(check_assignments(line, wanted.assignments.iter().flatten().map(|it| &it.broker_ids)))?;
     if wanted.assignments.as_ref().is_some_and(|assigned| !assigned.is_empty() && assigned.len() != added) {
         return fail(
             Error::InvalidReplicaAssignment,
@@ -117,7 +124,7 @@ async fn grow(line: &Line, wanted: &CreatePartitionsTopic, only_check: bool) -> 
     if only_check {
         return line.check_administers(&wanted.name);
     }
-    line.ask(|client, token| client.add_partitions(token, topic.id(), total)).await.map(drop)
+    line.insist(|client, token| client.add_partitions(token, topic.id(), total)).await.map(drop)
 }
 
 pub async fn delete(line: &Line, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
@@ -129,7 +136,14 @@ pub async fn delete(line: &Line, request: DeleteTopicsRequest) -> DeleteTopicsRe
                 Some(name) if id.is_nil() => line.current_topic(name, false).await?,
                 _ => line.topic_by_id(id).await?,
             };
-            line.tell(|client, token| client.delete_topic(token, topic.id())).await.map(|_| topic)
+            let delete = || line.tell(|client, token| client.delete_topic(token, topic.id()));
+            match delete().await {
+                Err(unknown @ Failure::Refused(Refusal::OutcomeUnknown)) => match delete().await {
+                    Ok(_) | Err(Failure::Refused(Refusal::UnknownTopic(_) | Refusal::TopicDeleted)) => Ok(topic),
+                    Err(_) => Err(unknown),
+                },
+                deleted => deleted.map(|_| topic),
+            }
         };
         let deleted = delete.await;
         let result =

@@ -9,6 +9,7 @@ use kafka_protocol::messages::write_txn_markers_request::WritableTxnMarker;
 use kafka_protocol::messages::write_txn_markers_response::*;
 use kafka_protocol::messages::*;
 
+use super::brokers::Brokers;
 use super::errors::{Failure, fail, message};
 use super::line::{Line, placement, replied, text};
 use crate::broker::{Client, Reply, TxnSession, WriterView};
@@ -86,19 +87,24 @@ pub async fn list(line: &Line, request: ListTransactionsRequest) -> ListTransact
             && age as i64 > request.duration_filter
     };
     let mut states = Vec::new();
-    for shard in 0..line.client(Client::shards) {
-        let all =
-            replied!(line.ask(|client, token| client.list_sessions(token, shard)).await, Reply::Sessions(it) => it);
-        states.extend(all.into_iter().flatten().filter(|(_, session)| is_wanted(session)).map(|(id, session)| {
-            let state = list_transactions_response::TransactionState::default().with_transactional_id(text(&id).into());
-            state
-                .with_producer_id(session.producer.id.into())
-                .with_transaction_state(session.phase().to_string().into())
-        }));
-    }
+    let list = async {
+        line.check_login()?;
+        for shard in Brokers::of(line).own_shards(line.client(Client::shards))? {
+            let all = line.ask(|client, token| client.list_sessions(token, shard)).await;
+            let all = replied!(all, Reply::Sessions(it) => it)?;
+            states.extend(all.into_iter().filter(|(_, session)| is_wanted(session)).map(|(id, session)| {
+                list_transactions_response::TransactionState::default()
+                    .with_transactional_id(text(&id).into())
+                    .with_producer_id(session.producer.id.into())
+                    .with_transaction_state(session.phase().to_string().into())
+            }));
+        }
+        Ok(())
+    };
+    let code = line.code(&list.await);
     let unknown = request.state_filters.iter().filter(|name| phase_of(name).is_none()).cloned().collect();
     ListTransactionsResponse::default()
-        .with_error_code(line.code(&line.check_login()))
+        .with_error_code(code)
         .with_unknown_state_filters(unknown)
         .with_transaction_states(states)
 }

@@ -21,7 +21,11 @@ pub fn speaker<'a>(line: &Line, id: &'a str, producer: ProducerId, epoch: i16) -
 pub async fn init_producer(line: &Line, request: InitProducerIdRequest) -> InitProducerIdResponse {
     let current = ProducerEpoch { id: request.producer_id.0, epoch: request.producer_epoch };
     let reply = match &request.transactional_id {
-        None => line.tell(|client, token| client.new_producer(token)).await,
+        None => match line.tell(|client, token| client.new_producer(token)).await {
+            // It has no coordinator to look for.
+            Err(failure) if failure.is_leader_lost() => fail(Error::CoordinatorLoadInProgress, failure.to_string()),
+            reply => reply,
+        },
         Some(_) if (current.id < 0) != (current.epoch < 0) => {
             fail(Error::InvalidRequest, "give a producer id and an epoch, or neither")
         }

@@ -161,10 +161,14 @@ impl Native {
         }
         self.producer = Some(hello.producer());
         let (shards, challenge) = (self.calls.client.shards(), self.challenge);
+        let is_in_cluster = self.calls.client.chart().is_some();
         self.write(out, header.id(), |builder| {
             let release = Some(builder.create_string(env!("CARGO_PKG_VERSION")));
             let challenge = Some(builder.create_vector(&challenge));
-            wire::Welcome::create(builder, &wire::WelcomeArgs { version: wire::VERSION, release, shards, challenge })
+            wire::Welcome::create(
+                builder,
+                &wire::WelcomeArgs { version: wire::VERSION, release, shards, challenge, is_in_cluster },
+            )
         });
         Ok(())
     }
@@ -208,6 +212,8 @@ impl Native {
             Kind::EditUser => self.edit_user(header, wire::read(kind, bytes)?),
             Kind::ListUsers => self.list_users(header, wire::read(kind, bytes)?, out),
             Kind::GetAudit => self.get_audit(header, wire::read(kind, bytes)?),
+            Kind::GetCluster => self.get_cluster(header, wire::read(kind, bytes)?, out),
+            Kind::ChangeNodes => self.change_nodes(header, wire::read(kind, bytes)?),
             Kind::Ping => {
                 wire::read::<wire::Ping<'_>>(kind, bytes)?;
                 self.done(header, out);

@@ -99,11 +99,9 @@ pub fn of_refusal(refusal: &Refusal) -> i32 {
         Refusal::UnknownTopic(_) | Refusal::TopicDeleted => response::NO_SUCH_TOPIC,
         Refusal::UnknownMessage | Refusal::UnknownTransaction | Refusal::TooOldToKnow => response::FAILURE,
         Refusal::Conflict(_) => response::ILLEGAL_OPERATION,
-        Refusal::DiskFull => response::SERVICE_NOT_AVAILABLE,
-        Refusal::Full { .. }
-        | Refusal::UnstableOffset
-        | Refusal::NotCoordinator
-        | Refusal::NoLeader
-        | Refusal::OutcomeUnknown => response::BUSY,
+        // Every client repeats a send for these two codes, but Java 4.9 and Go do not for "busy".
+        Refusal::DiskFull | Refusal::NoLeader | Refusal::NotCoordinator => response::SERVICE_NOT_AVAILABLE,
+        Refusal::OutcomeUnknown => response::FAILURE,
+        Refusal::Full { .. } | Refusal::UnstableOffset => response::BUSY,
     }
 }

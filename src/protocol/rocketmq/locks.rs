@@ -48,6 +48,7 @@ impl RocketMq {
             match self.topic(&queue.topic, false) {
                 Ok(topic) => found.extend(topic.partition(queue.queue_id).map(|it| (it.id, (topic, queue.queue_id)))),
                 Err(Halt::Waits) => waits = true,
+                Err(Halt::Refused(refusal)) if refusal.is_leader_lost() => return Err(refusal.into()),
                 Err(Halt::Refused(_)) => {}
             }
         }

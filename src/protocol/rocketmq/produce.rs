@@ -4,6 +4,7 @@
 //! offset, and the nonce as the queue offset.
 
 use std::net::SocketAddr;
+use std::rc::Rc;
 
 use super::codes::{request, response, system_flag};
 use super::fields::Field;
@@ -11,7 +12,7 @@ use super::outgoing::{self, Known};
 use super::record::{Id, Record, offset_id};
 use super::route::{BROKER_NAME, TEMPLATE_TOPIC, check_topic_name};
 use super::session::{Origin, Pending, Request, RocketMq};
-use crate::broker::{Check, Sent, Shipment};
+use crate::broker::{Check, Client, Sent, Shipment};
 use crate::model::{
     Decider, Envelope, Handle, Message, PartitionId, Refusal, TagHash, TxnId, Verdict, names, properties,
 };
@@ -22,6 +23,21 @@ pub(super) struct PendingSend {
     pub partition: PartitionId,
     pub count: u64,
     pub message_id: Id,
+}
+
+/// No client hears that one was lost with a leader, so the broker makes it once more, ahead of a check.
+pub(super) struct Decision {
+    client: Rc<Client>,
+    group: Id,
+    txn: TxnId,
+    verdict: Verdict,
+    by: Decider,
+}
+
+impl Decision {
+    pub fn make(&self, token: u32) -> Result<(), Refusal> {
+        self.client.decide(token, &self.group, self.txn, self.verdict, self.by)
+    }
 }
 
 impl RocketMq {
@@ -93,8 +109,11 @@ impl RocketMq {
             Decider::Sender
         };
         let (group, txn) = (fields.text(Field::ProducerGroup)?, txn.ok_or(Refusal::UnknownTransaction)?);
-        self.call(request.origin, |client, token| {
-            client.decide(token, group, txn, verdict, by).map(|()| Pending::Acknowledge)
+        let decision = Decision { client: self.calls.client.clone(), group: group.into(), txn, verdict, by };
+        self.call(request.origin, |_, token| {
+            decision.make(token)?;
+            // A second "unknown" would spend a second check.
+            Ok(if verdict == Verdict::Unknown { Pending::Acknowledge } else { Pending::Decide(decision) })
         })
     }
 

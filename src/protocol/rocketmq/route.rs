@@ -3,8 +3,9 @@
 use std::rc::Rc;
 
 use serde_json::{Value, json};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::fields::Field;
+use super::fields::{Field, LANGUAGES};
 use super::session::{Request, RocketMq};
 use crate::model::{Refusal, Topic, limits, names};
 use crate::protocol::calls::Halt;
@@ -51,7 +52,7 @@ impl RocketMq {
             }
         };
         let route = json!({
-            "brokerDatas": [self.broker_data()],
+            "brokerDatas": [self.broker_data(request)],
             "queueDatas": [{
                 "brokerName": BROKER_NAME,
                 "readQueueNums": queues,
@@ -65,8 +66,20 @@ impl RocketMq {
         Ok(())
     }
 
-    pub(super) fn broker_data(&self) -> Value {
-        json!({"cluster": CLUSTER_NAME, "brokerName": BROKER_NAME, "brokerAddrs": {"0": self.address}})
+    pub(super) fn broker_data(&self, request: &Request<'_>) -> Value {
+        let is_go = request.fields.language.and_then(|code| LANGUAGES.get(code)) == Some(&"GO");
+        let steady = is_go.then(|| self.steady_address()).flatten();
+        let address = steady.as_ref().unwrap_or(&self.address);
+        json!({"cluster": CLUSTER_NAME, "brokerName": BROKER_NAME, "brokerAddrs": {"0": address}})
+    }
+
+    /// Go's client asks its name servers in turn, and at each new broker its consumers would wait for a heartbeat. So
+    /// all nodes name the same one to a host, for as long as that is up.
+    fn steady_address(&self) -> Option<String> {
+        let (chart, peer) = (self.calls.client.chart()?, self.calls.peer.ip().to_canonical().to_string());
+        let nodes = chart.listeners(|endpoints| endpoints.rocketmq);
+        let (_, host, port) = nodes.max_by_key(|(id, ..)| xxh3_64_with_seed(peer.as_bytes(), id.0.into()))?;
+        Some(format!("{host}:{port}"))
     }
 }
 

@@ -8,7 +8,7 @@ use super::fields::Fields;
 use super::frame::{self, Form, Frame, FrameError, Header, ONE_WAY, RESPONSE};
 use super::groups::Consumers;
 use super::locks::Queues;
-use super::produce::PendingSend;
+use super::produce::{Decision, PendingSend};
 use super::signature::Signed;
 use super::writer::FrameWriter;
 use crate::broker::{Client, Event, Reply, Seek};
@@ -77,6 +77,7 @@ pub(super) struct Request<'a> {
 pub(super) enum Pending {
     Acknowledge,
     Send(PendingSend),
+    Decide(Decision),
     Pull(PendingPull),
     Lock(Queues),
     Members,
@@ -134,6 +135,8 @@ impl Session for RocketMq {
         let progress = match frame::parse(input, &mut fields)? {
             None => Progress::NeedsInput,
             Some(frame) if frame.header.flag & RESPONSE != 0 => Progress::Consumed(frame.len),
+            // A client goes on to its next name server only when the connection fails.
+            Some(frame) if frame.header.code == request::ROUTE && self.is_cut_off() => Progress::Ends,
             Some(frame) => {
                 let Header { code, opaque, flag } = frame.header;
                 let origin = Origin { form: frame.form, code, opaque, wants_answer: flag & ONE_WAY == 0 };
@@ -155,7 +158,7 @@ impl Session for RocketMq {
         match event {
             Event::Reply(token, reply) => {
                 if let Some((origin, pending)) = self.calls.take(token, &reply)
-                    && let Err(refusal) = reply.and_then(|reply| self.on_reply(origin, pending, reply, out))
+                    && let Err(refusal) = self.on_reply(origin, pending, reply, out)
                 {
                     self.refuse(origin, &refusal, out);
                 }
@@ -186,6 +189,10 @@ impl RocketMq {
             fields: None,
             form: Form::Json,
         }
+    }
+
+    fn is_cut_off(&self) -> bool {
+        self.calls.client.chart().is_some_and(|chart| chart.is_cut_off())
     }
 
     /// The calls from here on are made in the name of whoever has signed the frame.
@@ -224,9 +231,20 @@ impl RocketMq {
         }
     }
 
-    fn on_reply(&mut self, origin: Origin, pending: Pending, reply: Reply, out: &mut Vec<u8>) -> Result<(), Refusal> {
-        match (pending, reply) {
-            (Pending::Acknowledge, _) => origin.succeed(out),
+    fn on_reply(
+        &mut self,
+        origin: Origin,
+        pending: Pending,
+        reply: Result<Reply, Refusal>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Refusal> {
+        if let (Pending::Decide(decision), Err(refusal)) = (&pending, &reply)
+            && refusal.is_leader_lost()
+        {
+            return self.call(origin, |_, token| decision.make(token).map(|()| Pending::Acknowledge));
+        }
+        match (pending, reply?) {
+            (Pending::Acknowledge | Pending::Decide(_), _) => origin.succeed(out),
             (Pending::Send(send), Reply::Sent(sent)) => send.answer(origin, sent, self.local, out),
             (Pending::Pull(pull), Reply::Fetched(fetched)) => pull.answer(origin, &fetched, self.local, out),
             (Pending::Lock(queues), Reply::Partitions(held)) => queues.answer(origin, &held, out),
@@ -273,7 +291,10 @@ impl RocketMq {
     }
 
     fn refuse(&mut self, origin: Origin, refusal: &Refusal, out: &mut Vec<u8>) {
-        origin.fail(out, codes::of_refusal(refusal), &refusal.to_string());
+        // Older Java clients take any error here for "no offset", and may then skip to the end. A timeout they retry.
+        if origin.code != request::QUERY_OFFSET || !refusal.is_leader_lost() {
+            origin.fail(out, codes::of_refusal(refusal), &refusal.to_string());
+        }
         // Asking for a route is how a client finds out that a topic is new.
         if origin.code != request::ROUTE || !matches!(refusal, Refusal::UnknownTopic(_)) {
             self.calls.log_refusal(origin.code, refusal);

@@ -1,5 +1,6 @@
 // Which page an address shows. A page is an async function that returns its elements.
 
+import { cluster } from "./cluster.js";
 import { conflicts } from "./conflicts.js";
 import { deadLetterGroups, deadLetters } from "./dead-letters.js";
 import { fill, visible } from "./dom.js";
@@ -29,6 +30,10 @@ const SECTIONS = [
   { name: "topics", title: "Topics", list: topics, one: topic, icon: "m3 8 9-4 9 4-9 4zm0 4.5 9 4 9-4M3 17l9 4 9-4" },
   { name: "groups", title: "Consumer groups", list: groups, one: group, icon: "M12 4v12m-5-5 5 5 5-5M4 15v5h16v-5" },
   { name: "dead-letters", title: "Dead letters", list: deadLetterGroups, one: deadLetters, icon: "M3 6h18v13H3zm0 1 9 7 9-7" },
+  {
+    name: "cluster", title: "Cluster", list: cluster, icon: "M4 4h16v6H4zm0 10h16v6H4zm4-7h.01M8 17h.01",
+    tone: "bad", alarms: (now) => now.cluster?.nodes_down,
+  },
 ];
 
 const main = document.querySelector("main");

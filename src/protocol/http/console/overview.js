@@ -2,6 +2,7 @@
 
 import { href } from "./api.js";
 import { DECIMAL, chart } from "./chart.js";
+import { trouble } from "./cluster.js";
 import { h, update } from "./dom.js";
 import { brief, bytes, count, latency, plural, span } from "./format.js";
 import { header, notice, table } from "./parts.js";
@@ -12,7 +13,7 @@ const NAMES = { rocketmq: "RocketMQ", grpc: "RocketMQ gRPC", kafka: "Kafka", nat
 const AGES = [2, 10, 30, 60, 120, 600, 1800, 3600, 7200, 21_600, 43_200, 86_400, 172_800, 864_000].map((it) => it * 1000);
 
 export async function overview({ signal }) {
-  const { version, shards, topics } = await takeSample();
+  const { version, shards, topics, cluster } = await takeSample();
   const [notices, tiles, protocols] = [h("div.stack.notices"), h("div.tiles"), h("div")];
   const requests = (operation) => rate((it) => it.requests[operation]);
   const charts = [
@@ -35,13 +36,14 @@ export async function overview({ signal }) {
   };
   draw();
   pulse.addEventListener("sample", draw, { signal });
-  const about = `Halfpipe ${version} · ${plural(shards, "shard")} · ${plural(topics, "topic")}`;
+  const about = `Halfpipe ${version} · ${cluster ? `node ${cluster.node} of ${cluster.nodes} · ` : ""}${plural(shards, "shard")} · ${plural(topics, "topic")}`;
   return [header("Overview", about), notices, tiles, h("div.columns", charts.map(([it]) => it.element)), protocols];
 }
 
-function findings({ transactions, groups_without_checker, oldest_pending_age_ms, disk }) {
+function findings({ transactions, groups_without_checker, oldest_pending_age_ms, disk, cluster }) {
   const go = (id, address, text, query) => h("a", { id, href: href(address, query) }, text);
   const all = [
+    cluster && trouble(cluster, go("cluster", "/cluster", "See the cluster")),
     disk.is_full && notice("bad", "The disk is full.", "Sends are refused until there is room. ", go("full", "/topics", "See the topics")),
     transactions.parked > 0 &&
       notice("bad", `${plural(transactions.parked, "transaction is", "transactions are")} parked.`,

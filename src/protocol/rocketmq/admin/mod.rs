@@ -20,7 +20,7 @@ impl RocketMq {
         match origin.code {
             request::CLUSTER => {
                 let (brokers, clusters) =
-                    (json!({BROKER_NAME: self.broker_data()}), json!({CLUSTER_NAME: [BROKER_NAME]}));
+                    (json!({BROKER_NAME: self.broker_data(request)}), json!({CLUSTER_NAME: [BROKER_NAME]}));
                 origin.succeed_with(out, &json!({"brokerAddrTable": brokers, "clusterAddrTable": clusters}));
             }
             request::BROKER_STATUS => origin.succeed_with(out, &status()),
