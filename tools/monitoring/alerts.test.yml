@@ -38,13 +38,14 @@ tests:
   - interval: 1m
     input_series:
       - {series: 'halfpipe_transactions{instance="a",state="parked"}', values: 0x4 3x4}
+      - {series: 'halfpipe_transactions{instance="b",state="parked"}', values: 0x4 3x4}
       - {series: 'halfpipe_transactions{instance="a",state="pending"}', values: 9x9}
     alert_rule_test:
       - {alertname: HalfpipeTransactionsParked, eval_time: 4m}
       - alertname: HalfpipeTransactionsParked
         eval_time: 7m
         exp_alerts:
-          - exp_labels: {severity: critical, instance: a, state: parked}
+          - exp_labels: {severity: critical, state: parked}
             exp_annotations: {summary: "3 transactions are parked. Settle them in the console."}
 
   - interval: 1m
@@ -55,7 +56,7 @@ tests:
       - alertname: HalfpipeTransactionPendingLong
         eval_time: 12m
         exp_alerts:
-          - exp_labels: {severity: warning, instance: a}
+          - exp_labels: {severity: warning}
             exp_annotations: {summary: "A transaction has been pending for 12m 30s. The console says why."}
 
   - interval: 1m
@@ -67,7 +68,7 @@ tests:
       - alertname: HalfpipeGroupWithoutChecker
         eval_time: 9m
         exp_alerts:
-          - exp_labels: {severity: warning, instance: a}
+          - exp_labels: {severity: warning}
             exp_annotations: {summary: "2 producer groups have no checker. Start a producer, or set --check-url."}
 
   - interval: 1m
@@ -89,7 +90,7 @@ tests:
       - alertname: HalfpipeConflicts
         eval_time: 7m
         exp_alerts:
-          - exp_labels: {severity: warning, instance: a}
+          - exp_labels: {severity: warning}
             exp_annotations: {summary: "An answer contradicted an earlier one. A database and a topic may disagree."}
 
   - interval: 1m
@@ -114,7 +115,7 @@ tests:
       - alertname: HalfpipeConsumerFallsBehind
         eval_time: 25m
         exp_alerts:
-          - exp_labels: {severity: warning, instance: a, group: late}
+          - exp_labels: {severity: warning, group: late}
             exp_annotations: {summary: "The lag of group late is large and growing."}
 
   - interval: 1m
@@ -125,5 +126,39 @@ tests:
       - alertname: HalfpipeDeadLetters
         eval_time: 16m
         exp_alerts:
-          - exp_labels: {severity: warning, instance: a, group: g}
+          - exp_labels: {severity: warning, group: g}
             exp_annotations: {summary: "Group g has 4 dead letters."}
+
+  - interval: 1m
+    input_series:
+      - {series: 'halfpipe_shards_without_leader{instance="a"}', values: 0 1 0 2 2 2}
+      - {series: 'halfpipe_shards_without_leader{instance="b"}', values: 0 1 0 0 0 0}
+    alert_rule_test:
+      - {alertname: HalfpipeShardWithoutLeader, eval_time: 1m}
+      - alertname: HalfpipeShardWithoutLeader
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations:
+              summary: "a finds no leader for 2 shards. Start the nodes that are down, or look at the network."
+
+  - interval: 1m
+    input_series:
+      - {series: 'halfpipe_cluster_nodes{instance="a",state="down"}', values: 1x2 0 1x20}
+      - {series: 'halfpipe_cluster_nodes{instance="b",state="down"}', values: 1x2 0 1x20}
+      - {series: 'halfpipe_cluster_nodes{instance="a",state="up"}', values: 2x2 3 2x20}
+      - {series: 'halfpipe_shards_under_replicated{instance="a"}', values: 4x2 0 4x20}
+      - {series: 'halfpipe_shards_under_replicated{instance="b"}', values: 4x2 0 4x20}
+    alert_rule_test:
+      - {alertname: HalfpipeNodeDown, eval_time: 7m}
+      - alertname: HalfpipeNodeDown
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, state: down}
+            exp_annotations: {summary: "1 nodes are not heard. `halfpipe cluster status` says which."}
+      - {alertname: HalfpipeUnderReplicated, eval_time: 17m}
+      - alertname: HalfpipeUnderReplicated
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "4 shards have too few copies in sync. Another failure may stop them."}

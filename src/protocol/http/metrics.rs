@@ -103,7 +103,6 @@ impl Page<'_> {
         });
         self.gauges("cluster_nodes", "The cluster's nodes, as this one sees them.", nodes).await;
         for (name, help, count) in [
-            ("shards", "Shards of the cluster.", chart.shards.len()),
             ("shards_led", "Shards that this node leads.", chart.shards_led_by(chart.own)),
             ("shards_without_leader", "Shards that take no requests now.", chart.shards_without_leader()),
             ("shards_under_replicated", "Shards that have too few copies in sync.", chart.under_replicated_shards()),
