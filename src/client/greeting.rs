@@ -32,6 +32,17 @@ pub(super) struct Greeted {
     is_last_resort: bool,
 }
 
+impl Greeted {
+    /// Why a request may get no answer over this connection.
+    pub fn trouble(&self) -> &'static str {
+        match (self.is_in_cluster, self.is_last_resort) {
+            (false, _) => "it is connected, and busy or stalled",
+            (true, false) => "it is connected, and busy, or a shard has no leader",
+            (true, true) => "it is stopping or hears no majority, and no other node answers",
+        }
+    }
+}
+
 /// Tries each address once. `has_failed` says that the last connection did.
 pub(super) async fn connect(shared: &Shared, has_failed: bool) -> Result<Greeted, Error> {
     let addresses = shared.requests().addresses.in_turn(has_failed);

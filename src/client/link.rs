@@ -28,7 +28,6 @@ const NODE_SILENCE: Duration = Duration::from_secs(2);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 const READ_BYTES: usize = 128 << 10;
-const NODE_IS_BUSY: &str = "it is connected, and busy, or a shard has no leader";
 
 pub(super) struct Link {
     shared: Arc<Shared>,
@@ -37,6 +36,8 @@ pub(super) struct Link {
     written: VecDeque<(u64, Bytes)>,
     /// The requests before this id may have reached a broker over an earlier connection.
     sent_below: u64,
+    /// How long a node may be silent. It doubles while no request is answered, so that a slow one gets through.
+    patience: Duration,
     ticks: Interval,
 }
 
@@ -47,7 +48,7 @@ impl Link {
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let shards = broker.shards;
-        Ok((Self { shared, broker, written: VecDeque::new(), sent_below: 0, ticks }, shards))
+        Ok((Self { shared, broker, written: VecDeque::new(), sent_below: 0, patience: NODE_SILENCE, ticks }, shards))
     }
 
     /// Runs until it is aborted.
@@ -85,7 +86,7 @@ impl Link {
         let (mut out, mut is_flushed) = (self.unanswered(), true);
         let (mut heard, mut pinged, mut has_heard) = (Instant::now(), Instant::now(), false);
         let (is_node, mut probed) = (self.broker.is_in_cluster, heard);
-        let silence = if is_node { NODE_SILENCE } else { SILENCE };
+        let first_floor = self.shared.requests().floor;
         loop {
             if out.is_empty() {
                 out = self.take_unsent();
@@ -110,10 +111,15 @@ impl Link {
                 }
                 () = self.shared.has_unsent.notified(), if is_idle => {}
                 _ = self.ticks.tick() => {
-                    self.shared.tick(if is_node { NODE_IS_BUSY } else { "it is connected, and busy or stalled" });
+                    self.shared.tick(self.broker.trouble());
+                    if self.shared.requests().floor > first_floor {
+                        self.patience = NODE_SILENCE;
+                    }
+                    let silence = if is_node { self.patience } else { SILENCE };
                     if std::mem::take(&mut has_heard) {
                         heard = Instant::now();
                     } else if heard.elapsed() > silence && (probed > heard || !out.is_empty()) {
+                        self.patience = (self.patience * 2).min(SILENCE);
                         return Err(io::Error::other("the broker fell silent"));
                     }
                     if out.is_empty() && pinged.elapsed() > PING_AFTER {

@@ -21,6 +21,7 @@ mod lookups;
 mod mqadmin;
 mod native_bad_input;
 mod native_consumers;
+mod native_failover;
 mod native_producers;
 mod orderly;
 mod retention;

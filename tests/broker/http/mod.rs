@@ -15,7 +15,11 @@ pub struct Api(Http);
 
 impl Api {
     pub fn of(broker: &Broker) -> Self {
-        Self(Http::connect(broker.address_of("http")))
+        Self::at(broker.address_of("http"))
+    }
+
+    pub fn at(address: std::net::SocketAddr) -> Self {
+        Self(Http::connect(address))
     }
 
     /// `request` is a method and a path below /api/v1.

@@ -79,7 +79,11 @@ impl Stream {
 
 impl Grpc {
     pub async fn connect(broker: &Broker, id: &str) -> Self {
-        let socket = tokio::net::TcpStream::connect(broker.address_of("grpc")).await.unwrap();
+        Self::at(broker.address_of("grpc"), id).await
+    }
+
+    pub async fn at(address: std::net::SocketAddr, id: &str) -> Self {
+        let socket = tokio::net::TcpStream::connect(address).await.unwrap();
         socket.set_nodelay(true).unwrap();
         let (sender, connection) = h2::client::handshake(socket).await.unwrap();
         tokio::spawn(connection);

@@ -74,6 +74,7 @@ def empty_pages_and_a_lost_broker(it: Scene) -> None:
         "/topics": "No topics yet",
         "/groups": "No consumer groups",
         "/dead-letters": "No dead letters",
+        "/cluster": "This broker runs alone",
         "/nowhere": "There is no such page",
     }.items():
         it.open(address)

@@ -4,7 +4,7 @@ import { get } from "./api.js";
 import { h, update } from "./dom.js";
 import { count, plural } from "./format.js";
 import { badge, empty, header, notice, table } from "./parts.js";
-import { pulse } from "./pulse.js";
+import { pulse, takeSample } from "./pulse.js";
 
 const TONES = { up: "good", starting: "accent", stopping: "warn", down: "bad" };
 
@@ -52,7 +52,7 @@ function content({ node, nodes, shards }) {
 
 export async function cluster({ signal }) {
   const read = () => get("/cluster", {}, signal);
-  const first = await read().catch((error) => (error.code === "no_cluster" ? null : Promise.reject(error)));
+  const first = (await takeSample()).cluster && (await read());
   if (!first) {
     return [header("Cluster", ""), empty("This broker runs alone", "It can become the first node of a cluster, with its data.",
       "halfpipe serve --node-id 1 --peers 1=HOST:PORT")];
