@@ -14,6 +14,8 @@ final class Checkpoint {
     static void commit(String address, Line saved) throws Exception {
         KafkaProducer<?, ?> producer = new Sender(address, saved).producer;
         try {
+            // Otherwise it is chance whether the producer knows the broker's features when it commits.
+            producer.partitionsFor(saved.get("topic"));
             Object manager = read(producer, "transactionManager");
             Field state = field(manager, "currentState"), identity = field(manager, "producerIdAndEpoch");
             Object open = Arrays.stream(state.getType().getEnumConstants())
@@ -23,11 +25,22 @@ final class Checkpoint {
                     .newInstance(saved.longNumber("producer_id"), (short) saved.number("epoch")));
                 field(manager, "transactionStarted").set(manager, true);
                 state.set(manager, open);
+                keepFirstVersion(manager);
             }
             producer.commitTransaction();
         } finally {
             producer.close(Duration.ZERO);
         }
+    }
+
+    /**
+     * Java 4 takes the broker's features for an upgrade of its transactions, and follows the commit with an init. That
+     * fences the saved epoch, on Kafka too. Java 3 has no such field.
+     */
+    private static void keepFirstVersion(Object manager) throws IllegalAccessException {
+        try {
+            field(manager, "latestFinalizedFeaturesEpoch").set(manager, Long.MAX_VALUE);
+        } catch (NoSuchFieldException _) {}
     }
 
     private static Object read(Object owner, String name) throws ReflectiveOperationException {

@@ -33,23 +33,23 @@ def commit_from_a_checkpoint(stage: KafkaStage) -> None:
     producer = doomed.producer(id="sink")
     producer.transact(earlier, "commit")
     producer.begin(prepared)
-    saved = doomed.call("save-transaction", name=producer.name)
+    saved = {"id": "sink", "topic": doomed.topic, **doomed.call("save-transaction", name=producer.name)}
     doomed.kill()
     stage.crash_broker()
 
     consumer = heir.consumer()
     consumer.expect_deliveries(earlier)
-    heir.call("commit-saved", id="sink", **saved)
-    heir.call("commit-saved", id="sink", **saved)
+    heir.call("commit-saved", **saved)
+    heir.call("commit-saved", **saved)
     consumer.expect_deliveries(prepared)
     stage.crash_broker()
-    heir.call("commit-saved", id="sink", **saved)
+    heir.call("commit-saved", **saved)
 
     # Once the id has a new owner, the checkpoint must not end that one's transaction.
     successor = heir.producer(id="sink")
     successor.begin(records("undecided"))
     with refused("fenced"):
-        heir.call("commit-saved", id="sink", **saved)
+        heir.call("commit-saved", **saved)
     successor.end("abort")
     heir.consumer().expect_deliveries(earlier + prepared)
 
