@@ -1,12 +1,12 @@
 # docker build --file tools/Dockerfile --tag halfpipe .
 # It needs tools/seccomp.json to run; see docs/operations.md.
 
-FROM rust:1.94-bookworm AS build
+FROM rust:1.100-trixie AS build
 WORKDIR /source
 COPY . .
 RUN CARGO_PROFILE_RELEASE_STRIP=debuginfo cargo install --locked --path . --root /installed
 
-FROM debian:bookworm-slim
+FROM debian:trixie-slim
 # The certificates are for https in --check-url.
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends ca-certificates \

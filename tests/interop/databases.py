@@ -20,7 +20,7 @@ CARGO_TEST = ["cargo", "test", "--quiet", "--features", "postgres,mysql", "--tes
 # Neither server runs as root.
 USER = "nobody" if os.geteuid() == 0 else None
 
-Command = list[str | Path]
+type Command = list[str | Path]
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ CLIENT_CORE = "1"
 GRACE_SECONDS = 180  # For a load to start and drain, before it counts as hung.
 LOADS = Path(__file__).resolve().parent / "loads"
 
-Figures = dict[str, float]
+type Figures = dict[str, float]
 
 
 def measure(broker: Broker, suite: Suite, cell: Cell, warm: int, seconds: int) -> Figures:
@@ -27,7 +27,7 @@ def measure(broker: Broker, suite: Suite, cell: Cell, warm: int, seconds: int) -
     topic = f"load{time.time_ns() // 1_000_000}"
     if isinstance(broker, ProxiedRocketMQ):
         broker.create_topic(topic, "TRANSACTION")
-    jvm = ["java", "-Xms1g", "-Xmx1g", "-XX:+UseParallelGC", "-cp", class_path]
+    jvm = [*java.JAVA, "-Xms1g", "-Xmx1g", "-XX:+UseParallelGC", "-cp", class_path]
     quiet = [f"-Duser.home={broker.folder}", "-Drocketmq.log.level=ERROR", "-Drocketmq.client.logLevel=ERROR"]
     shape = (cell.senders, cell.bytes, cell.messages_per_transaction, cell.rate, warm, seconds)
     command = ["taskset", "-c", CLIENT_CORE, *jvm, *quiet, cell.program, broker.address[suite.protocol], topic]

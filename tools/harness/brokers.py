@@ -170,7 +170,7 @@ class RocketMQ(Broker):
     def _jvm(self, jars: str) -> list[str]:
         opens = [f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in self.OPENED_PACKAGES]
         homes = [f"-Duser.home={self.folder}", f"-Drocketmq.home.dir={self.folder}"]
-        return ["java", *opens, *homes, "-XX:+UseG1GC", "-cp", jars]
+        return [*java.JAVA, *opens, *homes, "-XX:+UseG1GC", "-cp", jars]
 
 
 class ProxiedRocketMQ(RocketMQ):
@@ -219,7 +219,7 @@ class Kafka(Broker):
     CLUSTER_ID = "aGFsZnBpcGUtc3RvY2stMQ"
 
     def __init__(self, flush: bool, cores: str | None = None) -> None:
-        self._jvm = ["java", "-XX:+UseG1GC", "-Xms1g", "-Xmx1g", "-cp", java.jars("kafka-server")]
+        self._jvm = [*java.JAVA, "-XX:+UseG1GC", "-Xms1g", "-Xmx1g", "-cp", java.jars("kafka-server")]
         super().__init__(cores)
         self._port = free_port()
         self.address["kafka"] = f"127.0.0.1:{self._port}"

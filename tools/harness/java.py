@@ -9,11 +9,15 @@ from pathlib import Path
 
 from harness.paths import CACHE
 
+# Without these the JVM warns of the stock libraries, and Netty gives up its fast buffers.
+JAVA = ("java", "--enable-native-access=ALL-UNNAMED", "--sun-misc-unsafe-memory-access=allow")
+COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies"
 HISTOGRAM = "org.hdrhistogram:HdrHistogram:2.2.2"
 GRPC_SDK = "org.apache.rocketmq:rocketmq-client-java:5.2.0"
 KAFKA = "org.apache.kafka:{}:4.4.0"
-# Kafka's clients log through whichever of these they find.
-NO_LOG, PLAIN_LOG = "org.slf4j:slf4j-nop:1.7.36", "org.slf4j:slf4j-simple:1.7.36"
+# Kafka's clients log through whichever of these they find. Each needs a newer API than they bring.
+SLF4J = "org.slf4j:slf4j-{}:2.0.20"
+NO_LOG, PLAIN_LOG = ([SLF4J.format("api"), SLF4J.format(logger)] for logger in ("nop", "simple"))
 JAR_SETS = {
     "rocketmq-server": [
         "org.apache.rocketmq:rocketmq-broker:5.5.1",
@@ -28,12 +32,12 @@ JAR_SETS = {
     "rocketmq-4": ["org.apache.rocketmq:rocketmq-client:4.9.8"],
     "rocketmq-4-acl": ["org.apache.rocketmq:rocketmq-client:4.9.8", "org.apache.rocketmq:rocketmq-acl:4.9.8"],
     "rocketmq-spring": ["org.apache.rocketmq:rocketmq-spring-boot-starter:2.3.6"],
-    "kafka-server": [KAFKA.format("kafka_2.13"), NO_LOG],
-    "kafka-load": [KAFKA.format("kafka-clients"), NO_LOG, HISTOGRAM],
-    "kafka-4": [KAFKA.format("kafka-clients"), PLAIN_LOG],
-    "kafka-3": ["org.apache.kafka:kafka-clients:3.9.2", PLAIN_LOG],
-    "kafka-streams": [KAFKA.format("kafka-streams"), PLAIN_LOG],
-    "kafka-tools": [KAFKA.format("kafka-tools"), PLAIN_LOG],
+    "kafka-server": [KAFKA.format("kafka_2.13"), *NO_LOG],
+    "kafka-load": [KAFKA.format("kafka-clients"), *NO_LOG, HISTOGRAM],
+    "kafka-4": [KAFKA.format("kafka-clients"), *PLAIN_LOG],
+    "kafka-3": ["org.apache.kafka:kafka-clients:3.9.2", *PLAIN_LOG],
+    "kafka-streams": [KAFKA.format("kafka-streams"), *PLAIN_LOG],
+    "kafka-tools": [KAFKA.format("kafka-tools"), *PLAIN_LOG],
 }
 DEPENDENCY = "<dependency><groupId>{}</groupId><artifactId>{}</artifactId><version>{}</version></dependency>"
 POM = (
@@ -52,7 +56,7 @@ def jars(jar_set: str) -> str:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         (folder / "pom.xml").write_text(pom)
-        goal = ["dependency:copy-dependencies", "-DoutputDirectory=lib", "-DincludeScope=runtime"]
+        goal = [COPY_JARS, "-DoutputDirectory=lib", "-DincludeScope=runtime"]
         subprocess.run(["mvn", "-q", "-B", *goal], cwd=folder, check=True, stdout=sys.stderr)
         (folder / "pom.xml").rename(fetched)
     return f"{folder}/lib/*"
@@ -69,7 +73,7 @@ def compiled(jar_set: str, *paths: Path) -> str:
         # Built aside, so that an interrupted compile is never taken for a finished one.
         with tempfile.TemporaryDirectory(dir=classes.parent) as scratch:
             built = Path(scratch, "classes")
-            flags = ["-nowarn", "-proc:none", "-encoding", "UTF-8", "-cp", libraries]
+            flags = ["--release", "25", "-nowarn", "-cp", libraries]
             subprocess.run(["javac", *flags, "-d", built, *sources], check=True)
             built.rename(classes)
     return f"{classes}:{libraries}"

@@ -8,9 +8,9 @@ from harness.paths import CACHE
 
 
 def interpreter(name: str, requirements: Path) -> Path:
-    """The Python of an environment, which is made on first use and whenever `requirements` changes."""
+    """The Python of an environment, which is made on first use and whenever Python or `requirements` changes."""
     folder = CACHE / "python" / name
-    installed, wanted = folder / "installed.txt", requirements.read_text()
+    installed, wanted = folder / "installed.txt", f"{sys.version}\n{requirements.read_text()}"
     if not installed.exists() or installed.read_text() != wanted:
         print(f"fetching the {name} packages", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)

@@ -119,11 +119,11 @@ public final class JavaDriver extends Driver implements TransactionListener {
         consumer.subscribe(
             settings.get("topic"), sql == null ? MessageSelector.byTag(settings.get("tags")) : MessageSelector.bySql(sql));
         if ("orderly".equals(settings.get("mode"))) {
-            consumer.registerMessageListener((MessageListenerOrderly) (messages, context) -> consume(messages.get(0))
+            consumer.registerMessageListener((MessageListenerOrderly) (messages, _) -> consume(messages.getFirst())
                 ? ConsumeOrderlyStatus.SUCCESS
                 : ConsumeOrderlyStatus.SUSPEND_CURRENT_QUEUE_A_MOMENT);
         } else {
-            consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> consume(messages.get(0))
+            consumer.registerMessageListener((MessageListenerConcurrently) (messages, _) -> consume(messages.getFirst())
                 ? ConsumeConcurrentlyStatus.CONSUME_SUCCESS
                 : ConsumeConcurrentlyStatus.RECONSUME_LATER);
         }

@@ -41,7 +41,7 @@ public final class AdminDriver {
         admin.start();
         try {
             String topic = "TRANS_CHECK_MAX_TIME_TOPIC";
-            var parked = admin.queryMessage(topic, command.get("key"), 1, 0, Long.MAX_VALUE).getMessageList().get(0);
+            var parked = admin.queryMessage(topic, command.get("key"), 1, 0, Long.MAX_VALUE).getMessageList().getFirst();
             return new Line("done").with("resumed", admin.resumeCheckHalfMessage(topic, ((MessageClientExt) parked).getOffsetMsgId()));
         } finally {
             admin.shutdown();

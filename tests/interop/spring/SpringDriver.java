@@ -142,7 +142,7 @@ public final class SpringDriver extends Driver {
 
     @Override
     SendResult sendBatch(List<Line> messages) {
-        return template.syncSend(destination(messages.get(0)), messages.stream().map(SpringDriver::toMessage).toList());
+        return template.syncSend(destination(messages.getFirst()), messages.stream().map(SpringDriver::toMessage).toList());
     }
 
     @Override

@@ -16,9 +16,9 @@ from support.libraries import DISTINCT, EVERY, GRPC_EVERY, KAFKA_EVERY, Library
 from support.stage import BareStage, Stage
 from support.waiting import CHECK_AFTER_MS, CHECK_INTERVAL_MS, CHECK_MAX
 
-Scenario = Callable[[Stage], None]
-GrpcScenario = Callable[[GrpcStage], None]
-KafkaScenario = Callable[[KafkaStage], None]
+type Scenario = Callable[[Stage], None]
+type GrpcScenario = Callable[[GrpcStage], None]
+type KafkaScenario = Callable[[KafkaStage], None]
 
 
 @dataclass(frozen=True)

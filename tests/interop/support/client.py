@@ -8,7 +8,7 @@ from support.driver import Driver
 from support.inbox import Inbox
 from support.messages import Arrival, Fields, Message
 
-Answer = Literal["commit", "rollback", "unknown"]
+type Answer = Literal["commit", "rollback", "unknown"]
 
 
 class Client(Driver, Inbox):

@@ -12,9 +12,9 @@ from support.messages import Arrival, Fields, Record
 from support.stage import QUEUES
 from support.waiting import wait_until
 
-Ending = Literal["commit", "abort"]
-Isolation = Literal["read_committed", "read_uncommitted"]
-Place = tuple[int, int]  # Partition and offset.
+type Ending = Literal["commit", "abort"]
+type Isolation = Literal["read_committed", "read_uncommitted"]
+type Place = tuple[int, int]  # Partition and offset.
 CODECS = ("none", "gzip", "snappy", "lz4", "zstd")
 
 

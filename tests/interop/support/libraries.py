@@ -13,7 +13,7 @@ PROGRAMS = PROJECT / "tests" / "interop"
 EXAMPLE = PROJECT / "examples" / "rocketmq"
 BINARY_HEADERS = ("-Drocketmq.serialize.type=ROCKETMQ",)
 # These JVMs live for seconds, so start-up time counts for more than peak speed.
-JVM = ("java", "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx768m")
+JVM = (*java.JAVA, "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xmx768m")
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class NodeLibrary:
         self._modules()
 
     def command(self, home: Path, *jvm_options: str) -> list[str]:
-        return ["env", f"HOME={home}", f"NODE_PATH={self._modules()}", installed("node", "nodejs"), str(self.script)]
+        return ["env", f"HOME={home}", f"NODE_PATH={self._modules()}", "node", str(self.script)]
 
     def _modules(self) -> Path:
         return node.modules(self.name, self.script.parent)
@@ -104,7 +104,7 @@ class InstalledProgram:
         return [installed(self.program, self.program)]
 
 
-Library = JavaLibrary | GoLibrary | PythonLibrary | NodeLibrary | InstalledProgram
+type Library = JavaLibrary | GoLibrary | PythonLibrary | NodeLibrary | InstalledProgram
 
 JAVA_5 = JavaLibrary("java5", "rocketmq-5")
 JAVA_4 = JavaLibrary("java4", "rocketmq-4-acl")

@@ -6,7 +6,7 @@ from support.expect import expect_equal
 
 PROPERTY = "property."
 
-Fields = dict[str, str]
+type Fields = dict[str, str]
 
 
 def as_properties(values: dict[str, str]) -> Fields:
@@ -62,7 +62,7 @@ class Record:
         return {"key": self.key, "body": self.body, **timestamp, **as_properties(self.headers)}
 
 
-Sent = Message | Record
+type Sent = Message | Record
 
 
 @dataclass(frozen=True)

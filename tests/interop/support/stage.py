@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from harness.brokers import Broker, Halfpipe
 from support.client import Client
@@ -17,8 +17,6 @@ from support.waiting import settle, wait_until
 
 QUEUES = 4
 REFUSAL = "lacks the grant|needs a login|secret is wrong"
-
-AnyStage = TypeVar("AnyStage", bound="BareStage")
 
 
 class BareStage:
@@ -43,7 +41,7 @@ class BareStage:
         home.mkdir()
         return home
 
-    def beside(self, kind: type[AnyStage], library: Library) -> AnyStage:
+    def beside[AnyStage: BareStage](self, kind: type[AnyStage], library: Library) -> AnyStage:
         """The same broker and topic, for the clients of another protocol."""
         return kind(self.broker, library, self.topic, self.logs, self.cleanup, self.seed)
 

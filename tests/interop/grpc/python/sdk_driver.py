@@ -16,7 +16,7 @@ RESOLUTIONS = {
     "unknown": rocketmq.TransactionResolution.TRANSACTION_RESOLUTION_UNSPECIFIED,
 }
 
-Fields = dict[str, str]
+type Fields = dict[str, str]
 
 
 def emit(event: str, fields: dict[str, Any]) -> None:

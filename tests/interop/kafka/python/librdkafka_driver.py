@@ -16,7 +16,7 @@ PROPERTY = "property."
 POLL_SECONDS = 0.1
 BROKER: dict[str, Any] = {"bootstrap.servers": sys.argv[1]}
 
-Fields = dict[str, str]
+type Fields = dict[str, str]
 
 
 def emit(event: str, fields: dict[str, Any]) -> None:

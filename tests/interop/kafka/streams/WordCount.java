@@ -19,7 +19,7 @@ public final class WordCount {
         StreamsBuilder builder = new StreamsBuilder();
         builder.<String, String>stream(settings.get("topic"))
             .flatMapValues(line -> List.of(line.split(" ")))
-            .groupBy((key, word) -> word)
+            .groupBy((_, word) -> word)
             .count()
             .toStream()
             .mapValues(count -> Long.toString(count))

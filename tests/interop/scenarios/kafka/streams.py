@@ -21,7 +21,7 @@ COUNTS = "counts"
 # A killed application keeps its share for its session timeout of 45 s.
 RECOVERY_SECONDS = 180
 
-Victim = Literal["broker", "application"]
+type Victim = Literal["broker", "application"]
 
 
 def start_application(stage: KafkaStage, login: Fields) -> KafkaClient:

@@ -82,8 +82,8 @@ abstract class DelayLoad {
         consumer.setConsumeThreadMax(4);
         consumer.subscribe(load.topic, "delayed");
         CountDownLatch reading = new CountDownLatch(1);
-        consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
-            MessageExt message = messages.get(0);
+        consumer.registerMessageListener((MessageListenerConcurrently) (messages, _) -> {
+            MessageExt message = messages.getFirst();
             context.setDelayLevelWhenNextConsume(1);
             if (!accept(message)) return ConsumeConcurrentlyStatus.RECONSUME_LATER;
             if (reading.getCount() == 0) load.received(ByteBuffer.wrap(message.getBody()));

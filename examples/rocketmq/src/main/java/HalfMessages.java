@@ -35,12 +35,12 @@ public final class HalfMessages {
                 case 2 -> LocalTransactionState.ROLLBACK_MESSAGE;
                 default -> LocalTransactionState.UNKNOW;
             };
-            System.out.println("checked  " + message.getKeys() + " answer=" + answer);
+            IO.println("checked  " + message.getKeys() + " answer=" + answer);
             return answer;
         }
     }
 
-    public static void main(String[] args) throws Exception {
+    void main(String[] args) throws Exception {
         String address = args.length > 0 ? args[0] : "127.0.0.1:9876";
         int lingerSeconds = args.length > 1 ? Integer.parseInt(args[1]) : 3;
         String topic = "orders-" + System.currentTimeMillis(); // New each time, so that runs do not mix.
@@ -54,10 +54,10 @@ public final class HalfMessages {
         DefaultMQPushConsumer consumer = new DefaultMQPushConsumer(topic + "-warehouse");
         consumer.setNamesrvAddr(address);
         consumer.subscribe(topic, "*");
-        consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
+        consumer.registerMessageListener((MessageListenerConcurrently) (messages, _) -> {
             for (MessageExt message : messages) {
                 String body = new String(message.getBody(), UTF_8);
-                System.out.println("received " + message.getKeys() + " tag=" + message.getTags() + " body=" + body);
+                IO.println("received " + message.getKeys() + " tag=" + message.getTags() + " body=" + body);
                 deliveries.countDown();
             }
             return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
@@ -70,7 +70,7 @@ public final class HalfMessages {
                 Message message = new Message(topic, TAGS[number % TAGS.length], "order-" + number, body);
                 message.putUserProperty("number", Integer.toString(number));
                 String id = producer.sendMessageInTransaction(message, null).getMsgId();
-                System.out.println("sent     " + message.getKeys() + " id=" + id);
+                IO.println("sent     " + message.getKeys() + " id=" + id);
             }
             consumer.start();
             deliveries.await();
