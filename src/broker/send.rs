@@ -43,11 +43,13 @@ pub struct Shipment<'a> {
     pub check_after: Option<Millis>,
     /// For a send that its producer may repeat.
     pub once: Option<Once>,
+    /// Picks the partition where nothing else does, for a producer that wants to know the shard beforehand.
+    pub spread: Option<u64>,
 }
 
 impl<'a> Shipment<'a> {
     pub fn plain(group: &'a str, messages: &'a [Outgoing<'a>]) -> Self {
-        Self { group, messages, is_half: false, check_after: None, once: None }
+        Self { group, messages, is_half: false, check_after: None, once: None, spread: None }
     }
 
     /// What can be refused before the topics are known, so that a bad send creates none.
@@ -78,7 +80,7 @@ impl<'a> Shipment<'a> {
 
     /// A repeat has to reach the shard that remembers the first.
     fn spread(&self) -> Option<u64> {
-        self.once.map(|once| xxh3_64([once.producer, once.sequence].as_bytes()))
+        self.spread.or_else(|| self.once.map(|once| xxh3_64([once.producer, once.sequence].as_bytes())))
     }
 
     fn check_content(&self) -> Result<(), Refusal> {
@@ -153,7 +155,7 @@ impl Client {
     /// Sends what has passed [`Shipment::check`], and returns the partition of its first message. `topics` has the
     /// topic of each message of a transaction, or the one topic of plain messages.
     pub fn send(&self, token: u32, shipment: &Shipment<'_>, topics: &[Rc<Topic>]) -> Result<u32, Refusal> {
-        let Shipment { group, messages, is_half, check_after, once } = *shipment;
+        let Shipment { group, messages, is_half, check_after, once, .. } = *shipment;
         let nonce = self.core.nonce();
         let spread = shipment.spread().unwrap_or(nonce);
         let mut record = self.core.record.borrow_mut();

@@ -11,6 +11,7 @@ use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
 use tokio::task::JoinHandle;
 
 use super::addresses::Addresses;
+use super::greeting::Greeted;
 use super::link::Link;
 use super::{Error, Options, Security};
 use crate::model::{Refusal, limits};
@@ -158,6 +159,7 @@ impl Shared {
 pub(super) struct Connection {
     pub shared: Arc<Shared>,
     pub shards: u16,
+    pub is_in_cluster: bool,
     link: JoinHandle<()>,
 }
 
@@ -185,8 +187,16 @@ impl Connection {
             }),
             window: Semaphore::new(WINDOW),
         });
-        let (link, shards) = Link::open(shared.clone()).await?;
-        Ok(Self { shared, shards, link: tokio::spawn(link.run()) })
+        let link = Link::open(shared.clone()).await?;
+        let Greeted { shards, is_in_cluster, .. } = link.broker;
+        Ok(Self { shared, shards, is_in_cluster, link: tokio::spawn(link.run()) })
+    }
+
+    /// Another, with the same options and login.
+    pub async fn open_beside(&self, addresses: Addresses) -> Result<Arc<Self>, Error> {
+        Self::open(addresses, Options { timeout: self.shared.timeout }, self.shared.security.clone())
+            .await
+            .map(Arc::new)
     }
 
     /// False unless the connection is private. If it is, all later ones will be.

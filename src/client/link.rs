@@ -31,7 +31,7 @@ const READ_BYTES: usize = 128 << 10;
 
 pub(super) struct Link {
     shared: Arc<Shared>,
-    broker: Greeted,
+    pub broker: Greeted,
     /// Frames that may have to be repeated, with the id that follows each run of them.
     written: VecDeque<(u64, Bytes)>,
     /// The requests before this id may have reached a broker over an earlier connection.
@@ -42,13 +42,11 @@ pub(super) struct Link {
 }
 
 impl Link {
-    /// Returns the broker's number of shards too.
-    pub async fn open(shared: Arc<Shared>) -> Result<(Self, u16), Error> {
+    pub async fn open(shared: Arc<Shared>) -> Result<Self, Error> {
         let broker = greeting::connect(&shared, false).await?;
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let shards = broker.shards;
-        Ok((Self { shared, broker, written: VecDeque::new(), sent_below: 0, patience: NODE_SILENCE, ticks }, shards))
+        Ok(Self { shared, broker, written: VecDeque::new(), sent_below: 0, patience: NODE_SILENCE, ticks })
     }
 
     /// Runs until it is aborted.

@@ -35,6 +35,7 @@ mod manager;
 mod message;
 mod producer;
 mod security;
+mod shortcuts;
 mod topics;
 mod transactional;
 mod users;
@@ -60,6 +61,7 @@ pub use crate::model::{
 };
 use addresses::Addresses;
 use connection::Connection;
+use shortcuts::Shortcuts;
 
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -80,6 +82,8 @@ impl Default for Options {
 #[derive(Clone)]
 pub struct Client {
     connection: Arc<Connection>,
+    /// Only in a cluster.
+    shortcuts: Option<Arc<Shortcuts>>,
 }
 
 impl Client {
@@ -99,18 +103,22 @@ impl Client {
         options: Options,
         security: Security,
     ) -> Result<Self, Error> {
-        Self::open(Addresses::parse(&address.into())?, options, security).await
+        let connection = Connection::open(Addresses::parse(&address.into())?, options, security).await?;
+        Ok(Self::with_shortcuts(Arc::new(connection)))
     }
 
-    async fn open(addresses: Addresses, options: Options, security: Security) -> Result<Self, Error> {
-        Ok(Self { connection: Arc::new(Connection::open(addresses, options, security).await?) })
+    fn over(connection: Arc<Connection>) -> Self {
+        Self { connection, shortcuts: None }
+    }
+
+    fn with_shortcuts(connection: Arc<Connection>) -> Self {
+        Self { shortcuts: connection.is_in_cluster.then(|| Arc::new(Shortcuts::new(connection.clone()))), connection }
     }
 
     /// A connection of its own to the same broker or cluster, with the same options and login.
     pub async fn connect_another(&self) -> Result<Self, Error> {
-        let shared = &self.connection.shared;
-        let addresses = shared.requests().addresses.clone();
-        Self::open(addresses, Options { timeout: shared.timeout }, shared.security.clone()).await
+        let addresses = self.connection.shared.requests().addresses.clone();
+        self.connection.open_beside(addresses).await.map(Self::with_shortcuts)
     }
 
     /// Any producer of a `group` can be asked about the transactions of the others.

@@ -49,22 +49,33 @@ impl Producer {
     /// Sends half messages, to any topics and partitions, and returns when they are durable. All of them will be
     /// delivered, or none. On an error, do not run the local transaction: the checker will then find nothing.
     pub async fn begin(&self, messages: &[Message]) -> Result<Transaction, Error> {
-        let reply = self.client.ship(messages, |builder| wire::SendArgs {
+        let shortcut = self.client.shortcuts.as_ref().zip(messages.first());
+        let route = shortcut.and_then(|(shortcuts, first)| shortcuts.route(first));
+        let (connection, shard, spread) =
+            route.map_or((None, None, None), |it| (it.connection, Some(it.shard), it.spread));
+        let client = connection.map_or_else(|| self.client.clone(), Client::over);
+        let reply = client.ship(messages, |builder| wire::SendArgs {
+            spread,
             group: Some(builder.create_string(&self.group)),
             half: true,
             check_after_ms: self.check_after.map(millis),
             ..Default::default()
         });
         let reply = reply.await?;
-        let id = reply.read::<wire::Prepared<'_>>()?.txn().try_into().map_err(Error::senseless)?;
-        Ok(Transaction { producer: self.clone(), id })
+        let id: TxnId = reply.read::<wire::Prepared<'_>>()?.txn().try_into().map_err(Error::senseless)?;
+        if let Some((shortcuts, first)) = shortcut.filter(|_| shard.is_some_and(|shard| shard != id.shard)) {
+            shortcuts.forget(&first.topic);
+        }
+        Ok(Transaction { client, group: self.group.clone(), id })
     }
 }
 
 /// Half messages that wait for their decision. If this is dropped, the broker checks back.
 #[must_use = "without a commit or a rollback, the transaction is left to check-back"]
 pub struct Transaction {
-    producer: Producer,
+    /// Over the connection that its messages took.
+    client: Client,
+    group: Arc<str>,
     id: TxnId,
 }
 
@@ -86,7 +97,7 @@ impl Transaction {
     }
 
     async fn decide(self, verdict: Verdict) -> Result<(), Error> {
-        self.producer.client.decide(self.id, verdict, Decider::Sender, Some(&self.producer.group)).await.map(drop)
+        self.client.decide(self.id, verdict, Decider::Sender, Some(&self.group)).await.map(drop)
     }
 }
 

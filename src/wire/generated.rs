@@ -3189,6 +3189,7 @@ impl<'a> Send<'a> {
   pub const VT_CHECK_AFTER_MS: ::flatbuffers::VOffsetT = 10;
   pub const VT_MESSAGES: ::flatbuffers::VOffsetT = 12;
   pub const VT_WITHIN: ::flatbuffers::VOffsetT = 14;
+  pub const VT_SPREAD: ::flatbuffers::VOffsetT = 16;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -3200,6 +3201,7 @@ impl<'a> Send<'a> {
     args: &'args SendArgs<'args>
   ) -> ::flatbuffers::WIPOffset<Send<'bldr>> {
     let mut builder = SendBuilder::new(_fbb);
+    if let Some(x) = args.spread { builder.add_spread(x); }
     if let Some(x) = args.check_after_ms { builder.add_check_after_ms(x); }
     builder.add_floor(args.floor);
     if let Some(x) = args.within { builder.add_within(x); }
@@ -3256,6 +3258,14 @@ impl<'a> Send<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<Speaker>>(Send::VT_WITHIN, None)}
   }
+  /// Where nothing else decides, a message goes to the partition of this number, modulo the length of Topic.shards.
+  #[inline]
+  pub fn spread(&self) -> Option<u64> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(Send::VT_SPREAD, None)}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Send<'_> {
@@ -3270,6 +3280,7 @@ impl ::flatbuffers::Verifiable for Send<'_> {
      .visit_field::<u64>("check_after_ms", Self::VT_CHECK_AFTER_MS, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Message>>>>("messages", Self::VT_MESSAGES, true)?
      .visit_field::<::flatbuffers::ForwardsUOffset<Speaker>>("within", Self::VT_WITHIN, false)?
+     .visit_field::<u64>("spread", Self::VT_SPREAD, false)?
      .finish();
     Ok(())
   }
@@ -3281,6 +3292,7 @@ pub struct SendArgs<'a> {
     pub check_after_ms: Option<u64>,
     pub messages: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Message<'a>>>>>,
     pub within: Option<::flatbuffers::WIPOffset<Speaker<'a>>>,
+    pub spread: Option<u64>,
 }
 impl<'a> Default for SendArgs<'a> {
   #[inline]
@@ -3292,6 +3304,7 @@ impl<'a> Default for SendArgs<'a> {
       check_after_ms: None,
       messages: None, // required field
       within: None,
+      spread: None,
     }
   }
 }
@@ -3326,6 +3339,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> SendBuilder<'a, 'b, A> {
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<Speaker>>(Send::VT_WITHIN, within);
   }
   #[inline]
+  pub fn add_spread(&mut self, spread: u64) {
+    self.fbb_.push_slot_always::<u64>(Send::VT_SPREAD, spread);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> SendBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     SendBuilder {
@@ -3350,6 +3367,7 @@ impl ::core::fmt::Debug for Send<'_> {
       ds.field("check_after_ms", &self.check_after_ms());
       ds.field("messages", &self.messages());
       ds.field("within", &self.within());
+      ds.field("spread", &self.spread());
       ds.finish()
   }
 }
@@ -7566,6 +7584,7 @@ impl<'a> Topic<'a> {
   pub const VT_ID: ::flatbuffers::VOffsetT = 6;
   pub const VT_PARTITIONS: ::flatbuffers::VOffsetT = 8;
   pub const VT_RETENTION: ::flatbuffers::VOffsetT = 10;
+  pub const VT_SHARDS: ::flatbuffers::VOffsetT = 12;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -7577,6 +7596,7 @@ impl<'a> Topic<'a> {
     args: &'args TopicArgs<'args>
   ) -> ::flatbuffers::WIPOffset<Topic<'bldr>> {
     let mut builder = TopicBuilder::new(_fbb);
+    if let Some(x) = args.shards { builder.add_shards(x); }
     if let Some(x) = args.retention { builder.add_retention(x); }
     builder.add_partitions(args.partitions);
     builder.add_id(args.id);
@@ -7614,6 +7634,14 @@ impl<'a> Topic<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<Retention>>(Topic::VT_RETENTION, None).unwrap()}
   }
+  /// That of each partition that it was created with. Lists leave them out.
+  #[inline]
+  pub fn shards(&self) -> Option<::flatbuffers::Vector<'a, u16>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, u16>>>(Topic::VT_SHARDS, None)}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Topic<'_> {
@@ -7626,6 +7654,7 @@ impl ::flatbuffers::Verifiable for Topic<'_> {
      .visit_field::<u32>("id", Self::VT_ID, false)?
      .visit_field::<u32>("partitions", Self::VT_PARTITIONS, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<Retention>>("retention", Self::VT_RETENTION, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, u16>>>("shards", Self::VT_SHARDS, false)?
      .finish();
     Ok(())
   }
@@ -7635,6 +7664,7 @@ pub struct TopicArgs<'a> {
     pub id: u32,
     pub partitions: u32,
     pub retention: Option<::flatbuffers::WIPOffset<Retention<'a>>>,
+    pub shards: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, u16>>>,
 }
 impl<'a> Default for TopicArgs<'a> {
   #[inline]
@@ -7644,6 +7674,7 @@ impl<'a> Default for TopicArgs<'a> {
       id: 0,
       partitions: 0,
       retention: None, // required field
+      shards: None,
     }
   }
 }
@@ -7670,6 +7701,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> TopicBuilder<'a, 'b, A> {
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<Retention>>(Topic::VT_RETENTION, retention);
   }
   #[inline]
+  pub fn add_shards(&mut self, shards: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , u16>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Topic::VT_SHARDS, shards);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> TopicBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     TopicBuilder {
@@ -7693,6 +7728,7 @@ impl ::core::fmt::Debug for Topic<'_> {
       ds.field("id", &self.id());
       ds.field("partitions", &self.partitions());
       ds.field("retention", &self.retention());
+      ds.field("shards", &self.shards());
       ds.finish()
   }
 }

@@ -40,7 +40,8 @@ fn answer(request: Header, table: &[u8], partitions: u32) -> Vec<u8> {
         Kind::GetTopic | Kind::GetGroupTopics => wire::write(builder, &mut out, id, |builder| {
             let name = Some(builder.create_string("t"));
             let retention = Some(wire::Retention::create(builder, &wire::RetentionArgs::default()));
-            let topic = wire::Topic::create(builder, &wire::TopicArgs { name, id: 0, partitions, retention });
+            let topic =
+                wire::Topic::create(builder, &wire::TopicArgs { name, id: 0, partitions, retention, shards: None });
             let topics = Some(builder.create_vector(&[topic]));
             wire::Topics::create(builder, &wire::TopicsArgs { topics })
         }),

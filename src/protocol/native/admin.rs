@@ -121,13 +121,15 @@ pub(super) fn found_messages<'a>(builder: &mut Builder, found: &'a [Delivery]) -
     (builder.create_vector(&messages), &found[messages.len()..])
 }
 
-pub(super) fn topics(builder: &mut Builder, topics: &[Topic]) -> WIPOffset<wire::Topics<'static>> {
+pub(super) fn topics(builder: &mut Builder, topics: &[Topic], with_shards: bool) -> WIPOffset<wire::Topics<'static>> {
     let build = |topic: &Topic| {
         let name = Some(builder.create_string(&topic.name));
         let retention = Some(wire::Retention::create(builder, &topic.retention.into()));
+        let first = topic.partitions.iter().take(topic.first_partitions as usize);
+        let shards = with_shards.then(|| builder.create_vector_from_iter(first.map(|it| it.shard.0)));
         wire::Topic::create(
             builder,
-            &wire::TopicArgs { name, id: topic.id().0, partitions: topic.partitions.len() as u32, retention },
+            &wire::TopicArgs { name, id: topic.id().0, partitions: topic.partitions.len() as u32, retention, shards },
         )
     };
     let topics: Vec<_> = topics.iter().map(build).collect();

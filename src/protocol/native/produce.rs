@@ -36,7 +36,8 @@ impl Native {
         }
         let once = Some(Once { producer, sequence: request.id(), floor: send.floor() });
         let group = send.group().unwrap_or("");
-        let shipment = Shipment { group, messages: &messages, is_half, check_after: send.check_after_ms(), once };
+        let (check_after, spread) = (send.check_after_ms(), send.spread());
+        let shipment = Shipment { group, messages: &messages, is_half, check_after, once, spread };
         if by.is_some() { shipment.check_within() } else { shipment.check() }?;
 
         let mut topics = Few::new();

@@ -262,8 +262,8 @@ impl Native {
                 let names = Some(wire::strings(builder, names));
                 wire::Names::create(builder, &wire::NamesArgs { names })
             }),
-            (_, Reply::Topic(topic)) => self.write(out, id, |builder| admin::topics(builder, &[topic])),
-            (_, Reply::Topics(topics)) => self.write(out, id, |builder| admin::topics(builder, &topics)),
+            (_, Reply::Topic(topic)) => self.write(out, id, |builder| admin::topics(builder, &[topic], true)),
+            (_, Reply::Topics(topics)) => self.write(out, id, |builder| admin::topics(builder, &topics, false)),
             (_, Reply::Partitions(partitions)) => self.calls.call(|client, token| {
                 client.look_up_topics_of(token, partitions);
                 Ok((request, Then::Answer))
