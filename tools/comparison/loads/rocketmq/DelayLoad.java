@@ -82,7 +82,7 @@ abstract class DelayLoad {
         consumer.setConsumeThreadMax(4);
         consumer.subscribe(load.topic, "delayed");
         CountDownLatch reading = new CountDownLatch(1);
-        consumer.registerMessageListener((MessageListenerConcurrently) (messages, _) -> {
+        consumer.registerMessageListener((MessageListenerConcurrently) (messages, context) -> {
             MessageExt message = messages.getFirst();
             context.setDelayLevelWhenNextConsume(1);
             if (!accept(message)) return ConsumeConcurrentlyStatus.RECONSUME_LATER;
