@@ -98,6 +98,7 @@ pub struct Link {
     rebalances: RefCell<BTreeSet<Arc<str>>>,
     pub(super) filters: RefCell<Filters>,
     writes_since_reply: Cell<usize>,
+    keeps_order: Cell<bool>,
     pub(super) checker_kind: Cell<CheckerKind>,
     /// By the producer groups that it checks for.
     pub(super) producer_groups: RefCell<HashMap<Arc<str>, Checking>>,
@@ -126,6 +127,7 @@ impl Client {
             rebalances,
             filters,
             writes_since_reply: Cell::new(0),
+            keeps_order: Cell::new(false),
             checker_kind: Cell::new(CheckerKind::Answering),
             producer_groups,
             consumer_groups,
@@ -207,6 +209,17 @@ impl Client {
     /// Whether to take another request from the connection.
     pub fn may_submit(&self) -> bool {
         self.inbox.in_flight.get() < BUDGET && self.core.admits(&self.inbox)
+    }
+
+    /// For a client that sends all that is unanswered again on a new connection. None of its requests must overtake one that
+    /// a change of leader has cost it.
+    pub fn keep_order(&self) {
+        self.keeps_order.set(true);
+    }
+
+    /// Whether the connection is to be closed, once the requests so far have been answered.
+    pub fn is_cut_off(&self) -> bool {
+        self.keeps_order.get() && self.inbox.is_interrupted.get()
     }
 
     /// The requests since the last reply that will be answered as soon as the disk allows.
@@ -334,6 +347,9 @@ impl Client {
     }
 
     pub(super) fn submit_permitted(&self, shard: ShardId, token: u32, request: Request, bytes: &[u8]) {
+        if self.is_cut_off() {
+            return self.refuse(token, Refusal::NoLeader);
+        }
         if let Request::Write { urgent: true } | Request::Decide { .. } = request {
             self.writes_since_reply.update(|writes| writes + 1);
         }

@@ -16,7 +16,8 @@ use super::Gate;
 use super::inbox::{Bell, Event, Inbox};
 use super::meters::Metering;
 use super::router::{Mail, Router};
-use crate::model::{ClientId, Millis, PartitionId, ShardId, Topic};
+use crate::cluster::{News, Pipe, Purpose, Station};
+use crate::model::{ClientId, Millis, PartitionId, Refusal, ShardId, Topic};
 use crate::runtime::{Alarm, Clock};
 use crate::shard::{Caller, Notice, Output, Reply, Request, Shard};
 use crate::storage::StorageError;
@@ -62,7 +63,9 @@ pub struct Core {
     resting: RefCell<VecDeque<(Millis, Caller)>>,
     next_tick: Cell<Millis>,
     router: RefCell<Router>,
+    /// Those of a lone broker. In a cluster the station has them.
     shards: RefCell<Vec<Shard>>,
+    pub(super) station: Option<RefCell<Station>>,
     clients: RefCell<HashMap<ClientId, Rc<Inbox>>>,
     /// The entries of the catalog that this core has used. A miss asks shard 0.
     topics: RefCell<HashMap<Arc<str>, Rc<Topic>>>,
@@ -86,7 +89,18 @@ impl Core {
     /// `shards` are those of [`Router::own_shards`], in that order.
     pub fn new(router: Router, mut shards: Vec<Shard>, settings: Settings, clock: Clock) -> Rc<Self> {
         shards.iter_mut().for_each(|shard| shard.load_coordinator(clock.now()));
+        Self::with(router, shards, None, settings, clock)
+    }
+
+    /// The station has the shards of [`Router::own_shards`], in that order.
+    pub fn in_cluster(router: Router, mut station: Station, settings: Settings, clock: Clock) -> Rc<Self> {
+        station.start(router.index(), router.cores());
+        Self::with(router, Vec::new(), Some(station), settings, clock)
+    }
+
+    fn with(router: Router, shards: Vec<Shard>, station: Option<Station>, settings: Settings, clock: Clock) -> Rc<Self> {
         Rc::new(Self {
+            station: station.map(RefCell::new),
             settings,
             clock,
             now: Cell::new(clock.now()),
@@ -142,6 +156,10 @@ impl Core {
             shard.outputs().for_each(|output| self.dispatch(output));
             deadline = shard.deadline().map_or(deadline, |own| own.min(deadline));
         }
+        if let Some(station) = self.station.as_ref().filter(|_| !self.are_all_drained()) {
+            let due = station.borrow_mut().poll(cx, now, |news| self.take_news(news))?;
+            deadline = due.map_or(deadline, |own| own.min(deadline));
+        }
         let stopped = self.advance_stop(cx, now)?;
         self.router.borrow_mut().flush();
         Ok((!stopped).then_some(deadline))
@@ -182,16 +200,38 @@ impl Core {
             self.phase.set(Phase::Drained);
             (0..router.cores()).for_each(|core| router.batch_for(core).mail.push(Mail::Drained));
         }
-        if self.drained_cores.get() < router.cores() {
+        drop(router);
+        if !self.are_all_drained() {
             return Ok(false);
         }
-        drop(router);
-        let mut settled = true;
+        let mut settled = self.station.as_ref().map_or(Ok(true), |station| station.borrow_mut().poll_stop(cx, now))?;
         for shard in self.shards.borrow_mut().iter_mut() {
             settled &= shard.poll_stop(cx, now)?;
             shard.outputs().for_each(|output| self.dispatch(output));
         }
         Ok(settled)
+    }
+
+    fn are_all_drained(&self) -> bool {
+        self.drained_cores.get() == self.router.borrow().cores()
+    }
+
+    /// A connection from another node, which has proved to be of this cluster.
+    pub fn admit_node(&self, purpose: Purpose, pipe: Box<dyn Pipe>) {
+        if let Some(station) = &self.station {
+            station.borrow().admit(purpose, pipe);
+            self.bell.ring();
+        }
+    }
+
+    fn take_news(&self, news: News) {
+        match news {
+            News::Output(output) => self.dispatch(output),
+            News::Parcel(core, parcel) => self.router.borrow_mut().batch_for(core).mail.push(Mail::Parcel(parcel)),
+            News::Users(users) => self.gate.publish(users),
+            News::TopicsUnknown => self.topics.borrow_mut().clear(),
+            News::CutOff(client) => self.clients.borrow().get(&client).into_iter().for_each(|inbox| inbox.interrupt()),
+        }
     }
 
     fn take_mail(&self, cx: &mut Context<'_>) {
@@ -207,6 +247,7 @@ impl Core {
                         let index = self.own_index(shard).expect("it was mailed to the shard's core");
                         self.shards.borrow_mut()[index].receive(message);
                     }
+                    Mail::Parcel(parcel) => self.station.as_ref().expect("only stations send these").borrow().receive(parcel),
                     Mail::Event(client, event, cost) => self.deliver(client, event, cost),
                     Mail::TopicChanged(name) => drop(self.topics.borrow_mut().remove(&name)),
                     Mail::Drained => self.drained_cores.set(self.drained_cores.get() + 1),
@@ -218,7 +259,10 @@ impl Core {
     /// Sends off a request of one of this core's clients.
     pub(super) fn submit(&self, shard: ShardId, caller: Caller, request: Request, bytes: &[u8]) {
         self.in_flight.set(self.in_flight.get() + caller.cost as usize);
-        self.route(shard, caller, request, bytes);
+        match &self.station {
+            Some(station) => station.borrow().submit(shard, caller, request, bytes, self.now()),
+            None => self.route(shard, caller, request, bytes),
+        }
         self.bell.ring();
     }
 
@@ -240,9 +284,10 @@ impl Core {
     }
 
     pub(super) fn notify(&self, shard: ShardId, client: ClientId, notice: Notice) {
-        match self.own_index(shard) {
-            Ok(index) => self.shards.borrow_mut()[index].notice(client, notice, self.now()),
-            Err(core) => self.router.borrow_mut().batch_for(core).mail.push(Mail::Notice(shard, client, notice)),
+        match (&self.station, self.own_index(shard)) {
+            (Some(station), _) => station.borrow().notify(shard, client, notice, self.now()),
+            (None, Ok(index)) => self.shards.borrow_mut()[index].notice(client, notice, self.now()),
+            (None, Err(core)) => self.router.borrow_mut().batch_for(core).mail.push(Mail::Notice(shard, client, notice)),
         }
         self.bell.ring();
     }
@@ -288,6 +333,9 @@ impl Core {
         }
         if let Some(inbox) = self.clients.borrow().get(&client) {
             inbox.in_flight.set(inbox.in_flight.get() - cost);
+            if let Event::Reply(_, Err(Refusal::NoLeader | Refusal::OutcomeUnknown)) = event {
+                inbox.interrupt();
+            }
             post(inbox, event);
         }
         if self.in_flight.replace(self.in_flight.get() - cost) >= BUDGET && self.in_flight.get() < BUDGET {

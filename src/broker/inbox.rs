@@ -28,7 +28,16 @@ pub(super) struct Inbox {
     pub in_flight: Cell<usize>,
     /// Whether it is in its core's list of those that wait for room.
     pub is_throttled: Cell<bool>,
+    /// Whether it has lost a request or a claim to a change of leader.
+    pub is_interrupted: Cell<bool>,
     pub bell: Bell,
+}
+
+impl Inbox {
+    pub fn interrupt(&self) {
+        self.is_interrupted.set(true);
+        self.bell.ring();
+    }
 }
 
 /// Wakes a task on this thread, once for each time that it listens.

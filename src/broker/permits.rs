@@ -39,6 +39,7 @@ impl Client {
                 RosterCall::Connections(_) | RosterCall::Peers | RosterCall::HasLocks => Describe,
                 RosterCall::Announce(_) => Administer,
             }),
+            Request::Nodes(_) => self.check_role(Grant::Admin),
             Request::Trim { partition, .. } => self.check_partition(Administer, *partition),
         }
     }
@@ -87,6 +88,7 @@ impl Client {
                 self.permit_change(change, rest)
             }
             Record::Membership { .. }
+            | Record::Raft { .. }
             | Record::SetRetention { .. }
             | Record::Trim { .. }
             | Record::DropPartitions { .. }

@@ -12,6 +12,7 @@ use futures_util::StreamExt;
 
 use super::meters::CoreMeters;
 use super::{Event, Gate};
+use crate::cluster::Parcel;
 use crate::model::{ClientId, ShardId};
 use crate::shard::{Caller, Notice, PeerMessage, Request};
 
@@ -22,6 +23,7 @@ pub(super) enum Mail {
     Peer(ShardId, PeerMessage),
     /// With the cost of the request that it answers.
     Event(ClientId, Event, usize),
+    Parcel(Parcel),
     TopicChanged(Arc<str>),
     /// The sending core is stopping, and all its requests have been answered.
     Drained,

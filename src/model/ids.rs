@@ -12,6 +12,7 @@ pub struct PartitionId(pub u32);
 
 /// Names one connection for the life of the process. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "broker", derive(serde::Serialize, serde::Deserialize))]
 pub struct ClientId(u64);
 
 impl ClientId {
@@ -20,6 +21,11 @@ impl ClientId {
 
     pub fn new(core: u16, serial: u64) -> Self {
         Self(serial << 16 | u64::from(core))
+    }
+
+    /// As another node knows it.
+    pub fn on_core(self, core: u16) -> Self {
+        Self::new(core, self.0 >> 16)
     }
 
     pub fn core(self) -> usize {
@@ -76,6 +82,7 @@ impl FromStr for TxnId {
 
 /// Names a delivered message in 64 bits: its partition, and the low bits of its offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "broker", derive(serde::Serialize, serde::Deserialize))]
 pub struct Handle(pub u64);
 
 impl Handle {

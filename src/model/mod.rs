@@ -16,6 +16,7 @@ mod message;
 pub mod names;
 #[cfg(feature = "broker")]
 mod payload;
+pub mod phrase;
 mod producer;
 pub mod properties;
 mod receipt;

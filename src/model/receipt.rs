@@ -6,6 +6,7 @@ use super::{Handle, Message, PartitionId, Refusal, ShardId, properties};
 
 /// Names one lease of one message. The nonce keeps a guess, or an earlier lease's receipt, from acknowledging anything.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "broker", derive(serde::Serialize, serde::Deserialize))]
 pub struct Receipt {
     pub shard: ShardId,
     pub partition: PartitionId,

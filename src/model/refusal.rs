@@ -1,18 +1,20 @@
+use super::phrase::Phrase;
 use super::{Outcome, Resource};
 
 /// Why the broker did not do what a client asked. A refused request changed no message and no offset.
 ///
 /// A client's text gets in here only through [`super::names::excerpt`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "broker", derive(serde::Serialize, serde::Deserialize))]
 pub enum Refusal {
     #[error("{name} is not a legal {kind} name: use 1 to {longest} {rule}")]
-    IllegalName { kind: &'static str, name: String, longest: usize, rule: &'static str },
+    IllegalName { #[cfg_attr(feature = "broker", serde(deserialize_with = "super::phrase::keep"))] kind: Phrase, name: String, longest: usize, #[cfg_attr(feature = "broker", serde(deserialize_with = "super::phrase::keep"))] rule: Phrase },
     #[error("illegal message: {0}")]
     IllegalMessage(String),
     #[error("corrupt batch: {0}")]
     CorruptMessage(String),
     #[error("{what} may have at most {limit} bytes")]
-    TooLarge { what: &'static str, limit: usize },
+    TooLarge { #[cfg_attr(feature = "broker", serde(deserialize_with = "super::phrase::keep"))] what: Phrase, limit: usize },
     #[error("illegal filter: {0}")]
     IllegalFilter(String),
     #[error("bad request: {0}")]
@@ -46,7 +48,7 @@ pub enum Refusal {
     #[error("the broker's disk is full. Sends are taken again when retention, a deletion or an operator has made room")]
     DiskFull,
     #[error("the limit of {limit} {what} is reached")]
-    Full { what: &'static str, limit: usize },
+    Full { #[cfg_attr(feature = "broker", serde(deserialize_with = "super::phrase::keep"))] what: Phrase, limit: usize },
     #[error("the offset is outside the partition")]
     OffsetOutOfRange,
     #[error("an open transaction has an offset for this group and partition; ask again when it has ended")]
@@ -66,6 +68,7 @@ pub enum Refusal {
 
 /// Of a producer that has an id and an epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "broker", derive(serde::Serialize, serde::Deserialize))]
 pub enum ProducerFault {
     #[error("this producer is fenced: another has its transactional id, or its transaction timed out or was aborted")]
     Fenced,
@@ -87,6 +90,7 @@ pub enum ProducerFault {
 
 /// Of a Kafka consumer group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "broker", derive(serde::Serialize, serde::Deserialize))]
 pub enum GroupFault {
     #[error("the group has no such member")]
     UnknownMember,

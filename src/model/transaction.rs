@@ -40,6 +40,7 @@ impl fmt::Display for Outcome {
 
 /// Where a transaction stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "broker", derive(serde::Serialize, serde::Deserialize))]
 pub enum TxnState {
     /// Undecided, and checked back.
     Pending,
@@ -77,6 +78,7 @@ impl fmt::Display for TxnState {
 
 /// What an open transaction waits for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "broker", derive(serde::Serialize, serde::Deserialize))]
 pub enum Waiting {
     /// A time: that of its next check, of its delivery, or of the end of its late-commit window.
     Deadline,

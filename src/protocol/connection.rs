@@ -92,6 +92,7 @@ impl<S: Session> Connection<S> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         self.session.client().begin_turn();
         self.take_events();
+        self.is_closing |= self.session.client().is_cut_off();
         self.take_input(cx);
         let was_choked = self.unsent() >= UNSENT_BYTES;
         self.write(cx);

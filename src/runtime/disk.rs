@@ -22,7 +22,7 @@ pub enum Access {
 }
 
 /// In bytes, of the file system that holds a folder.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Space {
     pub free: u64,
     pub total: u64,

@@ -84,7 +84,7 @@ impl Shard {
             Batch::write_marker(&mut bytes, producer, outcome, self.state.coordinator.epoch(), self.now);
         }
         self.stage_bytes(&bytes, caller);
-        self.log.hurry();
+        self.journal.hurry();
         self.record = bytes;
     }
 
@@ -113,7 +113,7 @@ impl Shard {
             Change::Enlist(ref enlist) => {
                 self.ensure_loaded()?;
                 // The transaction's end may be on its way to the disk, and no ticket may seem later than that.
-                let ticket = || state.coordinator.ticket(enlist, self.log.earliest_time(self.now)).ok();
+                let ticket = || state.coordinator.ticket(enlist, self.journal.earliest_time(self.now)).ok();
                 let (limit, what) =
                     (limits::ENLISTED_PARTITIONS_PER_SHARD, "partitions in open transactions on one shard");
                 Refusal::unless_room(state.coordinator.enlisted() + enlist.partitions.len(), limit + 1, what)

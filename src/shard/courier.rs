@@ -27,6 +27,8 @@ struct Peer {
     confirmed: u64,
     /// Only one read at a time, or a later marker could overtake an earlier one.
     is_reading: bool,
+    /// The markers before those that are being read may have been lost, so these must not go.
+    is_read_void: bool,
 }
 
 #[derive(Default)]
@@ -57,8 +59,12 @@ impl Courier {
         })
     }
 
-    pub fn records(&mut self, state: &State, to: ShardId, markers: &[Marker], envelopes: Vec<Bytes>) -> Vec<Vec<u8>> {
-        self.peers.entry(to).or_default().is_reading = false;
+    pub fn records(&mut self, state: &State, to: ShardId, markers: &[Marker], envelopes: Vec<Bytes>) -> Vec<Bytes> {
+        let peer = self.peers.entry(to).or_default();
+        peer.is_reading = false;
+        if std::mem::take(&mut peer.is_read_void) {
+            return Vec::new();
+        }
         let (from, epoch, mut envelopes) = (state.shard, state.coordinator.epoch(), envelopes.into_iter());
         let encode = |marker: &Marker| {
             let mut record = Vec::new();
@@ -77,14 +83,24 @@ impl Courier {
                 }
             }
             envelopes.by_ref().take(marker.locations().len()).for_each(|envelope| record.extend_from_slice(&envelope));
-            record
+            record.into()
         };
         markers.iter().map(encode).collect()
     }
 
+    /// All that has not been confirmed.
+    pub fn send_again(&mut self, to: ShardId) {
+        let peer = self.peers.entry(to).or_default();
+        (peer.under_way, peer.bytes, peer.is_read_void) = (VecDeque::new(), 0, peer.is_reading);
+    }
+
+    pub fn holds_any(&self) -> bool {
+        !self.held.is_empty()
+    }
+
     pub fn confirmed(&mut self, by: ShardId, number: u64) {
         let peer = self.peers.entry(by).or_default();
-        peer.confirmed = number;
+        peer.confirmed = peer.confirmed.max(number);
         while let Some((_, size)) = peer.under_way.pop_front_if(|(sent, _)| *sent <= number) {
             peer.bytes -= size;
         }

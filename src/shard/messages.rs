@@ -1,22 +1,23 @@
-//! What goes into a shard, and what comes out. All of it can cross to another core.
+//! What goes into a shard, and what comes out. All of it can cross to another core, and to another node.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use super::backlog::{Backlog, Reservation};
 use super::roster::{Introduction, Moved, RosterCall};
 use super::{CheckerKind, GroupCall, GroupReply, Identity, LeaseCall, LeaseMail, Leased, Pulse, Vitals};
 use crate::model::{
-    Answer, ClientId, Conflict, Decider, Filter, GroupSettings, Handle, Millis, Outcome, PartitionId, ProducerEpoch,
+    Answer, ClientId, Conflict, Decider, Filter, GroupSettings, Handle, Millis, NodeChange, Outcome, PartitionId, ProducerEpoch,
     Refusal, ShardId, Ticket, Topic, TxnId, TxnState, Verdict, Waiting,
 };
 use crate::state::change::Named;
 use crate::state::{Applied, AuditEntry, Committed, Sent, Session, Spans, User, Users};
 
 /// Where a reply goes. The shard hands it back untouched.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Caller {
     pub client: ClientId,
     pub token: u32,
@@ -31,7 +32,7 @@ impl Caller {
 
 /// Each gets exactly one reply. It comes with some bytes, so that it needs no allocation: the record of a `Write` or a `Commit`, or
 /// else the name of the group that it is about.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     /// Unless it is `urgent` it waits for a frame to ride with.
     Write {
@@ -67,10 +68,20 @@ pub enum Request {
         topic: Box<Topic>,
         wanted: BTreeSet<u32>,
     },
+    /// The cluster takes this before it reaches shard 0.
+    Nodes(NodeChange),
+}
+
+impl Request {
+    /// Leases aside.
+    pub fn may_be_logged(&self) -> bool {
+        use Request::*;
+        matches!(self, Write { .. } | Decide { .. } | Commit(_) | CommitClaimed { .. } | Trim { .. } | Nodes(_))
+    }
 }
 
 /// Who commits offsets. One that has lost its place in the group must not.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Committer {
     Member {
         group: Box<str>,
@@ -84,7 +95,7 @@ pub enum Committer {
     },
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Member {
     pub name: Arc<str>,
     pub topics: BTreeSet<Box<str>>,
@@ -94,7 +105,7 @@ pub struct Member {
 
 /// Answered once all that reached the shard before it has been applied. A list by name comes in pages, and ends with
 /// an empty one.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Query {
     Topic(Arc<str>),
     TopicOf(PartitionId),
@@ -143,7 +154,14 @@ pub enum Query {
     },
 }
 
-#[derive(Debug)]
+impl Query {
+    /// Whether a consumer may act on its answer in a way that an old one would make wrong.
+    pub fn is_of_offsets(&self) -> bool {
+        matches!(self, Self::Offset { .. } | Self::Bounds(_) | Self::GroupOffset { .. } | Self::GroupOffsets { .. })
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Lookup {
     /// The topic's delivered messages that have a key or an id.
     Label { topic: Box<Topic>, label: Box<str> },
@@ -151,7 +169,7 @@ pub enum Lookup {
     Timestamp { partition: PartitionId, since: Option<Millis> },
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Seek {
     /// What lay below it has expired.
     Start,
@@ -163,7 +181,7 @@ pub enum Seek {
 }
 
 /// Which held transactions to list.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Search {
     /// Zero, or the `next` of the page before.
     pub from: u64,
@@ -178,7 +196,7 @@ pub struct Search {
     pub user: Option<Arc<User>>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Fetch {
     pub partition: PartitionId,
     /// One below the partition's start reads from the start.
@@ -191,10 +209,11 @@ pub struct Fetch {
     pub reader: Reader,
     /// Only for a reader of messages.
     pub filter: Option<Arc<Filter>>,
+    #[serde(skip)]
     pub backlog: Backlog,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Reader {
     /// Gets envelopes, of what is committed.
     Messages,
@@ -204,7 +223,7 @@ pub enum Reader {
 }
 
 /// Asks for the bounds of some partitions, as soon as they have something behind these offsets.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Peek {
     pub from: Vec<(PartitionId, u64)>,
     pub reader: Reader,
@@ -212,7 +231,7 @@ pub struct Peek {
     pub wait: Millis,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Bounds {
     pub start: u64,
     /// The first offset of the oldest open transaction, or else the end.
@@ -240,13 +259,15 @@ impl Bounds {
 }
 
 /// News of a client, which gets no reply.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Notice {
     /// The client can answer checks for a producer group, and has sent to that topic.
     Checker {
         group: Arc<str>,
         topic: Option<Arc<str>>,
+        #[serde(skip)]
         backlog: Backlog,
+        #[serde(skip)]
         pulse: Pulse,
         kind: CheckerKind,
     },
@@ -266,20 +287,23 @@ pub enum Notice {
     Disconnected,
 }
 
-/// From one shard to another. They arrive in order, and are lost only with the process.
-#[derive(Debug)]
+/// From one shard to another. They arrive in order. In a cluster they may be lost, from some point on up to a greeting.
+#[derive(Debug, Serialize, Deserialize)]
 pub enum PeerMessage {
     /// Marker records.
-    Markers(Vec<Vec<u8>>),
+    Markers(Vec<Bytes>),
     Confirmed {
         by: ShardId,
         number: u64,
     },
     /// About that group.
     Lease(Arc<str>, LeaseMail),
+    Greeting {
+        from: ShardId,
+    },
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Reply {
     Done,
     Topic(Topic),
@@ -329,7 +353,7 @@ pub enum Reply {
     Audit(Vec<AuditEntry>),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct GroupOffset {
     pub partition: PartitionId,
     pub committed: Option<Committed>,
@@ -338,7 +362,7 @@ pub struct GroupOffset {
 }
 
 /// What a partition knows of a producer.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct WriterView {
     pub producer: ProducerEpoch,
     pub last_sequence: Option<u32>,
@@ -362,7 +386,7 @@ impl From<Applied> for Reply {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Fetched {
     pub messages: Vec<Delivery>,
     /// Where to go on from: behind all that was returned or filtered out, and never outside the partition.
@@ -370,10 +394,11 @@ pub struct Fetched {
     pub start_offset: u64,
     /// As far as its reader may go.
     pub end_offset: u64,
+    #[serde(skip)]
     pub(super) _reservation: Option<Reservation>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Delivery {
     pub offset: u64,
     pub time: Millis,
@@ -382,7 +407,7 @@ pub struct Delivery {
 }
 
 /// The question whether a half message's local transaction committed.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Check {
     pub txn: TxnId,
     pub group: Arc<str>,
@@ -390,11 +415,12 @@ pub struct Check {
     pub attempt: u32,
     pub sent_at: Millis,
     pub envelopes: Bytes,
-    pub(super) _reservation: Reservation,
+    #[serde(skip)]
+    pub(super) _reservation: Option<Reservation>,
 }
 
 /// What is known of a transaction. Of a decided one, that is its outcome and the answers that are still remembered.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Story {
     pub txn: TxnId,
     pub state: TxnState,
@@ -419,7 +445,7 @@ impl Story {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum Output {
     Reply(Caller, Result<Reply, Refusal>),
     Check(ClientId, Box<Check>),

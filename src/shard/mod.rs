@@ -13,6 +13,7 @@ mod coordination;
 mod courier;
 mod fetches;
 mod groups;
+mod journal;
 mod leases;
 mod locks;
 mod lookups;
@@ -22,6 +23,7 @@ mod opening;
 mod peeks;
 mod queries;
 mod reads;
+mod replication;
 mod requests;
 mod roster;
 mod stories;
@@ -53,7 +55,7 @@ pub use window::Pulse;
 use crate::model::Millis;
 use crate::state::record::Record;
 use crate::state::{Effect, HeldKey, State};
-use crate::storage::{Log, Sizes, StorageError, Store};
+use crate::storage::{Sizes, StorageError, Store};
 use crate::timer::Wheel;
 use check_back::{CheckBack, Scope};
 
@@ -97,7 +99,7 @@ enum Timer {
 
 pub struct Shard {
     settings: Settings,
-    log: Log,
+    journal: journal::Journal,
     store: Rc<Store>,
     upkeep: upkeep::Upkeep,
     state: State,
@@ -106,6 +108,8 @@ pub struct Shard {
     now: Millis,
     /// No timer fires any more, and the background work is left where it is.
     is_stopping: bool,
+    /// A lone broker's shard always is. All the fields below are empty while it is not.
+    is_leading: bool,
 
     /// Who waits for each record that is staged or being written, in the log's order.
     callers: VecDeque<Option<Caller>>,
@@ -157,7 +161,7 @@ impl Shard {
     pub fn deadline(&self) -> Option<Millis> {
         let has_work = self.check_back.has_work() || self.reads.has_far_to_start() || self.scans.has_work();
         let background = (!self.is_stopping).then(|| [self.timers_deadline(), self.upkeep.deadline(self.now)]);
-        let always = [self.log.deadline(), has_work.then_some(self.now), self.lookups.deadline(self.now)];
+        let always = [self.journal.deadline(), has_work.then_some(self.now), self.lookups.deadline(self.now)];
         always.into_iter().chain(background.into_iter().flatten()).flatten().min()
     }
 
@@ -165,14 +169,14 @@ impl Shard {
     pub fn poll_stop(&mut self, cx: &mut Context<'_>, now: Millis) -> Result<bool, StorageError> {
         self.is_stopping = true;
         self.poll(cx, now)?;
-        self.log.settle();
+        self.journal.log.settle();
         self.poll(cx, now)?;
-        Ok(self.log.is_settled())
+        Ok(self.journal.log.is_settled())
     }
 
     fn stage(&mut self, record: Record<'_>, caller: Option<Caller>) {
         self.stage_lazily(record, caller);
-        self.log.hurry();
+        self.journal.hurry();
     }
 
     fn stage_lazily(&mut self, record: Record<'_>, caller: Option<Caller>) {
@@ -184,7 +188,7 @@ impl Shard {
     }
 
     fn stage_bytes(&mut self, record: &[u8], caller: Option<Caller>) {
-        self.log.append(record);
+        self.journal.append(record);
         self.callers.push_back(caller);
     }
 

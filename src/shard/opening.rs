@@ -6,12 +6,13 @@ use std::rc::Rc;
 use std::task::Poll;
 
 use super::check_back::{CheckBack, Scope};
+use super::journal::{Journal, Replica};
 use super::upkeep::{Sealer, Upkeep};
 use super::{Settings, Shard, reads};
 use crate::model::{ClientId, Millis, ShardId};
 use crate::state::State;
 use crate::state::record::Record;
-use crate::storage::{Checkpoint, Folder, Log, Manifest, Point, Room, Sizes, StorageError, Store};
+use crate::storage::{Checkpoint, Entries, Folder, Frame, Log, Manifest, Point, Room, Sieve, Sizes, StorageError, Store};
 use crate::timer::Wheel;
 
 const LONE_NODE: u64 = 1;
@@ -24,7 +25,8 @@ impl Shard {
         Manifest::new(settings.sizes.log_file).write(&folder).await?;
         let (store, sealer) = open_store(folder, &settings).await?;
         let log = Log::create(store.log_files().clone(), Point::default()).await?;
-        let mut shard = Self::new(State::new(id), log, store, sealer, settings).await?;
+        let mut shard = Self::new(State::new(id), Journal { log, replica: None }, store, sealer, settings).await?;
+        shard.take_up_duties();
         shard.stage(Record::Membership { node: LONE_NODE }, None);
         poll_fn(|cx| match shard.poll(cx, now) {
             Ok(()) if !shard.callers.is_empty() => Poll::Pending,
@@ -36,52 +38,76 @@ impl Shard {
 
     /// The owner's clock must then be started behind [`Self::time`], and its coordinator be loaded.
     pub async fn recover(id: ShardId, folder: Folder, settings: Settings) -> Result<Self, StorageError> {
+        let mut shard = Self::replay(id, folder, settings, false).await?;
+        shard.take_up_duties();
+        Ok(shard)
+    }
+
+    /// Applies only what is known to be committed, and does not lead.
+    pub async fn recover_replica(id: ShardId, folder: Folder, settings: Settings) -> Result<Self, StorageError> {
+        Self::replay(id, folder, settings, true).await
+    }
+
+    async fn replay(id: ShardId, folder: Folder, settings: Settings, is_replica: bool) -> Result<Self, StorageError> {
         let (store, mut sealer) = open_store(folder, &settings).await?;
         let (manifest, mut state) = (store.view(), State::new(id));
         if let Some(checkpoint) = manifest.checkpoint {
             Checkpoint::read(store.folder(), checkpoint.files()[0], |piece| state.restore(piece)).await?;
         }
         sealer.pass_over_sealed(&mut state);
-        let (files, sealed) = (store.log_files(), manifest.sealed);
-        let log = Log::recover(files.clone(), manifest.log_start(), sealed, |frame| {
+        let (files, sealed, start) = (store.log_files(), manifest.sealed, manifest.log_start());
+        let (mut sieve, mut entries) = (Sieve::new(sealed), Entries::new(start, state.raft.term));
+        let mut apply = |frame: &Frame| {
             state.replay(frame, files)?;
             sealer.note_applied(frame);
+            entries.note_replayed(frame);
             if frame.point.sequence > sealed.sequence {
                 store.remember(frame.to_keep());
             } else if manifest.has_seal_at(frame.point) {
                 sealer.pass_over_sealed(&mut state);
             }
             Ok(())
+        };
+        let log = Log::recover(files.clone(), start, sealed, |frame| {
+            sieve.push(frame.clone());
+            std::iter::from_fn(|| sieve.pop()).try_for_each(|frame| apply(&frame))
         });
-        let log = log.await?;
-        Self::new(state, log, store.clone(), sealer, settings).await
+        let (mut log, undecided) = (log.await?, sieve.into_undecided());
+        let replica = if is_replica {
+            entries.resume(&mut log, undecided, state.raft.term);
+            store.keep_log_from(entries.first_position());
+            Some(Box::new(Replica { entries, proposals: Default::default() }))
+        } else {
+            // This is the copy of a replica, which may be the last to have what its cluster has acknowledged.
+            undecided.iter().try_for_each(apply)?;
+            None
+        };
+        Self::new(state, Journal { log, replica }, store.clone(), sealer, settings).await
     }
 
     async fn new(
         state: State,
-        log: Log,
+        journal: Journal,
         store: Rc<Store>,
         sealer: Sealer,
         settings: Settings,
     ) -> Result<Self, StorageError> {
-        let (mut wheel, mut check_back) = (Wheel::default(), CheckBack::new(settings));
-        let (held, now) = (state.transactions.held(), log.time());
-        // Oldest first, so that messages with one deadline keep their order.
-        let mut keys: Vec<_> = held.keys_from(0).collect();
-        keys.sort_by_cached_key(|&key| held[key].sequence);
-        for key in keys {
-            check_back.watch(key, ClientId::NOBODY, &mut Scope { held, wheel: &mut wheel, now });
-        }
-        Ok(Self {
-            upkeep: Upkeep::new(&store, sealer, &settings).await?,
+        let upkeep = Upkeep::new(&store, sealer, &settings).await?;
+        Ok(Self::without_duties(state, journal, store, upkeep, settings))
+    }
+
+    fn without_duties(state: State, journal: Journal, store: Rc<Store>, upkeep: Upkeep, settings: Settings) -> Self {
+        Self {
+            upkeep,
             reads: reads::Reads::new(store.clone()),
             store,
             settings,
-            log,
+            now: journal.log.time(),
+            journal,
             state,
-            wheel,
-            now,
+            wheel: Wheel::default(),
             is_stopping: false,
+            is_leading: false,
             callers: VecDeque::new(),
             applied_records: 0,
             wakes_until: 0,
@@ -93,7 +119,7 @@ impl Shard {
             leases: Default::default(),
             lenders: Default::default(),
             unpacker: Default::default(),
-            check_back,
+            check_back: CheckBack::new(settings),
             coordination: Default::default(),
             groups: Default::default(),
             courier: Default::default(),
@@ -105,7 +131,28 @@ impl Shard {
             record: Vec::new(),
             effects: Vec::new(),
             woken: Vec::new(),
-        })
+        }
+    }
+
+    /// Arms the timers of the held messages, and starts to move the partitions' starts.
+    pub(super) fn take_up_duties(&mut self) {
+        self.is_leading = true;
+        self.upkeep.set_expiring(Some(self.settings.retention));
+        let held = self.state.transactions.held();
+        // Oldest first, so that messages with one deadline keep their order.
+        let mut keys: Vec<_> = held.keys_from(0).collect();
+        keys.sort_by_cached_key(|&key| held[key].sequence);
+        for key in keys {
+            self.check_back.watch(key, ClientId::NOBODY, &mut Scope { held, wheel: &mut self.wheel, now: self.now });
+        }
+    }
+
+    /// Drops all that is not logged, without a word to those who wait. Their own cores tell them.
+    pub fn resign(self) -> Self {
+        let Self { state, mut journal, store, mut upkeep, settings, now, .. } = self;
+        journal.replica.iter_mut().for_each(|replica| replica.proposals = Default::default());
+        upkeep.set_expiring(None);
+        Self { now, ..Self::without_duties(state, journal, store, upkeep, settings) }
     }
 }
 

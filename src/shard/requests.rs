@@ -56,6 +56,9 @@ impl Shard {
                 self.members.join(group(), caller.client, member, &mut self.outputs).map(|()| Some(Reply::Done))
             }
             Request::Members { topic } => Ok(Some(Reply::Names(self.member_names(group(), topic.as_deref())))),
+            Request::Nodes(_) => {
+                Err(Refusal::BadRequest("this broker is in no cluster; start it with --node-id and --peers".to_owned()))
+            }
             Request::Roster(call) => self.call_roster(caller.client, group(), *call).map(Some),
             Request::Claim { topic, wanted } => {
                 let held = self.members.claim(group(), caller.client, &topic, &wanted, &mut self.outputs);
@@ -79,7 +82,7 @@ impl Shard {
             return self.resume(caller, postponed);
         }
         self.queries.push_back((self.applied_records + self.callers.len() as u64, caller, postponed));
-        self.log.hurry();
+        self.journal.hurry();
     }
 
     pub(super) fn resume(&mut self, caller: Caller, postponed: Postponed) {
@@ -127,8 +130,9 @@ impl Shard {
         match message {
             PeerMessage::Markers(records) => {
                 records.iter().for_each(|record| self.stage_bytes(record, None));
-                self.log.hurry();
+                self.journal.hurry();
             }
+            PeerMessage::Greeting { from } => self.start_anew_with(from),
             PeerMessage::Lease(group, mail) => self.receive_lease_mail(group, mail),
             PeerMessage::Confirmed { by, number } => {
                 self.courier.confirmed(by, number);
@@ -165,8 +169,8 @@ impl Shard {
     }
 
     pub(super) fn write(&mut self, caller: Caller, record: &[u8], urgent: bool) -> Answer {
-        if record.len() > self.log.largest_record() {
-            return Err(Refusal::TooLarge { what: "all that one request writes", limit: self.log.largest_record() });
+        if record.len() > self.journal.largest_record() {
+            return Err(Refusal::TooLarge { what: "all that one request writes", limit: self.journal.largest_record() });
         }
         // A failure comes up again in the next poll.
         self.upkeep.room.look(self.now).ok();
@@ -187,7 +191,7 @@ impl Shard {
             None => self.stage_bytes(record, Some(caller)),
         }
         if urgent {
-            self.log.hurry();
+            self.journal.hurry();
         }
         Ok(None)
     }

@@ -6,29 +6,32 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
 
 use super::{Output, Reply, Shard};
+use crate::model::phrase::{self, Phrase};
 use crate::model::{ClientId, FilterLanguage, PartitionId, Refusal, limits};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Role {
     Producer,
     Consumer,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Introduction {
     pub name: Arc<str>,
     pub address: SocketAddr,
     /// As RocketMQ spells it: `JAVA`, `GO`, `PYTHON`, `NODE_JS`.
-    pub language: &'static str,
+    #[serde(deserialize_with = "phrase::keep")]
+    pub language: Phrase,
     /// RocketMQ's number for the client's release.
     pub version: Option<u16>,
     /// None for a producer.
     pub consuming: Option<Consuming>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Consuming {
     /// Its library calls the application, rather than being polled.
     pub is_pushed: bool,
@@ -38,7 +41,7 @@ pub struct Consuming {
 }
 
 /// Where a consumer wants to start if its group has no offset.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Start {
     First,
     #[default]
@@ -46,7 +49,7 @@ pub enum Start {
     Time,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Subscription {
     pub topic: Box<str>,
     pub language: FilterLanguage,
@@ -54,13 +57,13 @@ pub struct Subscription {
 }
 
 /// An operator has moved a group's offsets.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Moved {
     pub group: Box<str>,
     pub offsets: Vec<(PartitionId, u64)>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum RosterCall {
     Introduce(Arc<Introduction>),
     Connections(Role),

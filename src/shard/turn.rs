@@ -25,12 +25,13 @@ impl Shard {
     /// Does all that can be done without waiting. An error must end the process.
     pub fn poll(&mut self, cx: &mut Context<'_>, now: Millis) -> Result<(), StorageError> {
         self.now = self.now.max(now);
-        if !self.is_stopping {
+        if self.is_leading && !self.is_stopping {
             self.fire_timers();
         }
         loop {
-            match self.log.poll(cx, self.now) {
-                Ok(Some(frame)) => self.apply(frame),
+            match self.journal.poll(cx, self.now) {
+                Ok(Some(frame)) if self.claims(&frame) => self.apply(frame),
+                Ok(Some(frame)) => self.follow(frame),
                 Ok(None) => break,
                 Err(StorageError::Full { .. }) => self.upkeep.room.ran_out(self.now),
                 Err(error) => return Err(error),
@@ -85,7 +86,7 @@ impl Shard {
                 self.stage_lazily(Record::Trim { partition, to }, None);
             }
         }
-        self.log.pause(cx, !self.is_stopping && self.upkeep.is_far_behind(&self.state));
+        self.journal.log.pause(cx, !self.is_stopping && self.upkeep.is_far_behind(&self.state));
         Ok(())
     }
 
@@ -95,8 +96,8 @@ impl Shard {
     }
 
     pub(super) fn timers_deadline(&self) -> Option<Millis> {
-        let shelf =
-            self.state.transactions.shelves().by_time().next().filter(|_| self.wakes_until <= self.applied_records);
+        let may_wake = self.is_leading && self.wakes_until <= self.applied_records;
+        let shelf = self.state.transactions.shelves().by_time().next().filter(|_| may_wake);
         let timer = self.wheel.next_deadline().filter(|_| !self.has_overdue_shelf());
         timer.into_iter().chain(shelf.map(|(earliest, _)| Shelves::wake_time(earliest))).min()
     }
@@ -273,7 +274,7 @@ impl Shard {
             attempt: u32::from(held[key].checks) + 1,
             sent_at: held[key].sent_at,
             envelopes,
-            _reservation: planned.reservation,
+            _reservation: Some(planned.reservation),
         };
         self.outputs.push(Output::Check(planned.client, Box::new(check)));
         let (check_back, mut scope) = self.check_back();

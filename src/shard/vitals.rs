@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::Shard;
 use crate::model::Millis;
 use crate::runtime::Space;
@@ -12,7 +14,7 @@ use crate::state::{Status, Tally};
 const GROUPS: usize = 1000;
 
 /// Of one shard, or of several together.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Vitals {
     /// Both kinds of transaction.
     pub open: OpenCounts,
@@ -31,14 +33,14 @@ pub struct Vitals {
     pub is_disk_full: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct OpenCounts {
     pub pending: u64,
     pub parked: u64,
     pub withdrawn: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct ProducerGroup {
     pub open: OpenCounts,
     /// Connections, without a stand-in.

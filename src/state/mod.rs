@@ -74,6 +74,16 @@ pub struct State {
     pub writers: Writers,
     pub users: Users,
     pub audit: Audit,
+    pub raft: RaftState,
+}
+
+/// What Raft needs to know of the entries that have been applied.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RaftState {
+    /// Of the last one.
+    pub term: u64,
+    /// In the cluster's encoding. Empty for a shard that has never been in one.
+    pub replicas: Vec<u8>,
 }
 
 /// What a record came to, for the client that asked for it.
@@ -173,6 +183,7 @@ impl State {
             writers,
             users: Users::default(),
             audit: Audit::default(),
+            raft: RaftState::default(),
         }
     }
 
@@ -238,6 +249,8 @@ impl State {
                 effects.push(Effect::Confirm { to: from, number });
             }
             Record::Membership { .. } => {}
+            Record::Raft { term, replicas: [] } => self.raft.term = term,
+            Record::Raft { term, replicas } => self.raft = RaftState { term, replicas: replicas.to_vec() },
             Record::DropPartitions { first, count } => self.drop_partitions(first, count, source, effects),
             Record::SetRetention { retention, partitions } => {
                 partitions.iter().for_each(|id| self.partitions.set_retention(PartitionId(id.get()), retention));

@@ -15,6 +15,11 @@ pub enum Record<'a> {
     Membership {
         node: u64,
     },
+    /// An entry that Raft has made itself: the first of a term, or else one with the shard's new `replicas`.
+    Raft {
+        term: u64,
+        replicas: &'a [u8],
+    },
     /// `shards` is how many there are to place the partitions on.
     CreateTopic {
         name: &'a str,
@@ -148,6 +153,7 @@ enum Kind {
     Trim = 16,
     Wake = 17,
     Change = 18,
+    Raft = 19,
 }
 
 #[derive(TryFromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
@@ -184,6 +190,7 @@ impl<'a> Record<'a> {
         let out = Writer(out);
         match *self {
             Self::Membership { node } => out.put(Kind::Membership).put(U64::new(node)),
+            Self::Raft { term, replicas } => out.put(Kind::Raft).put(U64::new(term)).rest(replicas),
             Self::CreateTopic { name, partitions, shards, retention, settings } => out
                 .put(Kind::CreateTopic)
                 .put(U32::new(partitions))
@@ -242,6 +249,7 @@ impl<'a> Record<'a> {
         let mut bytes = Reader(bytes);
         Some(match bytes.take()? {
             Kind::Membership => Self::Membership { node: bytes.u64()? },
+            Kind::Raft => Self::Raft { term: bytes.u64()?, replicas: bytes.0 },
             Kind::CreateTopic => Self::CreateTopic {
                 partitions: bytes.u32()?,
                 shards: bytes.u16()?,

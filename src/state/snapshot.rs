@@ -26,6 +26,8 @@ enum Kind {
     /// Left out if there are none, as is the next.
     Users,
     Audit,
+    /// Left out by a shard that has never been in a cluster.
+    Raft,
 }
 
 fn piece(kind: Kind, contents: impl Serialize) -> Vec<u8> {
@@ -51,12 +53,14 @@ impl State {
             writers,
             users,
             audit,
+            raft,
         } = self;
         let own = (transactions.next_sequence, &transactions.history);
         let core = piece(Kind::Core, (catalog, partitions, markers, producers, offsets, own));
         let kafka = piece(Kind::Kafka, (coordinator, writers));
         let leasing = Some(offsets.leasings()).filter(|all| !all.is_empty()).map(|all| piece(Kind::Leasing, all));
         let users = (!users.is_empty()).then(|| piece(Kind::Users, users));
+        let raft = (!raft.replicas.is_empty()).then(|| piece(Kind::Raft, raft));
         let mut audit = Vec::from_iter(audit.after(0).cloned()).into_iter();
         let audit = std::iter::from_fn(move || {
             Some(Vec::from_iter(audit.by_ref().take(512)))
@@ -76,7 +80,7 @@ impl State {
         });
         Snapshot {
             vital: Box::new(
-                [core, kafka].into_iter().chain(leasing).chain(users).chain(audit).chain(held).chain(shelves),
+                [core, kafka].into_iter().chain(leasing).chain(users).chain(raft).chain(audit).chain(held).chain(shelves),
             ),
             forgettable: Box::new(outcomes),
         }
@@ -98,6 +102,7 @@ impl State {
                 }
             }
             Kind::Users => self.users = whole(bytes)?,
+            Kind::Raft => self.raft = whole(bytes)?,
             Kind::Audit => whole::<Vec<_>>(bytes)?.into_iter().for_each(|entry| self.audit.push(entry)),
             Kind::Held => {
                 for (parts, saved) in whole::<Vec<(Option<Rc<[_]>>, SavedHeld)>>(bytes)? {

@@ -276,6 +276,7 @@ fn records_keep_their_bytes() {
         ),
         (Record::Wake { shelf: 9 }, "11 0900000000000000"),
         (Record::Membership { node: 1 }, "01 0100000000000000"),
+        (Record::Raft { term: 2, replicas: &[7] }, "13 0200000000000000 07"),
         (
             Record::CreateTopic { name: "t", partitions: 4, shards: 2, retention, settings: "" },
             &*format!("02 04000000 0200 {kept} 0174"),

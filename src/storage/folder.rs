@@ -22,6 +22,9 @@ pub enum Kind {
     NextManifest,
     Reserve,
     NextReserve,
+    /// A replica's identity and vote.
+    Ballot,
+    NextBallot,
 }
 
 const NUMBERED: [(Kind, &str); 6] = [
@@ -33,11 +36,13 @@ const NUMBERED: [(Kind, &str); 6] = [
     (Kind::CheckpointCopy, "copy"),
 ];
 
-const SINGLE: [(Kind, &str); 4] = [
+const SINGLE: [(Kind, &str); 6] = [
     (Kind::Manifest, "manifest"),
     (Kind::NextManifest, "manifest.next"),
     (Kind::Reserve, "reserve"),
     (Kind::NextReserve, "reserve.next"),
+    (Kind::Ballot, "ballot"),
+    (Kind::NextBallot, "ballot.next"),
 ];
 
 /// Log files are numbered in the log's order. Segments and checkpoints share another count, from 1.
@@ -52,7 +57,7 @@ impl FileId {
         Self { kind, number: 0 }
     }
 
-    fn parse(name: &str) -> Option<Self> {
+    pub(super) fn parse(name: &str) -> Option<Self> {
         if let Some(&(kind, _)) = SINGLE.iter().find(|(_, single)| *single == name) {
             return Some(Self::single(kind));
         }
@@ -77,7 +82,7 @@ impl fmt::Display for FileId {
 pub struct Folder {
     pub(super) disk: Rc<dyn Disk>,
     /// Differs from shard to shard and from directory to directory.
-    identity: u64,
+    pub(super) identity: u64,
 }
 
 impl Folder {
@@ -150,6 +155,11 @@ impl Folder {
 
     pub fn damaged(&self, id: FileId, offset: u64, cause: impl Into<String>) -> StorageError {
         StorageError::Damaged { path: self.path(id), offset, cause: cause.into() }
+    }
+
+    /// For a fault of whatever else uses the folder.
+    pub fn stopped(&self, cause: impl ToString) -> StorageError {
+        self.folder_failed("go on with")(io::Error::other(cause.to_string()))
     }
 
     pub fn lost_body(&self, at: Position) -> StorageError {

@@ -12,6 +12,7 @@ mod compaction;
 mod copying;
 mod directory;
 mod folder;
+mod generation;
 mod loading;
 mod log;
 mod manifest;
@@ -25,6 +26,7 @@ mod run;
 mod seal;
 mod segment;
 mod store;
+mod transfer;
 
 use std::io;
 use std::path::PathBuf;
@@ -35,7 +37,7 @@ pub use checkpoint::Snapshot;
 pub use directory::{Directory, DirectoryError};
 pub use folder::{FileId, Folder, Kind};
 pub use loading::{Loaded, next_step};
-pub use log::{Frame, Log, LogFiles, Point, Scan};
+pub use log::{Entries, Frame, IDLE_AFTER, LONE_TERM, Log, LogEntry, LogFiles, Point, Scan, Sieve, first_record, push_record};
 pub use manifest::{Checkpoint, Manifest};
 pub use open_files::OPEN_FILES_PER_SHARD;
 pub use pace::Pace;
@@ -46,6 +48,7 @@ pub use run::{Entry, Run};
 pub use seal::{Seal, Unsealed};
 pub use segment::{Contents, Family, IndexEntry, Item, Mark, Segment, SegmentWriter, Span};
 pub use store::{Sizes, Store};
+pub use transfer::{Incoming, Outgoing, Piece};
 
 /// The version of everything on disk.
 pub const FORMAT: u16 = 2;

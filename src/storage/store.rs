@@ -13,7 +13,7 @@ use tokio::sync::Mutex;
 
 use super::cache::{BlockCache, TailCache};
 use super::open_files::OpenFiles;
-use super::{FileId, Folder, Frame, Kind, LogFiles, Manifest, Pace, Segment, SegmentWriter, Span, StorageError};
+use super::{FileId, Folder, Frame, Kind, LogFiles, Manifest, Pace, Position, Segment, SegmentWriter, Span, StorageError};
 
 /// In bytes, for one shard.
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +45,9 @@ pub struct Store {
     publishing: Mutex<()>,
     /// Each manifest that was replaced, with the files that it was the last to need.
     retired: RefCell<VecDeque<(Weak<Manifest>, Vec<FileId>)>>,
+    /// The first of the log's files that a follower may need, and those from it on that the manifest does without.
+    first_followed: Cell<Option<FileId>>,
+    followed: RefCell<BTreeSet<FileId>>,
     next_number: Cell<u64>,
     pub(super) open: OpenFiles,
     pub(super) tail: RefCell<TailCache>,
@@ -65,6 +68,7 @@ impl Store {
             Kind::Log => *id < first_log_file,
             Kind::Segment(_) | Kind::Checkpoint | Kind::CheckpointCopy => true,
             Kind::Manifest | Kind::NextManifest | Kind::Reserve | Kind::NextReserve => false,
+            Kind::Ballot | Kind::NextBallot => false,
         });
         Ok(Rc::new(Self {
             log_files: LogFiles::new(folder.clone(), manifest.log_file_bytes),
@@ -73,6 +77,8 @@ impl Store {
             manifest: RefCell::new(Rc::new(manifest)),
             publishing: Mutex::new(()),
             retired: RefCell::new([(Weak::new(), unnamed.into_iter().collect())].into()),
+            first_followed: Cell::new(None),
+            followed: RefCell::default(),
             next_number: Cell::new(last_number + 1),
             open: OpenFiles::new(),
             tail: RefCell::new(TailCache::new(sizes.cache - sizes.cache / 4)),
@@ -133,9 +139,19 @@ impl Store {
         Ok(())
     }
 
+    /// Keeps the log from there on for followers.
+    pub fn keep_log_from(&self, position: Option<Position>) {
+        self.first_followed.set(position.map(|position| LogFiles::id(position.file)));
+    }
+
+    fn is_followed(&self, id: &FileId) -> bool {
+        self.first_followed.get().is_some_and(|first| first <= *id)
+    }
+
     /// Whether [`Self::sweep`] has something to do, once no backup is in the way.
     pub fn has_garbage(&self, free_log_files: usize) -> bool {
         self.retired.borrow().front().is_some_and(|(view, _)| view.strong_count() == 0)
+            || self.followed.borrow().first().is_some_and(|id| !self.is_followed(id))
             || self.log_files.free.borrow().len() > free_log_files
     }
 
@@ -149,6 +165,8 @@ impl Store {
         let garbage: Vec<_> = self.retired.borrow_mut().drain(..unused).flat_map(|(_, files)| files).collect();
         garbage.iter().for_each(|&id| drop(self.open.close(id)));
         let (log, mut others): (Vec<_>, Vec<_>) = garbage.into_iter().partition(|id| id.kind == Kind::Log);
+        self.followed.borrow_mut().extend(log);
+        let log = Vec::from_iter(self.followed.borrow_mut().extract_if(.., |id| !self.is_followed(id)));
         self.log_files.free.replace_with(|free| {
             free.extend(log);
             others.extend(free.drain(free_log_files.min(free.len())..));

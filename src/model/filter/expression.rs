@@ -6,6 +6,7 @@ use std::cmp::Ordering;
 const NUMBER_BYTES: usize = 64;
 
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "broker", derive(serde::Serialize, serde::Deserialize))]
 pub enum Expression {
     Truth(bool),
     Whole(i64),
@@ -18,8 +19,8 @@ pub enum Expression {
     Any(Vec<Self>),
     IsNull(Box<Self>),
     Equal(Box<[Self; 2]>),
-    /// True if the first has that order to the second.
-    Ordered(Ordering, Box<[Self; 2]>),
+    /// True if the first has that [`Ordering`] to the second.
+    Ordered(i8, Box<[Self; 2]>),
     /// A property, and sorted texts.
     In(usize, Vec<Box<str>>),
     /// False for a missing property even when it is negated, so it cannot be a `Not`.
@@ -32,6 +33,7 @@ pub enum Expression {
 }
 
 #[derive(Clone, Copy, Debug)]
+#[cfg_attr(feature = "broker", derive(serde::Serialize, serde::Deserialize))]
 pub enum Place {
     Anywhere,
     Start,

@@ -12,12 +12,14 @@ use super::{Message, Refusal, TagHash, limits, properties};
 use expression::Expression;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "broker", derive(serde::Serialize, serde::Deserialize))]
 pub enum FilterLanguage {
     Tags,
     Sql,
 }
 
 #[derive(Debug)]
+#[cfg_attr(feature = "broker", derive(serde::Serialize, serde::Deserialize))]
 pub struct Filter {
     condition: Expression,
     /// The properties that it reads, by name, each with its number in the condition.

@@ -87,8 +87,8 @@ impl<'a> Parser<'a> {
             return Err(Fault::new(at, ONLY_NUMBERS));
         }
         self.next += 1;
-        let less = |left, right| Expression::Ordered(Ordering::Less, Box::new([left, right]));
-        let greater = |left, right| Expression::Ordered(Ordering::Greater, Box::new([left, right]));
+        let less = |left, right| Expression::Ordered(Ordering::Less as i8, Box::new([left, right]));
+        let greater = |left, right| Expression::Ordered(Ordering::Greater as i8, Box::new([left, right]));
         Ok(match (operator, left) {
             ("=" | "<>", left) => Expression::Equal(Box::new([left, self.operand()?])).negated_if(operator == "<>"),
             ("<" | ">=", left) => less(left, self.number()?).negated_if(operator == ">="),
@@ -120,7 +120,7 @@ impl<'a> Parser<'a> {
         self.expect("AND")?;
         let range = [low, self.number()?];
         let is_constant = !range.iter().any(|end| matches!(end, Expression::Property(_)));
-        if is_constant && Expression::Ordered(Ordering::Greater, Box::new(range.clone())).holds(&[]) {
+        if is_constant && Expression::Ordered(Ordering::Greater as i8, Box::new(range.clone())).holds(&[]) {
             return Err(Fault::new(at, "the range ends before it starts"));
         }
         Ok(range)

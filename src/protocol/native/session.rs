@@ -120,6 +120,7 @@ impl Session for Native {
 impl Native {
     pub fn new(client: Client, peer: SocketAddr) -> Self {
         let (tasks, subscriptions, builder, properties) = Default::default();
+        client.keep_order();
         Self {
             calls: Calls::new(client, peer),
             tasks,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::Millis;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Identity {
     /// Empty for one that has none yet.
     pub member: Arc<str>,
@@ -28,7 +28,7 @@ pub struct Profile {
     pub protocols: Vec<(Arc<str>, Bytes)>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Join {
     pub identity: Identity,
     /// The id that it gets if it has none.
@@ -39,7 +39,7 @@ pub struct Join {
     pub profile: Profile,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum GroupCall {
     Join(Join),
     /// The leader brings the assignments. A member may say which protocol type and protocol it takes them to be for.
@@ -53,7 +53,7 @@ pub enum GroupCall {
     Describe,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum GroupReply {
     /// It is to join again with this id.
     Invited(Arc<str>),
@@ -84,7 +84,7 @@ pub enum GroupPhase {
     Stable,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct GroupView {
     pub phase: GroupPhase,
     pub generation: i32,
@@ -94,7 +94,7 @@ pub struct GroupView {
     pub members: Vec<MemberView>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct MemberView {
     pub id: Arc<str>,
     pub instance: Option<Arc<str>>,

@@ -171,7 +171,7 @@ impl Shard {
                 postcard::to_extend(group, &mut record).expect("it is plain data");
             }
             self.stage_bytes(&record, None);
-            self.log.hurry();
+            self.journal.hurry();
         }
         self.groups.tidy(key, &mut self.wheel);
         turn.replies.into_iter().for_each(|(caller, reply)| self.postpone(caller, Postponed::Reply(reply)));

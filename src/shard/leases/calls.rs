@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::{Filter, Millis, PartitionId, Receipt, ShardId, Topic};
 use crate::shard::backlog::Reservation;
 use crate::shard::{Backlog, Caller, Delivery};
 use crate::state::Spans;
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum LeaseCall {
     Receive(Receive),
     /// Replies once that is durable.
@@ -24,7 +26,7 @@ pub enum LeaseCall {
 }
 
 /// Asks for messages of one of the topic's partitions on this shard.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Receive {
     pub topic: Topic,
     /// The group's shard.
@@ -34,13 +36,15 @@ pub struct Receive {
     pub max_messages: u32,
     pub term: Term,
     pub wait: Millis,
+    #[serde(skip)]
     pub baton: Baton,
+    #[serde(skip)]
     pub backlog: Backlog,
     /// The receipts are made from it.
     pub nonce: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Term {
     For(Millis),
     /// For as long as the consumer is there. The number sets it apart from others on its connection.
@@ -52,24 +56,25 @@ pub enum Term {
 pub struct Baton(Arc<AtomicBool>);
 
 impl Baton {
-    pub(super) fn take(&self) -> bool {
+    pub fn take(&self) -> bool {
         !self.0.swap(true, Relaxed)
     }
 
-    pub(super) fn is_taken(&self) -> bool {
+    pub fn is_taken(&self) -> bool {
         self.0.load(Relaxed)
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Leased {
     pub messages: Vec<Loan>,
     /// Whether asking again at once may bring more.
     pub has_more: bool,
+    #[serde(skip)]
     pub(super) _reservation: Option<Reservation>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Loan {
     pub delivery: Delivery,
     pub receipt: Receipt,
@@ -78,7 +83,7 @@ pub struct Loan {
 }
 
 /// Between a partition's shard, the lender, and the group's shard.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub enum LeaseMail {
     /// Asks where the group stands, and to be told when that is changed by anything but an acknowledgement.
     Open {
@@ -106,7 +111,7 @@ pub enum LeaseMail {
     },
 }
 
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Progress {
     pub(super) partition: PartitionId,
     pub(super) offset: u64,

@@ -128,6 +128,15 @@ impl Shard {
         self.leases.mark_ready(key);
     }
 
+    /// For all groups of that shard, which may not know of them any more, or of their acknowledgements.
+    pub(in crate::shard) fn call_in_for(&mut self, home: crate::model::ShardId) {
+        let feed = |source: &Source| &self.leases.feeds[source.feed as usize];
+        let sources = self.leases.sources.iter().map(|(_, source)| source).filter(|source| feed(source).home == home);
+        for (group, partition) in Vec::from_iter(sources.map(|source| (feed(source).group.clone(), source.partition))) {
+            self.call_in(&group, partition);
+        }
+    }
+
     /// The feed's timer has fired.
     pub(in crate::shard) fn tend(&mut self, key: u32) {
         let (feed, now) = (&mut self.leases.feeds[key as usize], self.now);

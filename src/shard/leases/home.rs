@@ -121,7 +121,7 @@ impl Shard {
         Change::Acknowledge { group, partition, offsets }.encode(&mut record);
         self.stage_bytes(&record, caller);
         self.record = record;
-        caller.into_iter().for_each(|_| self.log.hurry());
+        caller.into_iter().for_each(|_| self.journal.hurry());
         Ok(())
     }
 

@@ -24,6 +24,7 @@ const DEAD_PART_WHEN_SHORT: u64 = 16;
 const SMALL_PART: u64 = 4;
 const MERGED: Range<usize> = 4..17;
 const SURVEYS_PER_JOB: usize = 64;
+const PUT_OFF: Millis = 100;
 /// Nothing says when a held body has gone. Old ones seldom go, so they are looked for less often.
 const LONGEST_BETWEEN_HELD_SURVEYS: Millis = 60_000;
 /// More than the headers that a held body needs.
@@ -71,6 +72,10 @@ impl Cleaner {
             None => self.expired.push(times),
         }
         self.next_look = Some(0);
+    }
+
+    pub fn plan_nothing_at(&mut self, now: Millis) {
+        self.lane.wait_until(now + PUT_OFF);
     }
 
     pub fn deadline(&self, now: Millis) -> Option<Millis> {

@@ -15,8 +15,8 @@ pub(super) use sealer::Sealer;
 
 use super::Settings;
 use crate::model::{Millis, PartitionId};
-use crate::state::State;
-use crate::storage::{Family, Frame, Mark, Room, StorageError, Store};
+use crate::state::{RaftState, State};
+use crate::storage::{Family, Frame, Manifest, Mark, Room, StorageError, Store};
 use cleaner::Cleaner;
 use expiry::Expiry;
 
@@ -27,7 +27,8 @@ pub(super) struct Upkeep {
     pub room: Room,
     store: Rc<Store>,
     sealer: Sealer,
-    expiry: Expiry,
+    /// Only a leader has one.
+    expiry: Option<Expiry>,
     cleaners: [Cleaner; 3],
     sweeper: Lane<bool>,
     traffic: Traffic,
@@ -39,11 +40,24 @@ impl Upkeep {
             room: Room::new(store, settings.shards).await?,
             store: store.clone(),
             sealer,
-            expiry: Expiry::new(settings.retention),
+            expiry: None,
             cleaners: Family::ALL.map(Cleaner::new),
             sweeper: Lane::default(),
             traffic: Traffic::new(store.sizes().block),
         })
+    }
+
+    /// With the retention of topics that set none.
+    pub fn set_expiring(&mut self, retention: Option<Millis>) {
+        self.expiry = retention.map(Expiry::new);
+    }
+
+    pub fn want_snapshot(&mut self) {
+        self.sealer.want_snapshot();
+    }
+
+    pub fn take_snapshot(&mut self) -> Option<(RaftState, Rc<Manifest>)> {
+        self.sealer.take_snapshot()
     }
 
     pub fn traffic(&self) -> Traffic {
@@ -55,7 +69,7 @@ impl Upkeep {
         self.sealer.note_applied(frame);
         if records > 0 {
             self.traffic.note(frame, records);
-            self.expiry.note_change();
+            self.expiry.iter_mut().for_each(Expiry::note_change);
             self.cleaners.iter_mut().for_each(|cleaner| cleaner.note_change(frame.point.time));
         }
     }
@@ -71,7 +85,7 @@ impl Upkeep {
 
     pub fn deadline(&self, now: Millis) -> Option<Millis> {
         let has_garbage = self.store.has_garbage(self.sealer.free_log_files(self.room.is_short(), now));
-        let own = [self.room.deadline(), self.sealer.deadline(now), self.expiry.deadline(now)];
+        let own = [self.room.deadline(), self.sealer.deadline(now), self.expiry.as_ref().and_then(|it| it.deadline(now))];
         let cleaners = self.cleaners.iter().map(|cleaner| cleaner.deadline(now));
         own.into_iter().chain(cleaners).chain([self.sweeper.deadline(has_garbage.then_some(now), now)]).flatten().min()
     }
@@ -86,11 +100,15 @@ impl Upkeep {
         let (store, room, traffic) = (&self.store, &mut self.room, self.traffic);
         self.traffic.next_turn();
         if self.sealer.poll(cx, store, state, room, traffic, now)? {
-            self.expiry.hurry();
+            self.expiry.iter_mut().for_each(Expiry::hurry);
             self.cleaners.iter_mut().for_each(|cleaner| cleaner.note_sealed(now));
         }
-        let trims = self.expiry.poll(cx, store, state, traffic, now)?;
+        let trims = self.expiry.as_mut().map_or(Ok(Vec::new()), |it| it.poll(cx, store, state, traffic, now))?;
         for cleaner in &mut self.cleaners {
+            // A job that is planned from a later state could remove what the snapshot's still needs.
+            if self.sealer.is_making_snapshot() {
+                cleaner.plan_nothing_at(now);
+            }
             cleaner.poll(cx, store, state, room, traffic, now)?;
         }
         let free_log_files = self.sealer.free_log_files(room.is_short(), now);

@@ -9,8 +9,8 @@ use std::task::{Context, Poll};
 
 use super::{Lane, Traffic};
 use crate::model::Millis;
-use crate::state::State;
-use crate::storage::{Frame, Point, Room, Seal, Sizes, StorageError, Store};
+use crate::state::{RaftState, State};
+use crate::storage::{Frame, Manifest, Point, Room, Seal, Sizes, StorageError, Store};
 
 /// A message counts for at least this towards a seal, which bounds the index in memory.
 const ENTRY_BYTES: u64 = 256;
@@ -25,6 +25,16 @@ const REPLAYS_PER_DISK: u64 = 16;
 const SAVE_AFTER: Millis = 600_000;
 /// After a load has ended, its log is given back this soon.
 const REST_AFTER: Millis = 10_000;
+/// A snapshot that nobody has taken is given up then, as it keeps files from being removed.
+const OFFER_FOR: Millis = 1000;
+
+/// A seal with a checkpoint, for a follower that cannot catch up from the log.
+enum Snapshot {
+    Wanted,
+    Sealing(RaftState),
+    /// Until that time.
+    Ready(RaftState, Rc<Manifest>, Millis),
+}
 
 pub(in crate::shard) struct Sealer {
     lane: Lane<()>,
@@ -43,6 +53,7 @@ pub(in crate::shard) struct Sealer {
     headroom: u64,
     /// Whether a seal has begun and not succeeded.
     is_owed: bool,
+    snapshot: Option<Snapshot>,
 }
 
 impl Sealer {
@@ -61,6 +72,7 @@ impl Sealer {
             checkpoint_size: manifest.checkpoint.map_or(0, |checkpoint| checkpoint.size),
             headroom: 0,
             is_owed: false,
+            snapshot: None,
         }
     }
 
@@ -90,6 +102,21 @@ impl Sealer {
         self.lane.wait_until(now);
     }
 
+    pub(super) fn want_snapshot(&mut self) {
+        self.snapshot.get_or_insert(Snapshot::Wanted);
+    }
+
+    pub(super) fn is_making_snapshot(&self) -> bool {
+        matches!(self.snapshot, Some(Snapshot::Sealing(_)))
+    }
+
+    pub(super) fn take_snapshot(&mut self) -> Option<(RaftState, Rc<Manifest>)> {
+        match self.snapshot.take_if(|snapshot| matches!(snapshot, Snapshot::Ready(..)))? {
+            Snapshot::Ready(state, manifest, _) => Some((state, manifest)),
+            _ => None,
+        }
+    }
+
     /// How many files to keep for the log to use again.
     pub(super) fn free_log_files(&self, is_short: bool, now: Millis) -> usize {
         match is_short || self.last_record + REST_AFTER <= now {
@@ -102,7 +129,8 @@ impl Sealer {
 
     pub(super) fn deadline(&self, now: Millis) -> Option<Millis> {
         let rest = Some(self.last_record + REST_AFTER).filter(|&rest| rest > now && self.last_record > 0);
-        let next_job = [self.is_owed.then_some(now), self.save_at(false), rest].into_iter().flatten().min();
+        let snapshot = self.snapshot.as_ref().map(|it| if let Snapshot::Ready(.., until) = it { *until } else { now });
+        let next_job = [self.is_owed.then_some(now), self.save_at(false), rest, snapshot].into_iter().flatten().min();
         self.lane.deadline(next_job, now)
     }
 
@@ -117,8 +145,10 @@ impl Sealer {
         now: Millis,
     ) -> Result<bool, StorageError> {
         let mut has_sealed = false;
+        self.snapshot.take_if(|snapshot| matches!(snapshot, Snapshot::Ready(.., until) if *until <= now));
         loop {
-            let must_save = self.save_at(room.is_short()).is_some_and(|time| time <= now);
+            let is_wanted = matches!(self.snapshot, Some(Snapshot::Wanted));
+            let must_save = is_wanted || self.save_at(room.is_short()).is_some_and(|time| time <= now);
             if self.lane.is_ready(now) && (must_save || self.is_owed || self.load(state) >= self.sizes.segment) {
                 self.begin(store, state, must_save || self.unsaved >= self.checkpoint_interval());
             }
@@ -127,6 +157,9 @@ impl Sealer {
             state.partitions.forget_frozen();
             self.checkpoint_size = store.view().checkpoint.map_or(0, |checkpoint| checkpoint.size);
             (self.is_owed, has_sealed) = (false, true);
+            if let Some(Snapshot::Sealing(state)) = &self.snapshot {
+                self.snapshot = Some(Snapshot::Ready(state.clone(), store.view(), now + OFFER_FOR));
+            }
         }
     }
 
@@ -140,6 +173,9 @@ impl Sealer {
         let seal = Seal { point, batches, held, snapshot: saves.then(|| state.snapshot()), lost: BTreeSet::new() };
         self.lane.start(store.seal(seal, self.lane.pace.clone()));
         (self.is_owed, self.unsealed) = (true, 0);
+        if let Some(snapshot @ (Snapshot::Wanted | Snapshot::Sealing(_))) = &mut self.snapshot {
+            *snapshot = Snapshot::Sealing(state.raft.clone());
+        }
         if saves {
             (self.unsaved, self.first_unsaved) = (0, None);
         }

@@ -11,8 +11,8 @@ use crate::runtime::BLOCK;
 use crate::storage::{FORMAT, Position};
 
 const MAGIC: [u8; 2] = *b"HP";
-/// A lone broker leads its log for ever.
-const LONE_TERM: u64 = 1;
+/// That of a lone broker, whose frames are committed as soon as they are durable. A cluster's terms come after it.
+pub const LONE_TERM: u64 = 1;
 
 pub(super) const HEADER_BYTES: usize = size_of::<FrameHeader>();
 const LENGTH_BYTES: usize = size_of::<U32>();
@@ -47,8 +47,16 @@ pub struct Point {
     pub end: Position,
 }
 
+/// Where a frame stands in a replicated log.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Standing {
+    pub term: u64,
+    /// The entries up to this index, as they were when the frame was staged, will never be replaced.
+    pub committed: u64,
+}
+
 impl FrameHeader {
-    pub fn new(payload: &[u8], point: Point, durable: Point, files: &LogFiles, at: Position) -> Self {
+    pub fn new(payload: &[u8], point: Point, standing: Standing, durable: u64, files: &LogFiles, at: Position) -> Self {
         let mut header = Self {
             checksum: 0.into(),
             magic: MAGIC,
@@ -56,10 +64,10 @@ impl FrameHeader {
             payload_len: (payload.len() as u32).into(),
             payload_checksum: crc32c::crc32c(payload).into(),
             sequence: point.sequence.into(),
-            durable_sequence: durable.sequence.into(),
-            term: LONE_TERM.into(),
+            durable_sequence: durable.into(),
+            term: standing.term.into(),
             index: point.index.into(),
-            commit_index: durable.index.into(),
+            commit_index: standing.committed.into(),
             time: point.time.into(),
         };
         header.checksum = header.salted_checksum(files, at).into();
@@ -76,6 +84,10 @@ impl FrameHeader {
     pub fn point(&self, at: Position) -> Point {
         let end = at.after(self.padded_len());
         Point { sequence: self.sequence.get(), index: self.index.get(), time: self.time.get(), end }
+    }
+
+    pub fn standing(&self) -> Standing {
+        Standing { term: self.term.get(), committed: self.commit_index.get() }
     }
 
     pub fn payload_len(&self) -> usize {
@@ -95,15 +107,21 @@ impl FrameHeader {
     }
 }
 
-pub(super) fn push_record(payload: &mut Vec<u8>, record: &[u8]) {
+pub fn push_record(payload: &mut Vec<u8>, record: &[u8]) {
     payload.extend_from_slice(U32::new(record.len() as u32).as_bytes());
     payload.extend_from_slice(record);
+}
+
+/// The first of the records that [`push_record`] has put together.
+pub fn first_record(payload: &[u8]) -> Option<&[u8]> {
+    U32::read_from_prefix(payload).ok().and_then(|(len, rest)| rest.get(..len.get() as usize))
 }
 
 /// A frame that is durable.
 #[derive(Clone)]
 pub struct Frame {
     pub point: Point,
+    pub standing: Standing,
     pub(in crate::storage) payload: Bytes,
     /// Of the payload.
     pub(in crate::storage) position: Position,

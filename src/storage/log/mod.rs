@@ -6,10 +6,12 @@
 //! A file gets its first frame only when the file after it exists. So the last file is always empty, and recovery can
 //! tell when files are missing from the end.
 
+mod entries;
 mod files;
 mod frame;
 mod recovery;
 mod scan;
+mod sieve;
 #[cfg(test)]
 mod tests;
 
@@ -23,16 +25,20 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use zerocopy::IntoBytes;
 
+pub use entries::{Entries, LogEntry};
 pub use files::LogFiles;
-pub use frame::{Frame, Point};
+pub use frame::{Frame, LONE_TERM, Point, first_record, push_record};
 pub use scan::Scan;
+pub use sieve::Sieve;
 
 use super::{Position, StorageError};
 use crate::model::Millis;
 use crate::runtime::{Access, BLOCK, File, Io};
-use frame::{FrameHeader, HEADER_BYTES};
+use frame::{FrameHeader, HEADER_BYTES, Standing};
 
 const WRITES_IN_FLIGHT: usize = 2;
+/// A follower cannot put two entries into one frame, so it catches up by writing several at once.
+const ENTRIES_IN_FLIGHT: usize = 8;
 /// A write costs more than the wait for the one before it, so a second starts only with this part of a file.
 const OVERLAPPING_FRAMES_PER_FILE: usize = 1024;
 /// A frame is larger than this part of a file only for the sake of a single record.
@@ -43,7 +49,14 @@ const RECYCLED_SPARES: usize = 4;
 /// When to try again for a spare that the disk had no room for.
 const RETRY_AFTER: Millis = 100;
 /// How long after the last frame the log writes what nobody waits for, or else a witness.
-const IDLE_AFTER: Millis = 100;
+pub const IDLE_AFTER: Millis = 100;
+
+struct Staged {
+    /// With room for the header.
+    bytes: Vec<u8>,
+    /// With its index and time, if it is an entry of a replicated log.
+    entry: Option<(Standing, u64, Millis)>,
+}
 
 struct Write {
     frame: Frame,
@@ -62,14 +75,17 @@ pub struct Log {
     retry_at: Option<Millis>,
     /// The bytes of the next spare that are needed to keep ahead of the log.
     demand: Rc<Cell<usize>>,
-    /// Frames that are not yet submitted, each with room for its header.
-    staged: VecDeque<Vec<u8>>,
+    /// Frames that are not yet submitted.
+    staged: VecDeque<Staged>,
+    /// That of a witness, if the log is replicated.
+    standing: Option<Standing>,
     reusable: Vec<u8>,
     /// Whether somebody waits for what is staged.
     urgent: bool,
     is_paused: bool,
     writes: VecDeque<Write>,
     submitted: Point,
+    submitted_at: Millis,
     durable: Point,
     /// Whether a frame says, of every frame with records, that it was durable.
     witnessed: bool,
@@ -98,11 +114,13 @@ impl Log {
             retry_at: None,
             demand: Rc::default(),
             staged: VecDeque::new(),
+            standing: None,
             reusable: Vec::new(),
             urgent: false,
             is_paused: false,
             writes: VecDeque::new(),
             submitted: last,
+            submitted_at: last.time,
             durable: last,
             witnessed,
         })
@@ -116,10 +134,20 @@ impl Log {
     /// Stages a record. It rides with the next frame; [`Self::hurry`] asks for that frame.
     pub fn append(&mut self, record: &[u8]) {
         assert!(record.len() + BLOCK / 2 <= self.files.file_bytes as usize, "a record must fit into one file");
-        if self.staged.back().is_none_or(|frame| frame.len() + record.len() > self.frame_bytes()) {
+        if self.staged.back().is_none_or(|frame| frame.bytes.len() + record.len() > self.frame_bytes()) {
             self.stage_empty_frame();
         }
-        frame::push_record(self.staged.back_mut().expect("a frame is staged"), record);
+        push_record(&mut self.staged.back_mut().expect("a frame is staged").bytes, record);
+    }
+
+    /// Stages a frame of its own, and returns its sequence.
+    fn append_entry(&mut self, entry: &LogEntry, committed: u64) -> u64 {
+        self.stage_empty_frame();
+        let (standing, frame) = (Standing { term: entry.term, committed }, self.staged.back_mut().expect("it is there"));
+        frame.bytes.extend_from_slice(&entry.records);
+        (frame.entry, self.standing) = (Some((standing, entry.index, entry.time)), Some(standing));
+        self.hurry();
+        self.submitted.sequence + self.staged.len() as u64
     }
 
     pub fn hurry(&mut self) {
@@ -162,10 +190,11 @@ impl Log {
     }
 
     fn idle_deadline(&self) -> Option<Millis> {
-        (!self.is_settled() && !self.urgent && self.writes.is_empty()).then_some(self.time() + IDLE_AFTER)
+        (!self.is_settled() && !self.urgent && self.writes.is_empty()).then_some(self.submitted_at + IDLE_AFTER)
     }
 
-    fn frame_bytes(&self) -> usize {
+    /// Only a single record makes a frame larger.
+    pub fn frame_bytes(&self) -> usize {
         self.files.file_bytes as usize / FRAMES_PER_FILE
     }
 
@@ -192,22 +221,27 @@ impl Log {
     }
 
     fn may_start_write(&self) -> bool {
-        let is_large = || {
-            self.staged.len() > 1
-                || self.staged[0].len() >= self.files.file_bytes as usize / OVERLAPPING_FRAMES_PER_FILE
-        };
-        self.writes.is_empty() || (self.writes.len() < WRITES_IN_FLIGHT && is_large())
+        match self.standing {
+            Some(_) => self.writes.len() < ENTRIES_IN_FLIGHT,
+            None => self.may_follow(self.writes.len(), self.staged.iter().map(|frame| frame.bytes.len())),
+        }
+    }
+
+    /// Whether the first of the frames of these sizes is to start while so many are under way.
+    pub fn may_follow(&self, under_way: usize, mut sizes: impl ExactSizeIterator<Item = usize>) -> bool {
+        let least = self.files.file_bytes as usize / OVERLAPPING_FRAMES_PER_FILE;
+        under_way == 0 || (under_way < WRITES_IN_FLIGHT && (sizes.len() > 1 || sizes.any(|size| size >= least)))
     }
 
     fn stage_empty_frame(&mut self) {
-        let mut frame = std::mem::take(&mut self.reusable);
-        frame.resize(HEADER_BYTES, 0);
-        self.staged.push_back(frame);
+        let mut bytes = std::mem::take(&mut self.reusable);
+        bytes.resize(HEADER_BYTES, 0);
+        self.staged.push_back(Staged { bytes, entry: self.standing.map(|it| (it, self.submitted.index, self.time())) });
     }
 
     /// Moves on to the next file if the first staged frame needs it. False while that has to wait.
     fn make_room(&mut self) -> bool {
-        if self.staged[0].len() > self.files.bytes_left(self.position) {
+        if self.staged[0].bytes.len() > self.files.bytes_left(self.position) {
             if self.spares.len() < 2 {
                 self.demand.set(usize::MAX);
                 return false;
@@ -219,22 +253,26 @@ impl Log {
     }
 
     fn submit(&mut self, now: Millis) {
-        let mut bytes = self.staged.pop_front().expect("an urgent log has a staged frame");
+        let Staged { mut bytes, entry } = self.staged.pop_front().expect("an urgent log has a staged frame");
         self.hurry();
         let (header_bytes, payload) = bytes.split_at_mut(HEADER_BYTES);
         let Point { sequence, index, time, end } = self.submitted;
-        let next =
-            Point { sequence: sequence + 1, index: index + u64::from(!payload.is_empty()), time: time.max(now), end };
-        let header = FrameHeader::new(payload, next, self.durable, &self.files, self.position);
+        let lone = Standing { term: LONE_TERM, committed: self.durable.index };
+        let (standing, index, time) = entry.unwrap_or((lone, index + u64::from(!payload.is_empty()), time.max(now)));
+        let next = Point { sequence: sequence + 1, index, time, end };
+        let header = FrameHeader::new(payload, next, standing, self.durable.sequence, &self.files, self.position);
         header_bytes.copy_from_slice(header.as_bytes());
-        let (point, payload) = (header.point(self.position), Bytes::copy_from_slice(payload));
-        let frame = Frame { point, payload, position: self.position.after(HEADER_BYTES) };
+        self.witnessed = payload.is_empty();
+        // An entry's records are in memory already.
+        let payload = if entry.is_some() { Bytes::new() } else { Bytes::copy_from_slice(payload) };
+        let point = header.point(self.position);
+        let frame = Frame { point, standing, payload, position: self.position.after(HEADER_BYTES) };
         let io = Some(self.file.write(self.position.offset.into(), &bytes));
         self.writes.push_back(Write { frame, io });
         self.position = point.end;
         self.demand.set(self.demand.get().saturating_add(2 * header.padded_len()));
         self.submitted = point;
-        self.witnessed = self.durable.index == point.index;
+        self.submitted_at = now;
         self.reusable = bytes;
     }
 
@@ -252,7 +290,7 @@ impl Log {
 
     /// Provides the files after the next one, from when the current one has real use.
     fn poll_spares(&mut self, cx: &mut Context<'_>, now: Millis) -> Result<(), StorageError> {
-        let is_used = self.position.offset as usize + self.staged.front().map_or(0, Vec::len) > self.frame_bytes();
+        let is_used = self.position.offset as usize + self.staged.front().map_or(0, |it| it.bytes.len()) > self.frame_bytes();
         let wanted = if self.files.free.borrow().is_empty() { NEW_SPARES } else { RECYCLED_SPARES };
         self.retry_at = self.retry_at.filter(|&retry_at| retry_at > now);
         if is_used && self.spares.len() < wanted && self.next_spare.is_none() && self.retry_at.is_none() {

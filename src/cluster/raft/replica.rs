@@ -1,0 +1,185 @@
+//! One life of a shard's copy on this node: what its host, its tasks and openraft share.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::future::poll_fn;
+use std::io;
+use std::rc::Rc;
+use std::task::{Context, Poll};
+
+use openraft::storage::IOFlushed;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+
+use super::{LogId, Membership, ReplicaId, Seat, SnapshotMeta, Types, Vote, encode_membership, log_id, snapshot_meta};
+use crate::cluster::{Settings, tasks};
+use crate::model::{Millis, ShardId};
+use crate::shard::{self, Shard};
+use crate::storage::{FileId, Folder, Kind, LONE_TERM, StorageError};
+
+/// How soon to try again to write a ballot that the disk had no room for.
+const RETRY_AFTER: Millis = 200;
+
+/// A file beside the shard's others, which is replaced as a whole.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(in crate::cluster) struct Ballot {
+    pub id: ReplicaId,
+    pub vote: Option<Vote>,
+    /// That of its files. None until it has had a snapshot.
+    pub generation: Option<u32>,
+}
+
+impl Ballot {
+    pub fn blank(id: ReplicaId) -> Self {
+        Self { id, vote: None, generation: None }
+    }
+
+    pub async fn read(folder: &Folder) -> Result<Self, StorageError> {
+        let ballot = postcard::from_bytes(&folder.read_single(Kind::Ballot).await?);
+        ballot.map_err(|_| folder.damaged(FileId::single(Kind::Ballot), 0, "it holds no ballot"))
+    }
+
+    async fn write(&self, folder: &Folder) -> Result<(), StorageError> {
+        folder.replace_single(Kind::Ballot, Kind::NextBallot, &postcard::to_vec(self).expect("it is plain data")).await
+    }
+}
+
+/// Makes a lone shard the only voter of a new group, and closes it. It may be done again after a crash.
+pub async fn found(mut shard: Shard, settings: &Settings, seed: u64, now: Millis) -> Result<(), StorageError> {
+    let id = ReplicaId::new(settings.node, seed);
+    let listed = settings.peers.iter().filter(|&(&node, _)| shard.id() == ShardId(0) || node == settings.node);
+    let seats = listed.map(|(&node, address)| {
+        let replica = if node == settings.node { id } else { ReplicaId::placeholder(node) };
+        (replica, Seat { address: address.clone(), is_being_removed: false })
+    });
+    let members = openraft::Membership::new(vec![[id].into()], std::collections::BTreeMap::from_iter(seats));
+    // Any index up to the last would do, as no follower is sent the lone term's entries.
+    let members = Membership::new(Some(log_id(LONE_TERM, 0)), members.expect("the voter has a seat"));
+    shard.found(LONE_TERM, &encode_membership(&members));
+    poll_fn(|cx| match shard.poll_stop(cx, now) {
+        Ok(false) => Poll::Pending,
+        done => Poll::Ready(done),
+    })
+    .await?;
+    Ballot { id, vote: Some(Vote::new(LONE_TERM, id)), generation: Some(0) }.write(shard.folder()).await
+}
+
+pub(in crate::cluster) struct Replica {
+    pub id: ReplicaId,
+    pub shard_id: ShardId,
+    pub folder: Folder,
+    pub settings: shard::Settings,
+    /// None until it has had a snapshot. It is never borrowed across an await.
+    pub shard: RefCell<Option<Shard>>,
+    /// It may be on its way to the disk.
+    pub ballot: Cell<Ballot>,
+    /// Held while the ballot is written, and while a snapshot takes the shard's place.
+    pub(super) turn: Mutex<()>,
+    /// As far as Raft has applied. The shard follows when its own disk has the entries.
+    pub(super) applied: RefCell<SnapshotMeta>,
+    pub(super) purged: Cell<Option<LogId>>,
+    /// Each waits for a receipt of the shard's entries.
+    pub(super) flushes: RefCell<VecDeque<(u64, IOFlushed<Types>)>>,
+    /// Counts the entries with records that have been appended.
+    pub proposals: Cell<u64>,
+    pub(super) is_receiving: Cell<bool>,
+    failure: Cell<Option<StorageError>>,
+}
+
+impl Replica {
+    pub fn new(shard_id: ShardId, folder: Folder, settings: shard::Settings, ballot: Ballot, shard: Option<Shard>) -> Rc<Self> {
+        let applied = shard.as_ref().map_or_else(SnapshotMeta::default, |shard| {
+            snapshot_meta(shard.raft_state(), shard.entries().last_applied().index)
+        });
+        let purged = shard.as_ref().and_then(Shard::entry_before_first).map(|(term, index)| log_id(term, index));
+        Rc::new(Self {
+            id: ballot.id,
+            shard_id,
+            folder,
+            settings,
+            shard: RefCell::new(shard),
+            ballot: Cell::new(ballot),
+            turn: Mutex::new(()),
+            applied: RefCell::new(applied),
+            purged: Cell::new(purged),
+            flushes: RefCell::default(),
+            proposals: Cell::new(0),
+            is_receiving: Cell::new(false),
+            failure: Cell::new(None),
+        })
+    }
+
+    pub fn with_shard<T>(&self, act: impl FnOnce(&mut Shard) -> T) -> Option<T> {
+        self.shard.borrow_mut().as_mut().map(act)
+    }
+
+    pub fn term(&self) -> u64 {
+        self.ballot.get().vote.map_or(0, |vote| vote.leader_id.term)
+    }
+
+    /// Whether its latest vote is for itself.
+    pub fn is_chosen(&self) -> bool {
+        self.ballot.get().vote.is_some_and(|vote| vote.leader_id.voted_for == self.id)
+    }
+
+    pub fn last_purged(&self) -> u64 {
+        self.purged.get().map_or(0, |it| it.index)
+    }
+
+    /// The members as of the last entry that Raft has applied.
+    pub fn membership(&self) -> Membership {
+        self.applied.borrow().last_membership.clone()
+    }
+
+    /// Polls the shard, and tells Raft what has become durable. An error ends this life.
+    pub fn poll(&self, cx: &mut Context<'_>, now: Millis) -> Result<(), StorageError> {
+        self.failure.take().map_or(Ok(()), Err)?;
+        let polled = self.with_shard(|shard| {
+            shard.poll(cx, now)?;
+            while let Some((_, flush)) = self.flushes.borrow_mut().pop_front_if(|(receipt, _)| shard.is_durable(*receipt)) {
+                flush.io_completed(Ok(()));
+            }
+            Ok(())
+        });
+        polled.unwrap_or(Ok(()))
+    }
+
+    /// The host hears of it in this turn.
+    pub fn fail(&self, error: StorageError) -> io::Error {
+        let told = io::Error::other(error.to_string());
+        self.failure.set(self.failure.take().or(Some(error)));
+        told
+    }
+
+    pub async fn save_ballot(&self, change: impl FnOnce(&mut Ballot)) -> io::Result<()> {
+        let _turn = self.turn.lock().await;
+        self.save_ballot_in_turn(change).await
+    }
+
+    pub(super) async fn save_ballot_in_turn(&self, change: impl FnOnce(&mut Ballot)) -> io::Result<()> {
+        let mut ballot = self.ballot.get();
+        change(&mut ballot);
+        self.ballot.set(ballot);
+        loop {
+            match ballot.write(&self.folder).await {
+                Err(StorageError::Full { .. }) => {
+                    self.with_shard(Shard::note_full_disk);
+                    tasks::sleep(RETRY_AFTER).await;
+                }
+                written => return written.map_err(|error| self.fail(error)),
+            }
+        }
+    }
+
+    /// Those that a snapshot has replaced, or that a broken one has left. A blank copy keeps the files of its last life,
+    /// which may be the last to have some messages, unless it has `given_up` those.
+    pub async fn remove_old_files(&self, given_up: bool) {
+        let own = self.ballot.get().generation;
+        let Ok(whole) = self.folder.generations(|kind| kind == Kind::Manifest) else { return };
+        let oldest = whole.first().copied().unwrap_or(0);
+        let kept = own.or((!given_up).then_some(oldest));
+        if let Err(error) = self.folder.remove_generations(|number| Some(number) != kept).await {
+            self.fail(error);
+        }
+    }
+}

@@ -1,0 +1,190 @@
+//! A copy's slow work: its reports, purging its log, and as the leader moving copies and the lead to where they belong.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use openraft::ChangeMembers;
+use openraft::async_runtime::WatchReceiver;
+
+use super::bulletin::{Group, Member, Roster};
+use super::copies::{Situation, Step};
+use super::host::Life;
+use super::raft::{Raft, ReplicaId, Seat};
+use super::tasks;
+use crate::model::{Millis, NodeChange, NodeId, NodeState, Refusal, ShardId, limits};
+
+const LOOK_EVERY: Millis = 100;
+/// How long a node must have been fit to lead before it is given the lead that is its due.
+const SETTLED_AFTER: Millis = 1000;
+/// How long a copy must have been left out of its group before its files are removed.
+const UNWANTED_FOR: Millis = 5000;
+const CHANGE_LIMIT: Millis = 10_000;
+const CATALOG: ShardId = ShardId(0);
+
+struct Steward {
+    life: Rc<Life>,
+    raft: Raft,
+    /// Since when.
+    heir: Option<(ReplicaId, Millis)>,
+    unwanted_since: Option<Millis>,
+    step: Option<futures_channel::oneshot::Receiver<()>>,
+}
+
+pub(super) async fn run(life: Rc<Life>, raft: Raft) {
+    let mut steward = Steward { life, raft, heir: None, unwanted_since: None, step: None };
+    loop {
+        steward.look().await;
+        tasks::within(LOOK_EVERY, steward.life.steward.wait()).await;
+    }
+}
+
+impl Steward {
+    async fn look(&mut self) {
+        let (life, mut group) = (self.life.clone(), self.group());
+        let (board, shard) = (&life.ways.board, life.replica.shard_id);
+        if shard == CATALOG {
+            board.note_roster(Roster::of(&life.replica.membership()));
+        }
+        let is_stopping = board.notes().own().state == NodeState::Stopping;
+        self.raft.runtime_config().elect(!is_stopping);
+        match &mut group {
+            Some(group) => group.has_heir = self.govern(group, is_stopping),
+            None => self.heir = None,
+        }
+        life.set_group(group);
+        self.give_up_if_unwanted();
+        self.purge().await;
+    }
+
+    fn group(&self) -> Option<Group> {
+        let metrics = self.raft.metrics();
+        let metrics = metrics.borrow_watched();
+        let progress = metrics.replication.as_ref().filter(|_| metrics.state.is_leader())?;
+        let (current, committed) = (&metrics.membership_config, &metrics.committed_membership_config);
+        let member = |id| Member {
+            id,
+            is_voter: current.voter_ids().any(|voter| voter == id),
+            matched: progress.get(&id).copied().flatten().map(|matched| matched.index),
+        };
+        let ids = BTreeSet::from_iter(current.nodes().chain(committed.nodes()).map(|(&id, _)| id));
+        Some(Group { last_index: metrics.last_log_index?, members: ids.into_iter().map(member).collect(), has_heir: false })
+    }
+
+    /// Returns whether another voter could take over.
+    fn govern(&mut self, group: &Group, is_stopping: bool) -> bool {
+        let (life, now) = (self.life.clone(), tasks::now());
+        let (board, shard, own) = (&life.ways.board, life.replica.shard_id, life.replica.id);
+        let notes = board.notes();
+        let (roster, placement) = (notes.roster(), notes.roster().placement(shard, board.settings.replicas));
+        let is_in_use = |node| {
+            let has_it = |group: &Group| group.members.iter().any(|member| member.id.node() == node);
+            board.shards().skip(1).any(|shard| notes.group(shard).is_none_or(has_it))
+        };
+        let listed = roster.seats.iter().filter(|&(&node, seat)| shard == CATALOG && (!seat.is_being_removed || is_in_use(node)));
+        let holders = BTreeSet::from_iter(listed.map(|(&node, _)| node).chain(placement.iter().copied()));
+        let running = BTreeMap::from_iter(roster.seats.keys().filter_map(|&node| Some((node, notes.report(node, shard)?.id))));
+        let membership = self.raft.metrics().borrow_watched().membership_config.clone();
+        let is_joint = membership.get_joint_config().len() > 1;
+        let situation = Situation { group, is_joint, placement: &placement, holders: &holders, running: &running };
+
+        let rank = |id: &ReplicaId| placement.iter().position(|&node| node == id.node()).unwrap_or(usize::MAX);
+        let is_fit = |id: &ReplicaId| *id != own && situation.has_caught_up(*id) && notes.state(id.node()) == NodeState::Up;
+        let heir = situation.voters().filter(is_fit).min_by_key(rank);
+        self.heir = heir.map(|heir| self.heir.filter(|(known, _)| *known == heir).unwrap_or((heir, now)));
+        let is_due = |&(heir, since): &(ReplicaId, Millis)| is_stopping || (rank(&heir) < rank(&own) && since + SETTLED_AFTER <= now);
+        self.step.take_if(|step| step.try_recv().is_err());
+        // Shard 0's own list may be ahead of the board's, and a node that is in it must not be taken for a stranger.
+        let knows_nodes = roster.version > 0 && (shard != CATALOG || *roster == Roster::of(&membership));
+        if let Some((heir, _)) = self.heir.filter(is_due).filter(|_| self.step.is_none() || is_stopping) {
+            life.heir.set(Some(heir));
+        } else if self.step.is_none() && (knows_nodes || is_joint) {
+            // A leader hands over before it loses its vote.
+            let keeps_own_vote = |step: &Step| !matches!(step, Step::SetVoters(voters) if !voters.contains(&own) && heir.is_some());
+            if let Some(step) = situation.next_step().filter(keeps_own_vote) {
+                self.take(step, roster);
+            }
+        }
+        heir.is_some()
+    }
+
+    fn take(&mut self, step: Step, roster: &Roster) {
+        let (shard, (done, doing)) = (self.life.replica.shard_id, futures_channel::oneshot::channel());
+        let seat = |id: ReplicaId| roster.seats.get(&id.node()).filter(|_| shard == CATALOG).cloned().unwrap_or_default();
+        let (change, news) = match step {
+            Step::AddLearner(id) => (ChangeMembers::AddNodes([(id, seat(id))].into()), format!("node {} gets a copy", id.node())),
+            Step::RemoveLearner(id) => (ChangeMembers::RemoveNodes([id].into()), format!("copy {id} is given up")),
+            Step::SetVoters(voters) => {
+                let news = format!("the voters are nodes {:?}", Vec::from_iter(voters.iter().map(|id| id.node().0)));
+                (ChangeMembers::ReplaceAllVoters(voters), news)
+            }
+        };
+        let (raft, life) = (self.raft.clone(), self.life.clone());
+        self.step = Some(doing);
+        tasks::spawn(async move {
+            if let Some(Ok(_)) = tasks::within(CHANGE_LIMIT, raft.change_membership(change, true)).await {
+                tracing::info!(shard = shard.0, "{news}");
+                life.steward.ring();
+            }
+            drop(done);
+        });
+    }
+
+    /// A node that has been removed from the cluster keeps what it still has.
+    fn give_up_if_unwanted(&mut self) {
+        let (replica, board, now) = (&self.life.replica, &self.life.ways.board, tasks::now());
+        let (notes, shard, node) = (board.notes(), replica.shard_id, board.settings.node);
+        let is_left_out = notes.group(shard).is_some_and(|group| group.members.iter().all(|member| member.id != replica.id));
+        let is_unplaced = notes.roster().seats.contains_key(&node) && !notes.roster().placement(shard, board.settings.replicas).contains(&node);
+        let is_unwanted = is_left_out && is_unplaced && shard != CATALOG && replica.ballot.get().generation.is_some();
+        self.unwanted_since = is_unwanted.then(|| self.unwanted_since.unwrap_or(now));
+        self.life.is_unwanted.set(self.unwanted_since.is_some_and(|since| since + UNWANTED_FOR <= now));
+    }
+
+    /// Every copy keeps what the slowest needs, as any may be the next leader.
+    async fn purge(&self) {
+        let (replica, board) = (&self.life.replica, &self.life.ways.board);
+        let slowest = |group: &Group| {
+            let real = group.members.iter().filter(|member| member.id != ReplicaId::placeholder(member.id.node()));
+            real.map(|member| member.matched).min().flatten()
+        };
+        let followed = board.notes().group(replica.shard_id).and_then(slowest).unwrap_or(0);
+        let last = replica.with_shard(|shard| shard.last_needless_entry(followed)).unwrap_or(0);
+        if last > replica.last_purged() {
+            // The purge goes as far as the snapshot has come, and on from there at the next look.
+            self.raft.trigger().snapshot().await.ok();
+            self.raft.trigger().purge_log(last).await.ok();
+        }
+    }
+}
+
+/// For the leader of shard 0.
+pub(super) async fn change_nodes(life: &Life, raft: &Raft, change: NodeChange) -> Result<(), Refusal> {
+    let bad = |cause: String| Err(Refusal::BadRequest(cause));
+    let membership = life.replica.membership();
+    let (roster, board) = (Roster::of(&membership), &life.ways.board);
+    let (node, seat) = match change {
+        NodeChange::Add(node, _) if !(1..=limits::NODES).contains(&node.0) => {
+            return bad(format!("a node's id is 1 to {}", limits::NODES));
+        }
+        NodeChange::Add(node, address) => match roster.seats.iter().find(|&(&other, seat)| other != node && seat.address == address) {
+            Some((other, _)) => return bad(format!("node {other} has that address")),
+            None => (node, Seat { address, is_being_removed: false }),
+        },
+        NodeChange::Remove(node) => {
+            let Some(seat) = roster.seats.get(&node) else { return bad(format!("the cluster has no node {node}")) };
+            let staying = Vec::from_iter(roster.seats.iter().filter(|&(&other, seat)| other != node && !seat.is_being_removed));
+            let is_up = |other: NodeId| board.notes().state(other) != NodeState::Down;
+            if 2 * staying.iter().filter(|&&(&other, _)| is_up(other)).count() <= staying.len() {
+                return bad(format!("without node {node}, too few of the cluster's nodes would be up"));
+            }
+            (node, Seat { is_being_removed: true, ..seat.clone() })
+        }
+    };
+    let mut ids = Vec::from_iter(membership.nodes().map(|(&id, _)| id).filter(|id| id.node() == node));
+    ids.extend(ids.is_empty().then(|| ReplicaId::placeholder(node)));
+    let seats = ChangeMembers::SetNodes(ids.into_iter().map(|id| (id, seat.clone())).collect());
+    match tasks::within(CHANGE_LIMIT, raft.change_membership(seats, true)).await {
+        Some(Ok(_)) => Ok(board.note_roster(Roster::of(&life.replica.membership()))),
+        _ => Err(Refusal::OutcomeUnknown),
+    }
+}

@@ -1,0 +1,174 @@
+//! A shard as one of several replicas. It applies what is committed, and does anything else only while it leads.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use super::journal::Replica;
+use super::{Output, PeerMessage, Shard};
+use crate::model::{Millis, ShardId};
+use crate::state::record::Record;
+use crate::state::{Effect, RaftState};
+use crate::storage::{Entries, Folder, Frame, Log, LogEntry, Outgoing, StorageError};
+
+/// How far behind a follower may be, in files of the log, before it needs a snapshot.
+const FILES_FOR_FOLLOWERS: u32 = 128;
+const FILES_PER_DISK_SHARE: u64 = 8;
+
+impl Shard {
+    fn replica(&self) -> &Replica {
+        self.journal.replica.as_ref().expect("it was opened as a replica")
+    }
+
+    fn entries_mut(&mut self) -> (&mut Entries, &mut Log) {
+        (&mut self.journal.replica.as_mut().expect("it was opened as a replica").entries, &mut self.journal.log)
+    }
+
+    pub fn id(&self) -> ShardId {
+        self.state.shard
+    }
+
+    pub fn folder(&self) -> &Folder {
+        self.store.folder()
+    }
+
+    /// Something beside the shard has found no room in its folder.
+    pub fn note_full_disk(&mut self) {
+        self.upkeep.room.ran_out(self.now);
+    }
+
+    /// As the shard was opened: the term and the index. None if it has never been in a cluster.
+    pub fn entry_before_first(&self) -> Option<(u64, u64)> {
+        Some(self.entries().before_first()).filter(|_| !self.state.raft.replicas.is_empty())
+    }
+
+    pub fn entries(&self) -> &Entries {
+        &self.replica().entries
+    }
+
+    /// As if they had changed.
+    pub fn announce_users(&mut self) {
+        self.outputs.extend((self.id() == ShardId(0)).then(|| Output::Users(self.state.users.clone())));
+    }
+
+    pub fn raft_state(&self) -> &RaftState {
+        &self.state.raft
+    }
+
+    pub fn append_entry(&mut self, entry: LogEntry) {
+        let (entries, log) = self.entries_mut();
+        entries.append(log, entry);
+    }
+
+    /// For a receipt of its [`Self::entries`].
+    pub fn is_durable(&self, receipt: u64) -> bool {
+        self.entries().is_durable(&self.journal.log, receipt)
+    }
+
+    pub fn truncate_entries(&mut self, from: u64) {
+        self.entries_mut().0.truncate(from);
+    }
+
+    pub fn purge_entries(&mut self, to: u64) {
+        self.entries_mut().0.purge(to);
+        self.store.keep_log_from(self.entries().first_position());
+    }
+
+    pub fn commit_entries(&mut self, index: u64) {
+        let (entries, log) = self.entries_mut();
+        entries.commit(log, index);
+    }
+
+    pub fn read_entries(
+        &self,
+        wanted: Range<u64>,
+        most_bytes: usize,
+    ) -> impl Future<Output = Result<Vec<LogEntry>, StorageError>> + use<> {
+        self.entries().read(&self.journal.log, wanted, most_bytes)
+    }
+
+    /// The last entry that can go, if the slowest follower has those up to `followed`. One that is too far behind is left.
+    pub fn last_needless_entry(&self, followed: u64) -> u64 {
+        let room = &self.upkeep.room;
+        let share = room.space().map_or(0, |space| space.total / u64::from(self.settings.shards));
+        let files = share / FILES_PER_DISK_SHARE / u64::from(self.store.sizes().log_file);
+        let files = if room.is_short() { 0 } else { files.min(FILES_FOR_FOLLOWERS.into()) as u32 };
+        followed.max(self.entries().last_behind(files).unwrap_or(0)).min(self.store.view().log_start().index)
+    }
+
+    /// All entries must have been applied, the last of them in the leader's own term.
+    pub fn lead(&mut self, now: Millis) {
+        assert!(self.entries().is_all_applied() && !self.is_leading);
+        self.now = self.now.max(now);
+        self.take_up_duties();
+        self.load_coordinator(now);
+    }
+
+    /// Whether nobody waits for a record.
+    pub fn is_idle(&self) -> bool {
+        self.callers.iter().all(Option::is_none) && !self.courier.holds_any()
+    }
+
+    /// The time and the records of the next entry. They must be logged in this order, or else the shard must resign.
+    pub fn take_proposal(&mut self) -> Option<(Millis, Bytes)> {
+        Some((self.now, self.journal.take_proposal(self.now)?))
+    }
+
+    /// Mail to or from the other shard may have been lost. The way there is open again, and that shard is told.
+    pub fn greet(&mut self, other: ShardId) {
+        self.outputs.push(Output::Peer(other, PeerMessage::Greeting { from: self.state.shard }));
+        self.start_anew_with(other);
+    }
+
+    pub(super) fn start_anew_with(&mut self, other: ShardId) {
+        self.courier.send_again(other);
+        self.call_in_for(other);
+    }
+
+    /// Asks for a seal with a checkpoint, which [`Self::take_snapshot`] then gives out.
+    pub fn want_snapshot(&mut self) {
+        self.upkeep.want_snapshot();
+    }
+
+    pub fn take_snapshot(&mut self) -> Option<(RaftState, Outgoing)> {
+        let (state, manifest) = self.upkeep.take_snapshot()?;
+        Some((state, Outgoing::new(self.store.folder().clone(), manifest)))
+    }
+
+    /// For a lone shard that is to be the first replica. It is then to be stopped, and opened as that.
+    pub fn found(&mut self, term: u64, replicas: &[u8]) {
+        self.stage(Record::Raft { term, replicas }, None);
+    }
+
+    /// For a frame that nobody here waits for.
+    pub(super) fn follow(&mut self, frame: Frame) {
+        let mut records = 0;
+        for (record, position) in frame.records() {
+            self.state.apply(record, position, frame.point.time, &mut self.effects).expect("this release wrote it").ok();
+            records += 1;
+            for effect in self.effects.drain(..) {
+                match effect {
+                    Effect::Expired(times) => self.upkeep.note_expired(times),
+                    Effect::UsersChanged => self.outputs.push(Output::Users(self.state.users.clone())),
+                    _ => {}
+                }
+            }
+        }
+        self.now = self.now.max(frame.point.time);
+        self.upkeep.note_applied(&frame, records);
+        self.store.remember(frame);
+    }
+
+    /// Whether the frame's records are those that this shard has staged.
+    pub(super) fn claims(&mut self, frame: &Frame) -> bool {
+        let Some(replica) = &mut self.journal.replica else { return true };
+        self.store.keep_log_from(replica.entries.first_position());
+        let is_rafts = || frame.records().next().is_some_and(|(it, _)| matches!(Record::decode(it), Some(Record::Raft { .. })));
+        if !self.is_leading || is_rafts() {
+            return false;
+        }
+        assert_eq!(frame.standing.term, self.state.raft.term, "a leader resigns before another's entry is applied");
+        replica.proposals.note_applied();
+        true
+    }
+}
