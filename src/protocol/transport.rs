@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use rustls::{ServerConfig, ServerConnection};
+use rustls::{Connection, ServerConfig, ServerConnection};
 
 use crate::runtime::Socket;
 
@@ -33,7 +33,7 @@ enum State {
 }
 
 struct Tls {
-    session: ServerConnection,
+    session: Connection,
     /// Read from the socket, and not yet taken by the session.
     sealed: Vec<u8>,
     taken: usize,
@@ -42,6 +42,11 @@ struct Tls {
 impl Transport {
     pub fn new(socket: Socket, offer: Offer) -> Self {
         Self { socket, state: if offer.tls.is_some() { State::Undecided(offer) } else { State::Plain } }
+    }
+
+    /// For a connection whose handshake was done elsewhere.
+    pub fn established(socket: Socket, session: Option<Connection>) -> Self {
+        Self { socket, state: session.map_or(State::Plain, |session| State::Tls(Tls::new(session, &[]))) }
     }
 
     pub fn peer(&self) -> SocketAddr {
@@ -62,9 +67,8 @@ impl Transport {
                 let first = &buffer[..len];
                 match &offer.tls {
                     Some(config) if len > 0 && TLS_START.iter().zip(first).all(|(expected, byte)| expected == byte) => {
-                        let mut session = ServerConnection::new(config.clone()).map_err(invalid)?;
-                        session.set_buffer_limit(Some(STEP_BYTES));
-                        self.state = State::Tls(Box::new(Tls { session, sealed: first.to_vec(), taken: 0 }));
+                        let session = ServerConnection::new(config.clone()).map_err(invalid)?;
+                        self.state = State::Tls(Tls::new(session.into(), first));
                         return self.poll_read(cx, buffer);
                     }
                     _ if len == 0 || offer.takes_plaintext => self.state = State::Plain,
@@ -116,6 +120,11 @@ impl Transport {
 }
 
 impl Tls {
+    fn new(mut session: Connection, sealed: &[u8]) -> Box<Self> {
+        session.set_buffer_limit(Some(STEP_BYTES));
+        Box::new(Self { session, sealed: sealed.to_vec(), taken: 0 })
+    }
+
     fn poll_read(&mut self, cx: &mut Context<'_>, socket: &mut Socket, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
         loop {
             match self.session.reader().read(buffer) {

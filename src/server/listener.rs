@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_channel::mpsc::UnboundedSender;
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with, sockopt};
 
 use super::{Port, ServerError};
 
-const BACKLOG: i32 = 4096;
-const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
+pub(super) const BACKLOG: i32 = 4096;
+pub(super) const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Protocol {
@@ -50,25 +51,23 @@ pub(super) struct Listener {
 }
 
 impl Listener {
-    /// None if the port is off.
+    /// None if the port is off. It refuses connections until [`Self::listen`].
     pub fn bind(protocol: Protocol, host: IpAddr, port: Port) -> Result<Option<Self>, ServerError> {
         let Port(Some(port)) = port else { return Ok(None) };
         let address = SocketAddr::new(host, port);
         let bind = || {
-            let socket = TcpListener::bind(address)?;
-            rustix::net::listen(&socket, BACKLOG)?;
+            let family = if host.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+            let socket = TcpListener::from(socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC, None)?);
+            sockopt::set_socket_reuseaddr(&socket, true)?;
+            rustix::net::bind(&socket, &address)?;
             Ok(Some(Self { protocol, address: socket.local_addr()?, socket }))
         };
-        bind().map_err(|source: io::Error| {
-            let advice = match source.kind() {
-                ErrorKind::AddrInUse => {
-                    format!("Stop the program that has this port, or choose another with --{protocol}-port")
-                }
-                ErrorKind::PermissionDenied => format!("Choose a port above 1023 with --{protocol}-port"),
-                _ => "Check that --host is an address of this machine".to_owned(),
-            };
-            ServerError::Listen { address, source, advice }
-        })
+        bind().map_err(|source| cannot_listen(protocol, address, source))
+    }
+
+    pub fn listen(&self) -> Result<(), ServerError> {
+        rustix::net::listen(&self.socket, BACKLOG)
+            .map_err(|errno| cannot_listen(self.protocol, self.address, errno.into()))
     }
 
     /// All listeners share the `seats`.
@@ -95,4 +94,15 @@ impl Listener {
             }
         }
     }
+}
+
+fn cannot_listen(protocol: Protocol, address: SocketAddr, source: io::Error) -> ServerError {
+    let advice = match source.kind() {
+        ErrorKind::AddrInUse => {
+            format!("Stop the program that has this port, or choose another with --{protocol}-port")
+        }
+        ErrorKind::PermissionDenied => format!("Choose a port above 1023 with --{protocol}-port"),
+        _ => "Check that --host is an address of this machine".to_owned(),
+    };
+    ServerError::Listen { address, source, advice }
 }

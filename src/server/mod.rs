@@ -2,6 +2,7 @@
 
 mod first_user;
 mod listener;
+mod peers;
 mod settings;
 mod tls;
 mod worker;
@@ -15,14 +16,16 @@ use signal_hook::iterator::Signals;
 
 pub use first_user::add_user;
 pub use listener::Protocol;
+pub use peers::Peer;
 pub use settings::{Port, Settings, retention, span};
 
 use crate::broker::{CoreError, Router};
-use crate::model::{Millis, limits};
+use crate::model::{Millis, NodeState, limits};
 use crate::protocol::http::check_back::{Asker, SetupError};
 use crate::runtime::{self, Clock, ExecutorError};
 use crate::storage::{Directory, DirectoryError, OPEN_FILES_PER_SHARD, StorageError};
 use listener::{Door, Listener};
+use peers::{Applicant, Node, PeersError};
 use worker::Worker;
 
 #[derive(Debug, thiserror::Error)]
@@ -40,6 +43,8 @@ pub enum ServerError {
     OpenFiles { have: usize, need: usize },
     #[error(transparent)]
     Tls(#[from] tls::TlsError),
+    #[error(transparent)]
+    Peers(#[from] PeersError),
     #[error(transparent)]
     CheckUrl(#[from] SetupError),
     #[error(transparent)]
@@ -76,6 +81,8 @@ enum News {
 pub struct Server {
     addresses: Vec<(Protocol, SocketAddr)>,
     doors: Vec<Door>,
+    /// None for a lone broker.
+    node: Option<Node>,
     reporter: mpsc::Sender<News>,
     news: mpsc::Receiver<News>,
 }
@@ -83,8 +90,8 @@ pub struct Server {
 impl Server {
     /// Returns when the broker can serve.
     pub fn start(settings: Settings) -> Result<Self, ServerError> {
-        let needs_users = !settings.host.to_canonical().is_loopback() && !settings.allow_anonymous;
-        if needs_users && !settings.data_dir.exists() {
+        let applicant = Applicant::new(&settings)?;
+        if applicant.is_none() && settings.needs_users() && !settings.data_dir.exists() {
             return Err(ServerError::OpenToAll(settings.host));
         }
         let certificate = Arc::new(tls::Certificate::new(&settings)?);
@@ -103,11 +110,24 @@ impl Server {
         let cores =
             settings.cores.map_or_else(|| std::thread::available_parallelism().map(usize::from), |n| Ok(n.into()))?;
         let cores = cores.min(limits::SHARDS.into());
-        let directory = Arc::new(Directory::open(&settings.data_dir, settings.shards.unwrap_or(cores as u16))?);
+        let shards_if_new = settings.shards.unwrap_or(cores as u16);
+        let (mut node, directory) = match applicant {
+            Some(applicant) => {
+                applicant.enter(&settings, &listeners, shards_if_new).map(|(node, it)| (Some(node), it))?
+            }
+            None => {
+                // Its clients have nowhere else to go, so they may wait in the backlog. A node's are refused meanwhile.
+                listeners.iter().try_for_each(Listener::listen)?;
+                (None, Directory::open(&settings.data_dir, shards_if_new)?)
+            }
+        };
+        let directory = Arc::new(directory);
         if settings.shards.is_some_and(|wanted| wanted != directory.shards()) {
-            tracing::warn!("--shards is for a new directory: this one keeps its {}", directory.shards());
+            let new = if node.is_some() { "cluster" } else { "directory" };
+            tracing::warn!("--shards is for a new {new}: this one keeps its {}", directory.shards());
         }
-        let max_connections = max_connections(cores, directory.shards())?;
+        let for_peers = node.as_ref().map_or(0, |node| node.descriptors(cores));
+        let max_connections = max_connections(cores, directory.shards(), for_peers)?;
 
         // Pinning helps only where the broker has the CPUs to itself.
         let cpus = Some(runtime::allowed_cpus()?).filter(|cpus| cpus.len() == cores);
@@ -121,7 +141,7 @@ impl Server {
             let stand_ins = std::mem::take(&mut stand_ins);
             let worker =
                 Worker { router, cpu, clock, settings, directory, certificate: certificate.clone(), stand_ins };
-            doors.push(worker.spawn(reporter.clone())?);
+            doors.push(worker.spawn(node.as_mut().map(Node::extension), reporter.clone())?);
         }
         let mut latest = 0;
         for news in news.iter().take(cores) {
@@ -132,14 +152,28 @@ impl Server {
             }
         }
         directory.finish()?;
-        if needs_users && gate.users().is_empty() {
+        let lacks_users = || settings.needs_users() && gate.users().is_empty();
+        if node.is_none() && lacks_users() {
             return Err(ServerError::OpenToAll(settings.host));
         }
         clock.get_or_init(|| Clock::start_after(latest));
+        if let Some(node) = &node {
+            node.open();
+            while !node.board.is_ready() {
+                if let Ok(News::Ended(failure)) = news.recv_timeout(peers::POLL) {
+                    failure?;
+                }
+            }
+            if lacks_users() {
+                return Err(PeersError::OpenToAll(settings.host).into());
+            }
+            listeners.iter().try_for_each(Listener::listen)?;
+            node.board.set_state(NodeState::Up);
+        }
         tracing::info!(cores, shards = directory.shards(), directory = ?settings.data_dir, "started");
         let (addresses, seats) = (listeners.iter().map(|each| (each.protocol, each.address)).collect(), Arc::new(()));
         listeners.into_iter().try_for_each(|listener| listener.spawn(doors.clone(), seats.clone(), max_connections))?;
-        Ok(Self { addresses, doors, reporter, news })
+        Ok(Self { addresses, doors, node, reporter, news })
     }
 
     pub fn addresses(&self) -> &[(Protocol, SocketAddr)] {
@@ -153,7 +187,11 @@ impl Server {
         std::thread::Builder::new().name("signals".to_owned()).spawn(forward).map(drop)
     }
 
+    /// A cluster's node first hands over the shards that it leads, which this waits for.
     pub fn stop(&self) {
+        if let Some(node) = self.node.as_ref().filter(|_| !self.doors[0].is_closed()) {
+            node.hand_over();
+        }
         self.doors.iter().for_each(Door::close_channel);
     }
 
@@ -180,10 +218,14 @@ fn abort_on_panic() {
     }));
 }
 
-/// Connections must never use up the descriptors that storage needs.
-fn max_connections(cores: usize, shards: u16) -> Result<usize, ServerError> {
+fn random() -> io::Result<u64> {
+    Ok(getrandom::u64()?)
+}
+
+/// Connections must never use up the descriptors that storage and the peers need.
+fn max_connections(cores: usize, shards: u16, for_peers: usize) -> Result<usize, ServerError> {
     const FEWEST_CONNECTIONS: usize = 64;
-    let reserved = 32 + 8 * cores + OPEN_FILES_PER_SHARD * usize::from(shards);
+    let reserved = 32 + 8 * cores + OPEN_FILES_PER_SHARD * usize::from(shards) + for_peers;
     let (have, need) = (runtime::raise_open_file_limit(), reserved + FEWEST_CONNECTIONS);
     if have < need {
         Err(ServerError::OpenFiles { have, need })

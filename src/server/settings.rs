@@ -8,6 +8,7 @@ use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args, Command, FromArgMatches, value_parser};
 
+use super::peers::Peer;
 use super::tls::Plaintext;
 use crate::model::{Millis, Retention, limits};
 use crate::protocol::http;
@@ -76,6 +77,22 @@ pub struct Settings {
     /// The number of shards in a new directory [default: one per core]
     #[arg(long, env = "HALFPIPE_SHARDS", value_name = "N", value_parser = value_parser!(u16).range(1..=limits::SHARDS.into()))]
     pub shards: Option<u16>,
+
+    /// This node's id in --peers, which makes the broker a node of a cluster
+    #[arg(long, env = "HALFPIPE_NODE_ID", value_name = "ID", value_parser = value_parser!(u16).range(1..=limits::NODES.into()))]
+    pub node_id: Option<u16>,
+
+    /// All nodes of the cluster, with the addresses that they use among themselves
+    #[arg(long, env = "HALFPIPE_PEERS", value_name = "ID=HOST:PORT,...", value_delimiter = ',')]
+    pub peers: Vec<Peer>,
+
+    /// The copies of each shard in a new cluster [default: 3]
+    #[arg(long, env = "HALFPIPE_REPLICAS", value_name = "N", value_parser = value_parser!(u16).range(1..=7))]
+    pub replicas: Option<u16>,
+
+    /// The secret with which nodes authenticate and encrypt their traffic; required unless all peers are on loopback
+    #[arg(long, env = "HALFPIPE_CLUSTER_SECRET_FILE", value_name = "FILE")]
+    pub cluster_secret_file: Option<PathBuf>,
 
     /// The age of a half message at its first check
     #[arg(long, env = "HALFPIPE_CHECK_AFTER", value_name = "TIME", default_value = "6s", value_parser = span)]
@@ -151,6 +168,10 @@ impl Settings {
         Ok(Self { data_dir: data_dir.to_owned(), ..defaults })
     }
 
+    pub(super) fn needs_users(&self) -> bool {
+        !self.host.to_canonical().is_loopback() && !self.allow_anonymous
+    }
+
     pub(super) fn for_shard(&self, shards: u16) -> shard::Settings {
         let sizes = Sizes::for_cache((self.cache_size.as_u64() / u64::from(shards)) as usize);
         shard::Settings {
@@ -191,7 +212,7 @@ fn host(text: &str) -> Result<IpAddr, &'static str> {
 }
 
 /// In the form that a port can be added to.
-fn advertised_host(text: &str) -> Result<String, &'static str> {
+pub(super) fn advertised_host(text: &str) -> Result<String, &'static str> {
     if let Ok(ip) = text.trim_matches(['[', ']']).parse::<Ipv6Addr>() {
         return Ok(format!("[{ip}]"));
     }

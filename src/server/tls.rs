@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustls::ServerConfig;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
@@ -87,8 +88,12 @@ fn self_signed() -> Result<ServerConfig, TlsError> {
 }
 
 fn configure(chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) -> Result<ServerConfig, rustls::Error> {
-    // Named, because an application's other dependencies may bring a second provider.
-    #[allow(deprecated, reason = "it lacks post-quantum key exchange, and builds without a large C library")]
-    let builder = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    let builder = ServerConfig::builder_with_provider(provider());
     builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(chain, key)
+}
+
+/// Named, because an application's other dependencies may bring a second one.
+pub(super) fn provider() -> Arc<CryptoProvider> {
+    #[allow(deprecated, reason = "it lacks post-quantum key exchange, and builds without a large C library")]
+    Arc::new(rustls::crypto::ring::default_provider())
 }

@@ -8,9 +8,11 @@ use futures_channel::mpsc::{UnboundedReceiver, unbounded};
 use futures_util::StreamExt;
 
 use super::listener::{Accepted, Door, Protocol};
+use super::peers::{Arrival, Extension};
 use super::tls::{Certificate, Plaintext};
-use super::{News, ServerError, Settings};
+use super::{News, ServerError, Settings, random};
 use crate::broker::{self, Client, Core, Router};
+use crate::cluster::Station;
 use crate::model::ShardId;
 use crate::protocol::http::{Http, check_back::StandIn};
 use crate::protocol::{self, Session, Transport, grpc::Grpc, kafka::Kafka, native::Native, rocketmq::RocketMq};
@@ -30,11 +32,11 @@ pub(super) struct Worker {
 }
 
 impl Worker {
-    pub fn spawn(self, reporter: mpsc::Sender<News>) -> io::Result<Door> {
+    pub fn spawn(self, node: Option<Extension>, reporter: mpsc::Sender<News>) -> io::Result<Door> {
         let (door, connections) = unbounded();
         std::thread::Builder::new().name(format!("core-{}", self.router.index())).spawn(move || {
             let executor = Executor::new(self.cpu).map_err(ServerError::from);
-            let result = executor.and_then(|executor| executor.run(self.run(connections, &reporter)));
+            let result = executor.and_then(|executor| executor.run(self.run(node, connections, &reporter)));
             reporter.send(News::Ended(result)).ok();
         })?;
         Ok(door)
@@ -42,25 +44,36 @@ impl Worker {
 
     async fn run(
         self,
+        node: Option<Extension>,
         connections: UnboundedReceiver<Accepted>,
         reporter: &mpsc::Sender<News>,
     ) -> Result<(), ServerError> {
         let count = self.directory.shards();
-        let mut shards = Vec::new();
-        for id in self.router.own_shards(count) {
-            shards.push(open_shard(&self.directory, &self.settings, id).await?);
-        }
-        if self.router.index() == 0 {
-            self.router.gate.publish(shards[0].users().clone());
-        }
         let settings = broker::Settings {
             shards: count,
             auto_create_topics: self.settings.auto_create_topics,
             identity: self.directory.id(),
             retention: self.settings.retention,
         };
-        reporter.send(News::Opened(shards.iter().map(Shard::time).max().unwrap_or(0))).ok();
-        let core = Core::new(self.router, shards, settings, *self.clock.wait());
+        let core = if let Some(Extension { board, dialler, arrivals }) = node {
+            let folders = self.router.own_shards(count).map(|id| (id, self.directory.folder(id))).collect();
+            let station =
+                Station::open(board, Rc::new(dialler), folders, self.settings.for_shard(count), random()?).await?;
+            reporter.send(News::Opened(station.time())).ok();
+            let core = Core::in_cluster(self.router, station, settings, *self.clock.wait());
+            runtime::spawn(admit_nodes(arrivals, core.clone()));
+            core
+        } else {
+            let mut shards = Vec::new();
+            for id in self.router.own_shards(count) {
+                shards.push(open_shard(&self.directory, &self.settings, id).await?);
+            }
+            if self.router.index() == 0 {
+                self.router.gate.publish(shards[0].users().clone());
+            }
+            reporter.send(News::Opened(shards.iter().map(Shard::time).max().unwrap_or(0))).ok();
+            Core::new(self.router, shards, settings, *self.clock.wait())
+        };
         for stand_in in self.stand_ins {
             runtime::spawn(stand_in.serve(Client::connect(core.clone(), "check_url").trusted()));
         }
@@ -74,6 +87,15 @@ pub(super) async fn open_shard(directory: &Directory, settings: &Settings, id: S
     match directory.is_new() {
         true => Shard::create(id, folder, settings, runtime::wall_time()).await,
         false => Shard::recover(id, folder, settings).await,
+    }
+}
+
+async fn admit_nodes(mut arrivals: UnboundedReceiver<Arrival>, core: Rc<Core>) {
+    while let Some(Arrival { from, purpose, link }) = arrivals.next().await {
+        // This fails only if the node has gone already.
+        if let Ok(pipe) = link.into_pipe() {
+            core.admit_node(from, purpose, pipe);
+        }
     }
 }
 

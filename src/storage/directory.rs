@@ -2,6 +2,8 @@
 //!
 //! The identity file is written first under another name, and gets its own name once every shard's log exists. So a
 //! directory whose creation was cut short is told apart from one that has lost its identity.
+//!
+//! A cluster's node also has a file that says which node of which cluster it is. No copy of a directory gets that.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
@@ -11,14 +13,17 @@ use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
+use super::charter::{Charter, Membership};
 use super::{FORMAT, FileId, Folder, Kind};
-use crate::model::{ShardId, limits};
+use crate::model::{NodeId, ShardId, limits};
 use crate::runtime::DirectDisk;
 
 const IDENTITY: &str = "identity.toml";
 /// A file system of its own has this, and is still empty.
 const LOST_AND_FOUND: &str = "lost+found";
 const UNFINISHED_IDENTITY: &str = "identity.unfinished";
+const NODE: &str = "node.toml";
+const UNFINISHED_NODE: &str = "node.unfinished";
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot use the data directory {}: {cause}", path.display())]
@@ -45,6 +50,14 @@ enum Cause {
     BadIdentity(String),
     #[error("it has format {0}, and this release reads format {FORMAT}. Run the release that wrote it")]
     OtherFormat(u16),
+    #[error("its {NODE} is damaged ({0}). Empty the directory, and the node gets its data from the others again")]
+    BadMembership(String),
+    #[error(
+        "it belongs to node {0} of a cluster. Serve it with --node-id {0} and --peers, and add users through a node that runs"
+    )]
+    InCluster(NodeId),
+    #[error("it belongs to node {found} of a cluster, and --node-id is {wanted}")]
+    OtherNode { found: NodeId, wanted: NodeId },
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -59,13 +72,6 @@ struct Identity {
 impl Identity {
     fn new(id: i64, shards: u16) -> Self {
         Self { format: FORMAT, id, shards, checksum: crc32c::crc32c(format!("{FORMAT} {id} {shards}").as_bytes()) }
-    }
-
-    fn write(&self, path: &Path, directory: &File) -> io::Result<()> {
-        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
-        file.write_all(toml::to_string(self).map_err(io::Error::other)?.as_bytes())?;
-        file.sync_all()?;
-        directory.sync_all()
     }
 
     fn parse(text: &str) -> Result<Self, Cause> {
@@ -86,22 +92,21 @@ impl Identity {
     }
 }
 
-pub struct Directory {
+/// A directory that is locked, and in which nothing has been written yet.
+pub struct Claim {
     path: PathBuf,
-    /// The directory itself, locked for as long as this is open.
     lock: File,
-    identity: Identity,
-    is_new: bool,
+    identity: Option<Identity>,
+    charter: Option<Charter>,
 }
 
-impl Directory {
-    /// Locks the directory. If it is new, the caller creates each shard's log and then calls [`Self::finish`].
-    pub fn open(path: &Path, shards_if_new: u16) -> Result<Self, DirectoryError> {
-        assert!((1..=limits::SHARDS).contains(&shards_if_new));
-        Self::lock_and_read(path, shards_if_new).map_err(|cause| DirectoryError { path: path.to_owned(), cause })
+impl Claim {
+    /// For that node of a cluster, or else for a lone broker.
+    pub fn new(path: &Path, node: Option<NodeId>) -> Result<Self, DirectoryError> {
+        Self::lock_and_read(path, node).map_err(|cause| DirectoryError { path: path.to_owned(), cause })
     }
 
-    fn lock_and_read(path: &Path, shards_if_new: u16) -> Result<Self, Cause> {
+    fn lock_and_read(path: &Path, node: Option<NodeId>) -> Result<Self, Cause> {
         create_folder(&std::path::absolute(path)?)?;
         let lock = File::open(path)?;
         lock.try_lock().map_err(|error| match error {
@@ -109,12 +114,80 @@ impl Directory {
             TryLockError::Error(error) => Cause::Io(error),
         })?;
         rustix::fs::access(path, rustix::fs::Access::WRITE_OK).map_err(io::Error::from)?;
-        let (identity, is_new) = match fs::read(path.join(IDENTITY)) {
-            Ok(bytes) => (Identity::parse(&String::from_utf8_lossy(&bytes))?, false),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => (begin(path, &lock, shards_if_new)?, true),
-            Err(error) => return Err(error.into()),
+        let Some(text) = read_if_there(&path.join(IDENTITY))? else {
+            clear(path)?;
+            return Ok(Self { path: path.to_owned(), lock, identity: None, charter: None });
         };
-        Ok(Self { path: path.to_owned(), lock, identity, is_new })
+        let identity = Identity::parse(&text)?;
+        let parse = |text: String| Membership::parse(&text, identity.id.cast_unsigned(), identity.shards);
+        let membership = read_if_there(&path.join(NODE))?.map(parse).transpose().map_err(Cause::BadMembership)?;
+        match (membership, node) {
+            (Some((found, _)), None) => Err(Cause::InCluster(found)),
+            (Some((found, _)), Some(wanted)) if found != wanted => Err(Cause::OtherNode { found, wanted }),
+            _ => Ok(Self { path: path.to_owned(), lock, identity: Some(identity), charter: membership.map(|it| it.1) }),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.identity.is_none()
+    }
+
+    /// None unless it is a node's.
+    pub fn charter(&self) -> Option<Charter> {
+        self.charter
+    }
+
+    /// If it is new, the caller creates each shard's log and then calls [`Directory::finish`].
+    pub fn open(self, shards_if_new: u16) -> Result<Directory, DirectoryError> {
+        let Some(identity) = self.identity else {
+            let failed = |error| DirectoryError { path: self.path.clone(), cause: io::Error::other(error).into() };
+            let id = getrandom::u64().map_err(failed)? >> 1;
+            return self.begin(id, shards_if_new);
+        };
+        Ok(Directory {
+            path: self.path,
+            lock: self.lock,
+            identity,
+            is_new: false,
+            is_in_cluster: self.charter.is_some(),
+        })
+    }
+
+    /// Makes an empty directory that of a node, with nothing in its shards' folders.
+    pub fn join(self, node: NodeId, charter: Charter) -> Result<Directory, DirectoryError> {
+        assert!(self.is_empty());
+        let mut directory = self.begin(charter.directory, charter.shards)?;
+        // In this order, so that it is at no time a lone broker's.
+        directory.write_membership(node, charter)?;
+        directory.finish()?;
+        Ok(Directory { is_new: false, ..directory })
+    }
+
+    fn begin(self, id: u64, shards: u16) -> Result<Directory, DirectoryError> {
+        assert!((1..=limits::SHARDS).contains(&shards));
+        let (Self { path, lock, .. }, identity) = (self, Identity::new(id.cast_signed(), shards));
+        let directory = Directory { path, lock, identity, is_new: true, is_in_cluster: false };
+        directory
+            .write(UNFINISHED_IDENTITY, &identity)
+            .and_then(|()| (0..shards).try_for_each(|shard| create_folder(&shard_folder(&directory.path, shard))))
+            .map_err(|error| directory.error(error.into()))?;
+        Ok(directory)
+    }
+}
+
+pub struct Directory {
+    path: PathBuf,
+    /// The directory itself, locked for as long as this is open.
+    lock: File,
+    identity: Identity,
+    is_new: bool,
+    is_in_cluster: bool,
+}
+
+impl Directory {
+    /// Locks a lone broker's directory. If it is new, the caller creates each shard's log and then calls [`Self::finish`].
+    pub fn open(path: &Path, shards_if_new: u16) -> Result<Self, DirectoryError> {
+        Claim::new(path, None)?.open(shards_if_new)
     }
 
     /// For reading one that exists. No broker can start on it meanwhile.
@@ -146,6 +219,7 @@ impl Directory {
                 lock,
                 identity: Identity::parse(&String::from_utf8_lossy(&bytes))?,
                 is_new: false,
+                is_in_cluster: path.join(NODE).exists(),
             })
         };
         read().map_err(|cause| DirectoryError { path: path.to_owned(), cause })
@@ -162,14 +236,28 @@ impl Directory {
                 return Ok(Err(Cause::NotEmpty));
             }
             (0..self.shards()).try_for_each(|shard| create_folder(&shard_folder(path, shard)))?;
-            Ok(Ok(Self { path: path.to_owned(), lock, identity: self.identity, is_new: false }))
+            Ok(Ok(Self { path: path.to_owned(), lock, identity: self.identity, is_new: false, is_in_cluster: false }))
         };
         let begun = begin().map_err(Cause::Other).and_then(|begun| begun);
         begun.map_err(|cause| DirectoryError { path: path.to_owned(), cause })
     }
 
     pub fn finish_copy(&self) -> Result<(), DirectoryError> {
-        self.identity.write(&self.path.join(IDENTITY), &self.lock).map_err(|error| self.error(Cause::Other(error)))
+        self.write(IDENTITY, &self.identity).map_err(|error| self.error(Cause::Other(error)))
+    }
+
+    fn write(&self, name: &str, content: &impl Serialize) -> io::Result<()> {
+        let path = self.path.join(name);
+        let mut file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path)?;
+        file.write_all(toml::to_string(content).map_err(io::Error::other)?.as_bytes())?;
+        file.sync_all()?;
+        self.lock.sync_all()
+    }
+
+    fn rename(&self, from: &str, to: &str) -> Result<(), DirectoryError> {
+        fs::rename(self.path.join(from), self.path.join(to))
+            .and_then(|()| self.lock.sync_all())
+            .map_err(|error| self.error(error.into()))
     }
 
     fn error(&self, cause: Cause) -> DirectoryError {
@@ -189,12 +277,28 @@ impl Directory {
     }
 
     pub fn finish(&self) -> Result<(), DirectoryError> {
-        if !self.is_new {
-            return Ok(());
-        }
-        fs::rename(self.path.join(UNFINISHED_IDENTITY), self.path.join(IDENTITY))
-            .and_then(|()| self.lock.sync_all())
-            .map_err(|error| self.error(error.into()))
+        if self.is_new { self.rename(UNFINISHED_IDENTITY, IDENTITY) } else { Ok(()) }
+    }
+
+    /// For a cluster that is founded on this directory.
+    pub fn new_charter(&self, cluster: u64, replicas: u16) -> Charter {
+        Charter { cluster, directory: self.id(), shards: self.shards(), replicas }
+    }
+
+    /// Makes a finished directory that of its cluster's first node.
+    pub fn enrol(&mut self, node: NodeId, charter: Charter) -> Result<(), DirectoryError> {
+        self.is_new = false;
+        self.write_membership(node, charter)
+    }
+
+    fn write_membership(&mut self, node: NodeId, charter: Charter) -> Result<(), DirectoryError> {
+        self.is_in_cluster = true;
+        self.write(UNFINISHED_NODE, &Membership::new(node, charter)).map_err(|error| self.error(error.into()))?;
+        self.rename(UNFINISHED_NODE, NODE)
+    }
+
+    pub fn is_in_cluster(&self) -> bool {
+        self.is_in_cluster
     }
 
     pub fn is_new(&self) -> bool {
@@ -216,11 +320,22 @@ impl Directory {
     }
 }
 
-fn begin(path: &Path, directory: &File, shards: u16) -> Result<Identity, Cause> {
+fn read_if_there(path: &Path) -> io::Result<Option<String>> {
+    match fs::read(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        read => Ok(Some(String::from_utf8_lossy(&read?).into_owned())),
+    }
+}
+
+/// For a directory without an identity: removes what a creation that was cut short has left, and refuses all else.
+fn clear(path: &Path) -> Result<(), Cause> {
     if path.join(UNFINISHED_IDENTITY).exists() {
         // No client was served from these.
         for folder in (0..limits::SHARDS).map(|shard| shard_folder(path, shard)).filter(|folder| folder.exists()) {
             fs::remove_dir_all(folder)?;
+        }
+        for file in [NODE, UNFINISHED_NODE].map(|name| path.join(name)).iter().filter(|file| file.exists()) {
+            fs::remove_file(file)?;
         }
     }
     for entry in fs::read_dir(path)? {
@@ -229,10 +344,7 @@ fn begin(path: &Path, directory: &File, shards: u16) -> Result<Identity, Cause> 
             return Err(Cause::NotOurs(name));
         }
     }
-    let identity = Identity::new((getrandom::u64().map_err(io::Error::other)? >> 1).cast_signed(), shards);
-    identity.write(&path.join(UNFINISHED_IDENTITY), directory)?;
-    (0..shards).try_for_each(|shard| create_folder(&shard_folder(path, shard)))?;
-    Ok(identity)
+    Ok(())
 }
 
 fn shard_folder(directory: &Path, shard: u16) -> PathBuf {

@@ -7,6 +7,7 @@
 mod archive;
 mod block;
 mod cache;
+mod charter;
 mod checkpoint;
 mod compaction;
 mod copying;
@@ -33,8 +34,9 @@ use std::path::PathBuf;
 
 pub use archive::{Archive, Wanted};
 pub use block::{Block, Blocks, Found};
+pub use charter::Charter;
 pub use checkpoint::Snapshot;
-pub use directory::{Directory, DirectoryError};
+pub use directory::{Claim, Directory, DirectoryError};
 pub use folder::{FileId, Folder, Kind};
 pub use loading::{Loaded, next_step};
 pub use log::{Entries, Frame, IDLE_AFTER, LONE_TERM, Log, LogEntry, LogFiles, Point, Scan, Sieve, first_record, push_record};

@@ -1,0 +1,137 @@
+//! Makes and answers the calls between nodes, on the thread that asks. No core does that.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::net::{IpAddr, TcpStream, ToSocketAddrs};
+use std::sync::{Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use futures_channel::mpsc::UnboundedSender;
+
+use super::hello::{self, Call, Failure, Hello, Standing};
+use super::key::Key;
+use super::link::{self, Link};
+use super::list::Addresses;
+use crate::cluster::Purpose;
+use crate::model::NodeId;
+use crate::runtime::wall_time;
+
+/// For all the steps of a call.
+pub(super) const PATIENCE: Duration = Duration::from_secs(3);
+/// Each complaint is logged once in this time, and only so many different ones.
+const QUIET: Duration = Duration::from_secs(10);
+const COMPLAINTS: usize = 32;
+
+/// A call that has been answered, on its way to its core.
+pub struct Arrival {
+    pub from: NodeId,
+    pub purpose: Purpose,
+    pub link: Link,
+}
+
+pub(super) struct Switchboard {
+    pub node: NodeId,
+    pub peers: Addresses,
+    key: Option<Key>,
+    standing: Mutex<Standing>,
+    /// One for each core, once they all run.
+    doors: OnceLock<Vec<UnboundedSender<Arrival>>>,
+    complaints: Mutex<BTreeMap<String, Instant>>,
+}
+
+impl Switchboard {
+    pub fn new(node: NodeId, peers: Addresses, key: Option<Key>, standing: Standing) -> Self {
+        Self { node, peers, key, standing: standing.into(), doors: OnceLock::new(), complaints: Mutex::default() }
+    }
+
+    pub fn standing(&self) -> Standing {
+        *self.standing.lock().expect("a panic ends the process")
+    }
+
+    pub fn set_standing(&self, standing: Standing) {
+        *self.standing.lock().expect("a panic ends the process") = standing;
+    }
+
+    pub fn open(&self, doors: Vec<UnboundedSender<Arrival>>) {
+        self.doors.get_or_init(|| doors);
+    }
+
+    fn hello(&self) -> Hello {
+        let (standing, is_open) = (self.standing(), self.doors.get().is_some());
+        Hello { node: self.node, standing, is_open, time: wall_time(), peers: self.peers.clone() }
+    }
+
+    fn may_talk_to(&self, ip: IpAddr) -> bool {
+        self.key.is_some() || ip.to_canonical().is_loopback()
+    }
+
+    /// Only the look-up of a name can outlast the deadline.
+    pub fn call(
+        &self,
+        callee: NodeId,
+        address: &str,
+        purpose: Option<Purpose>,
+        deadline: Instant,
+    ) -> Result<(Hello, Link), Failure> {
+        let attempt = || {
+            let addresses = Vec::from_iter(address.to_socket_addrs()?);
+            if !addresses.iter().all(|address| self.may_talk_to(address.ip())) {
+                return Err(Failure::NotOnLoopback);
+            }
+            let stream = link::connect(&addresses, deadline)?;
+            let tls = self.key.as_ref().map(Key::for_calling).transpose().map_err(io::Error::other)?;
+            let mut link = Link::new(stream, tls, deadline)?;
+            hello::exchange_preambles(&mut link)?;
+            let theirs = hello::receive(&mut link)?;
+            let call = Call { caller: self.hello(), callee, purpose };
+            hello::send(&mut link, &call)?;
+            call.judge(&theirs).map(|()| (theirs, link))
+        };
+        attempt().inspect_err(|failure| self.note(failure, || format!("cannot use the peer {callee}={address}")))
+    }
+
+    pub fn answer(&self, stream: TcpStream, from: IpAddr) {
+        let mut caller = None;
+        let attempt = || {
+            if !self.may_talk_to(from) {
+                return Err(Failure::NotOnLoopback);
+            }
+            let tls = self.key.as_ref().map(Key::for_answering).transpose().map_err(io::Error::other)?;
+            let mut link = Link::new(stream, tls, Instant::now() + PATIENCE)?;
+            hello::exchange_preambles(&mut link)?;
+            let ours = self.hello();
+            hello::send(&mut link, &ours)?;
+            let call: Call = hello::receive(&mut link)?;
+            caller = Some(call.caller.node);
+            call.judge(&ours)?;
+            if let (Some(purpose), Some(doors)) = (call.purpose, self.doors.get()) {
+                let door = &doors[usize::from(purpose.shard().0) % doors.len()];
+                // A core goes away only at a stop.
+                door.unbounded_send(Arrival { from: call.caller.node, purpose, link }).ok();
+            }
+            Ok(())
+        };
+        if let Err(failure) = { attempt }() {
+            self.note(&failure, || match caller {
+                Some(node) => format!("refused node {node} at {from}"),
+                None => format!("refused a connection from {from} to the port for peers"),
+            });
+        }
+    }
+
+    fn note(&self, failure: &Failure, subject: impl FnOnce() -> String) {
+        if failure.is_refusal() {
+            self.complain(subject(), failure);
+        }
+    }
+
+    /// Nodes call again and again, which must not fill the log.
+    pub fn complain(&self, subject: String, cause: &dyn std::fmt::Display) {
+        let mut complaints = self.complaints.lock().expect("a panic ends the process");
+        complaints.retain(|_, logged| logged.elapsed() < QUIET);
+        if complaints.len() < COMPLAINTS && !complaints.contains_key(&subject) {
+            tracing::warn!("{subject}: {cause}");
+            complaints.insert(subject, Instant::now());
+        }
+    }
+}
