@@ -5,6 +5,7 @@ mod access;
 mod bad_input;
 mod bad_replies;
 mod barrier;
+mod cluster;
 mod command_line;
 mod consumers;
 mod crashes;

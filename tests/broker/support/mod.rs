@@ -1,3 +1,4 @@
+pub mod cluster;
 pub mod commands;
 pub mod cores;
 pub mod grpc;

@@ -129,10 +129,7 @@ impl Broker {
 
     /// The lines that contain `text`, once there is one.
     pub fn logged(&self, text: &str) -> Vec<String> {
-        wait_for(text, || {
-            let lines: Vec<_> = self.log().lines().filter(|line| line.contains(text)).map(String::from).collect();
-            Some(lines).filter(|lines| !lines.is_empty())
-        })
+        lines_with(text, || self.log())
     }
 
     pub fn proc(&self, name: &str) -> PathBuf {
@@ -167,6 +164,14 @@ impl Drop for Broker {
             eprintln!("the broker's log:\n{}", self.log());
         }
     }
+}
+
+/// The lines of a log that contain `text`, once there is one.
+pub fn lines_with(text: &str, log: impl Fn() -> String) -> Vec<String> {
+    wait_for(text, || {
+        let lines: Vec<_> = log().lines().filter(|line| line.contains(text)).map(String::from).collect();
+        Some(lines).filter(|lines| !lines.is_empty())
+    })
 }
 
 fn launch(folder: &Path, adjust: impl FnOnce(&mut Command)) -> (Child, [SocketAddr; 3]) {
