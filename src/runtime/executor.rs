@@ -43,6 +43,24 @@ impl Executor {
     pub fn run<T>(&self, main: impl Future<Output = T>) -> T {
         self.0.run(main)
     }
+
+    /// For a core, whose other tasks may be at any point when `main` returns. The executor is never dropped, as its helper
+    /// thread would panic if it were still at work.
+    pub fn run_for_good<T>(self, main: impl Future<Output = T>) -> T {
+        std::mem::ManuallyDrop::new(self).run(main)
+    }
+
+    /// For work on files that are opened again afterwards. Otherwise those that were dropped in the last turn would stay
+    /// open, and so locked.
+    pub fn run_and_clean_up<T>(self, main: impl Future<Output = T>) -> io::Result<T> {
+        self.run(async {
+            let result = main.await;
+            // The helper and the ring each take their work in order.
+            glommio::executor().spawn_blocking(|| ()).await;
+            glommio::io::Directory::open("/").await?.close().await?;
+            Ok(result)
+        })
+    }
 }
 
 /// Starts a task on this thread's executor.

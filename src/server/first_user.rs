@@ -25,7 +25,7 @@ pub fn add_user(data_dir: &Path, name: &str, secret: Secret, grants: Vec<Grant>)
     let settings = Settings::defaults_in(data_dir)?;
     let cores = std::thread::available_parallelism()?.get().min(limits::SHARDS.into()) as u16;
     let directory = Directory::open(data_dir, settings.shards.or(settings.cores).unwrap_or(cores))?;
-    Executor::new(None)?.run(async {
+    Executor::new(None)?.run_and_clean_up(async {
         let mut catalog = worker::open_shard(&directory, &settings, ShardId(0)).await?;
         if directory.is_new() {
             for id in (1..directory.shards()).map(ShardId) {
@@ -42,7 +42,7 @@ pub fn add_user(data_dir: &Path, name: &str, secret: Secret, grants: Vec<Grant>)
         let refusal: Option<Refusal> =
             catalog.outputs().find_map(|output| if let Output::Reply(_, reply) = output { reply.err() } else { None });
         Ok(refusal.map_or(Ok(()), Err)?)
-    })
+    })?
 }
 
 async fn settle(shard: &mut Shard) -> Result<(), ServerError> {

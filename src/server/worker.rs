@@ -36,7 +36,7 @@ impl Worker {
         let (door, connections) = unbounded();
         std::thread::Builder::new().name(format!("core-{}", self.router.index())).spawn(move || {
             let executor = Executor::new(self.cpu).map_err(ServerError::from);
-            let result = executor.and_then(|executor| executor.run(self.run(node, connections, &reporter)));
+            let result = executor.and_then(|executor| executor.run_for_good(self.run(node, connections, &reporter)));
             reporter.send(News::Ended(result)).ok();
         })?;
         Ok(door)

@@ -12,6 +12,7 @@ use rustls::version::TLS13;
 use rustls::{ClientConfig, ClientConnection, Connection, RootCertStore, ServerConfig, ServerConnection};
 
 use super::PeersError;
+use crate::model::secret_file;
 use crate::server::tls::provider;
 
 /// Anyone who can connect sees the public key, and can try guesses against it at leisure.
@@ -28,13 +29,12 @@ pub(super) struct Key {
 impl Key {
     pub fn read(path: &Path) -> Result<Self, PeersError> {
         let read = || {
-            let text = std::fs::read_to_string(path)?;
-            let secret = text.trim_start_matches('\u{feff}').trim();
+            let secret = secret_file::read(path)?;
             if secret.len() < FEWEST_SECRET_BYTES {
                 let advice = "Make one with `openssl rand -hex 32`";
                 return Err(format!("it has fewer than {FEWEST_SECRET_BYTES} bytes. {advice}").into());
             }
-            Self::derive(secret.as_bytes())
+            Self::derive(&secret)
         };
         read().map_err(|cause| PeersError::Secret(path.to_owned(), cause.to_string()))
     }

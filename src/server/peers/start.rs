@@ -74,7 +74,7 @@ impl Applicant {
                     switchboard.set_standing(Standing::Founding);
                     let mut directory = claim.open(shards_if_new)?;
                     let charter = directory.new_charter(random()?, settings.replicas.unwrap_or(REPLICAS));
-                    Executor::new(None)?.run(found(&directory, settings, &for_cluster(charter)))?;
+                    Executor::new(None)?.run_and_clean_up(found(&directory, settings, &for_cluster(charter)))??;
                     directory.enrol(node, charter)?;
                     switchboard.set_standing(Standing::Member(charter));
                     tracing::info!("founded the cluster");

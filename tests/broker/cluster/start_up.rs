@@ -194,6 +194,20 @@ fn a_wiped_founder_waits_for_a_member_and_joins_it_also_after_a_join_that_was_cu
 }
 
 #[test]
+fn a_cluster_that_lets_other_machines_in_is_founded_only_with_a_user() {
+    let mut cluster = Cluster::plan(1, "--host 0.0.0.0");
+    let node = cluster.node_mut(1);
+    assert_says(&failure(&mut node.serve(), 1), &["there are no users", "--data-dir"]);
+    let add_user = ["user", "add", "root", "admin", "--data-dir"];
+    assert_eq!(output(Command::new(BINARY).args(add_user).arg(node.data()), b"").0, Some(0));
+    // Once as the founder, and once as a member.
+    for _ in 0..2 {
+        node.restart();
+        assert_eq!(output(&mut node.command("topic list"), b"").0, Some(1));
+    }
+}
+
+#[test]
 fn peers_of_another_cluster_are_refused() {
     let (mut ours, theirs) = (Cluster::start(1, ""), Cluster::start(2, ""));
     let (first, second) = (ours.node(1).entry(), theirs.node(2).entry());

@@ -1,3 +1,4 @@
+#[allow(dead_code, reason = "not every way to handle a node has a test that needs it")]
 pub mod cluster;
 pub mod commands;
 pub mod cores;
