@@ -98,7 +98,13 @@ impl Core {
         Self::with(router, Vec::new(), Some(station), settings, clock)
     }
 
-    fn with(router: Router, shards: Vec<Shard>, station: Option<Station>, settings: Settings, clock: Clock) -> Rc<Self> {
+    fn with(
+        router: Router,
+        shards: Vec<Shard>,
+        station: Option<Station>,
+        settings: Settings,
+        clock: Clock,
+    ) -> Rc<Self> {
         Rc::new(Self {
             station: station.map(RefCell::new),
             settings,
@@ -247,7 +253,9 @@ impl Core {
                         let index = self.own_index(shard).expect("it was mailed to the shard's core");
                         self.shards.borrow_mut()[index].receive(message);
                     }
-                    Mail::Parcel(parcel) => self.station.as_ref().expect("only stations send these").borrow().receive(parcel),
+                    Mail::Parcel(parcel) => {
+                        self.station.as_ref().expect("only stations send these").borrow().receive(parcel)
+                    }
                     Mail::Event(client, event, cost) => self.deliver(client, event, cost),
                     Mail::TopicChanged(name) => drop(self.topics.borrow_mut().remove(&name)),
                     Mail::Drained => self.drained_cores.set(self.drained_cores.get() + 1),
@@ -287,7 +295,9 @@ impl Core {
         match (&self.station, self.own_index(shard)) {
             (Some(station), _) => station.borrow().notify(shard, client, notice, self.now()),
             (None, Ok(index)) => self.shards.borrow_mut()[index].notice(client, notice, self.now()),
-            (None, Err(core)) => self.router.borrow_mut().batch_for(core).mail.push(Mail::Notice(shard, client, notice)),
+            (None, Err(core)) => {
+                self.router.borrow_mut().batch_for(core).mail.push(Mail::Notice(shard, client, notice))
+            }
         }
         self.bell.ring();
     }

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use super::Client;
-use crate::model::{Chart, NodeChange, Refusal, ShardId, names};
+use crate::model::{Chart, NodeChange, Peer, Refusal, ShardId};
 use crate::shard::Request;
 
 impl Client {
@@ -14,12 +14,12 @@ impl Client {
 
     /// Replies once the list of nodes has the change. The copies move afterwards.
     pub fn change_nodes(&self, token: u32, change: NodeChange) -> Result<(), Refusal> {
-        let action = match &change {
+        let (action, change) = match change {
             NodeChange::Add(node, address) => {
-                names::check_address(address)?;
-                format!("add node {node} at {address}")
+                let peer: Peer = format!("{node}={address}").parse().map_err(Refusal::BadRequest)?;
+                (format!("add node {peer}"), NodeChange::Add(node, peer.address()))
             }
-            NodeChange::Remove(node) => format!("remove node {node}"),
+            NodeChange::Remove(node) => (format!("remove node {node}"), change),
         };
         self.audited(ShardId(0), token, Request::Nodes(change), Vec::new(), action);
         Ok(())

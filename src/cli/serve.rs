@@ -7,6 +7,8 @@ use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, FromArgMatches, ValueEnum};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use tracing_appender::non_blocking::NonBlockingBuilder;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use super::{Command, config_file};
 use crate::server::{Server, Settings};
@@ -44,13 +46,15 @@ impl Serve {
         let (writer, flush_on_drop) =
             NonBlockingBuilder::default().buffered_lines_limit(WAITING_LOG_LINES).finish(io::stderr());
         let log = tracing_subscriber::fmt().with_writer(writer).with_target(false);
+        // What openraft has to say is said in the broker's own words, and far less often.
+        let own = Targets::new().with_default(LevelFilter::INFO).with_target("openraft", LevelFilter::OFF);
         match log_format {
             LogFormat::Text => {
-                log.init();
+                log.finish().with(own).init();
                 Self::serve(settings)
             }
             LogFormat::Json => {
-                log.json().flatten_event(true).init();
+                log.json().flatten_event(true).finish().with(own).init();
                 // The last words are JSON too.
                 Self::serve(settings).or_else(|error| {
                     tracing::error!("{}", super::with_advice(&error));

@@ -35,7 +35,8 @@ pub(super) struct Notes {
 impl Board {
     pub fn new(settings: Settings) -> Arc<Self> {
         let (own, shards, endpoints) = (settings.node, usize::from(settings.shards), settings.endpoints.clone());
-        let bulletin = Bulletin { state: NodeState::Starting, endpoints, roster: Roster::default(), reports: vec![None; shards] };
+        let bulletin =
+            Bulletin { state: NodeState::Starting, endpoints, roster: Roster::default(), reports: vec![None; shards] };
         let (last_endpoints, users_index, has_waited, cores) = Default::default();
         let (bulletins, reigns) = ([(own, bulletin)].into(), vec![None; shards]);
         let notes = Mutex::new(Notes { own, bulletins, last_endpoints, reigns, users_index, has_waited, cores });
@@ -49,7 +50,9 @@ impl Board {
         let has_own_vote = |shard| {
             let is_due = notes.roster().placement(shard, self.settings.replicas).contains(&notes.own);
             let own = notes.report(notes.own, shard).map(|report| report.id);
-            notes.group(shard).is_some_and(|it| !is_due || it.members.iter().any(|it| it.is_voter && Some(it.id) == own))
+            notes
+                .group(shard)
+                .is_some_and(|it| !is_due || it.members.iter().any(|it| it.is_voter && Some(it.id) == own))
         };
         let is_whole = notes.reigns.iter().all(Option::is_some) && self.shards().all(has_own_vote);
         notes.users_index.is_some() && (is_whole || notes.has_waited)
@@ -63,7 +66,8 @@ impl Board {
     pub fn has_handed_over(&self) -> bool {
         let notes = self.notes();
         let is_up = |bulletin: &&Bulletin| bulletin.state != NodeState::Stopping;
-        let may_have_quorum = 2 * notes.bulletins.values().filter(is_up).count() > usize::from(self.settings.replicas).min(notes.roster().seats.len());
+        let may_have_quorum = 2 * notes.bulletins.values().filter(is_up).count()
+            > usize::from(self.settings.replicas).min(notes.roster().seats.len());
         self.shards().all(|shard| match notes.report(notes.own, shard).and_then(|report| report.group.as_ref()) {
             Some(group) => !group.has_heir,
             None => notes.reigns[usize::from(shard.0)].is_some() || !may_have_quorum,
@@ -83,12 +87,19 @@ impl Board {
         };
         let shard = |shard: ShardId| {
             let copy = |group: &Group, member: &super::bulletin::Member| {
-                let lag = member.matched.filter(|_| notes.hears(shard, member.id)).map(|it| group.last_index.saturating_sub(it));
+                let lag = member
+                    .matched
+                    .filter(|_| notes.hears(shard, member.id))
+                    .map(|it| group.last_index.saturating_sub(it));
                 CopyView { node: member.id.node(), is_voter: member.is_voter, lag }
             };
             let copies = notes.group(shard).map(|group| group.members.iter().map(|it| copy(group, it)).collect());
             let term = notes.reports(shard).map(|report| report.term).max().unwrap_or(0);
-            ShardView { leader: notes.reigns[usize::from(shard.0)].map(|it| it.node), term, copies: copies.unwrap_or_default() }
+            ShardView {
+                leader: notes.reigns[usize::from(shard.0)].map(|it| it.node),
+                term,
+                copies: copies.unwrap_or_default(),
+            }
         };
         let (nodes, shards) = (listed.into_iter().map(node).collect(), self.shards().map(shard).collect());
         Chart { own: notes.own, replicas: self.settings.replicas, nodes, shards }
@@ -152,7 +163,8 @@ impl Board {
 
     /// False if its node says that it has another copy, or if it only holds a place.
     pub(super) fn may_be_there(&self, shard: ShardId, id: ReplicaId) -> bool {
-        id != ReplicaId::placeholder(id.node()) && self.notes().report(id.node(), shard).is_none_or(|report| report.id == id)
+        id != ReplicaId::placeholder(id.node())
+            && self.notes().report(id.node(), shard).is_none_or(|report| report.id == id)
     }
 
     /// The one in `--peers` first.

@@ -33,7 +33,8 @@ impl Roster {
 
     /// The nodes that are to vote on a shard. The first is to lead it.
     pub fn placement(&self, shard: ShardId, replicas: u16) -> Vec<NodeId> {
-        let staying = Vec::from_iter(self.seats.iter().filter(|(_, seat)| !seat.is_being_removed).map(|(&node, _)| node));
+        let staying =
+            Vec::from_iter(self.seats.iter().filter(|(_, seat)| !seat.is_being_removed).map(|(&node, _)| node));
         let from = usize::from(shard.0) % staying.len().max(1);
         staying.iter().cycle().skip(from).take(staying.len().min(replicas.into())).copied().collect()
     }

@@ -47,11 +47,13 @@ impl Situation<'_> {
     pub fn next_step(&self) -> Option<Step> {
         let (members, voters) = (&self.group.members, BTreeSet::from_iter(self.voters()));
         let mut wanted = voters.clone();
-        for id in self.placement.iter().filter_map(|node| self.running.get(node)).filter(|&&id| self.has_caught_up(id)) {
+        for id in self.placement.iter().filter_map(|node| self.running.get(node)).filter(|&&id| self.has_caught_up(id))
+        {
             wanted.retain(|other| other.node() != id.node());
             wanted.insert(*id);
         }
-        let with_majority = |voters: &BTreeSet<_>| 2 * voters.iter().filter(|&&id| self.has_caught_up(id)).count() > voters.len();
+        let with_majority =
+            |voters: &BTreeSet<_>| 2 * voters.iter().filter(|&&id| self.has_caught_up(id)).count() > voters.len();
         let placed = BTreeSet::from_iter(wanted.iter().copied().filter(|id| self.placement.contains(&id.node())));
         let is_whole = self.placement.iter().all(|&node| placed.iter().any(|id| id.node() == node));
         let wanted = if is_whole && with_majority(&placed) { placed } else { wanted };

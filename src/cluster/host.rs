@@ -12,12 +12,11 @@ use futures_util::future::LocalBoxFuture;
 use openraft::ReadPolicy;
 use openraft::async_runtime::WatchReceiver;
 use openraft::impls::ProgressResponder;
-use openraft::impls::leader_id_std::CommittedLeaderId;
 
 use super::bulletin::{Group, Reign, Report};
 use super::letters::{Answer, Letter};
 use super::office::{self, Office};
-use super::raft::{self, Ballot, Dialer, LEASE, Proposal, Raft, Replica, ReplicaId, Storage};
+use super::raft::{self, Ballot, CommittedLeaderId, Dialer, LEASE, Proposal, Raft, Replica, ReplicaId, Storage};
 use super::station::Ways;
 use super::tasks::{self, Bell, Tasks};
 use super::{Pipe, Purpose, steward};
@@ -80,7 +79,9 @@ impl Life {
                     life.replies.borrow_mut().push(Output::Reply(caller, changed.map(|()| Reply::Done)));
                 });
             }
-            Letter::Request(caller, request) => _ = self.replica.with_shard(|it| it.request(caller, request, bytes, now)),
+            Letter::Request(caller, request) => {
+                _ = self.replica.with_shard(|it| it.request(caller, request, bytes, now))
+            }
             Letter::Notice(client, notice) => _ = self.replica.with_shard(|it| it.notice(client, notice, now)),
             Letter::Peer(message) => _ = self.replica.with_shard(|it| it.receive(message)),
             Letter::Recall(_) => unreachable!("a core of this node takes the baton itself"),
@@ -95,7 +96,9 @@ impl Life {
     fn report(&self) {
         let (Self { replica, .. }, reign, group) = (self, self.reign.get(), self.group.borrow().clone());
         let is_blank = replica.ballot.get().generation.is_none();
-        self.ways.board.report(replica.shard_id, Some(Report { id: replica.id, is_blank, term: replica.term(), reign, group }));
+        self.ways
+            .board
+            .report(replica.shard_id, Some(Report { id: replica.id, is_blank, term: replica.term(), reign, group }));
     }
 
     fn raft(&self) -> &Raft {
@@ -108,9 +111,12 @@ impl Life {
         let metrics = metrics.borrow_watched();
         let voters = metrics.committed_membership_config.voter_ids().count();
         let is_alone = voters == 1 && metrics.membership_config.voter_ids().count() == 1;
-        let has_lease = is_alone || metrics.last_quorum_acked.is_some_and(|at| now + MARGIN < at.into_inner().millis() + LEASE);
+        let has_lease =
+            is_alone || metrics.last_quorum_acked.is_some_and(|at| now + MARGIN < at.into_inner().millis() + LEASE);
         // The first node of a new cluster is its only voter at first, and that is no majority of what it is to be.
-        let is_enough = !is_alone || self.ways.board.settings.replicas == 1 || self.ways.board.notes().roster().placement(self.replica.shard_id, 2).len() == 1;
+        let is_enough = !is_alone
+            || self.ways.board.settings.replicas == 1
+            || self.ways.board.notes().roster().placement(self.replica.shard_id, 2).len() == 1;
         let is_leader = metrics.state.is_leader() && metrics.current_term == self.replica.term();
         (is_leader && has_lease && is_enough).then_some(metrics.current_term)
     }
@@ -165,7 +171,13 @@ pub(super) struct Host {
 
 impl Host {
     /// A copy that is damaged starts blank, if others can repair it.
-    pub async fn open(ways: Ways, id: ShardId, folder: Folder, settings: shard::Settings, seed: u64) -> Result<Self, StorageError> {
+    pub async fn open(
+        ways: Ways,
+        id: ShardId,
+        folder: Folder,
+        settings: shard::Settings,
+        seed: u64,
+    ) -> Result<Self, StorageError> {
         let opened = async {
             let ballot = Ballot::read(&folder).await?;
             let Some(generation) = ballot.generation else { return Ok((ballot, None)) };
@@ -198,9 +210,24 @@ impl Host {
         let blank = || (Ballot::blank(ReplicaId::new(ways.board.settings.node, tasks.enter(tasks::random))), None);
         let (ballot, mut shard) = kept.unwrap_or_else(blank);
         shard.iter_mut().for_each(Shard::announce_users);
-        let (raft, reign, group, lead, office, replies, barred, barrier, steward, heir, is_unwanted) = Default::default();
+        let (raft, reign, group, lead, office, replies, barred, barrier, steward, heir, is_unwanted) =
+            Default::default();
         let replica = Replica::new(id, folder, settings, ballot, shard);
-        let life = Rc::new(Life { ways, replica, raft, reign, group, lead, office, replies, barred, barrier, steward, heir, is_unwanted });
+        let life = Rc::new(Life {
+            ways,
+            replica,
+            raft,
+            reign,
+            group,
+            lead,
+            office,
+            replies,
+            barred,
+            barrier,
+            steward,
+            heir,
+            is_unwanted,
+        });
         tasks.spawn(life.clone().start(is_new, has_given_up));
         Self { life, tasks, proposal: None, reigns: 0, pause: (0, 0), ending_since: None, has_begun: false }
     }
@@ -254,7 +281,9 @@ impl Host {
 
     pub fn poll(&mut self, cx: &mut Context<'_>, now: Millis) -> Result<(), StorageError> {
         self.tasks.poll(cx, now);
-        if let Some((count, mut refused)) = self.proposal.take().filter(|(count, _)| self.life.replica.proposals.get() < *count) {
+        if let Some((count, mut refused)) =
+            self.proposal.take().filter(|(count, _)| self.life.replica.proposals.get() < *count)
+        {
             match refused.poll_unpin(cx) {
                 Poll::Pending => self.proposal = Some((count, refused)),
                 Poll::Ready(()) => {
@@ -280,7 +309,10 @@ impl Host {
     pub fn deadline(&self) -> Option<Millis> {
         let shard = self.life.replica.with_shard(|shard| shard.deadline()).flatten();
         let ending = self.ending_since.map(|_| self.tasks.time() + 1);
-        [self.tasks.deadline(), shard.map(|it| it.saturating_sub(self.life.lead.get())), ending].into_iter().flatten().min()
+        [self.tasks.deadline(), shard.map(|it| it.saturating_sub(self.life.lead.get())), ending]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// Sends the guests theirs, and gives out the others. Users come with the index that they are of.
@@ -370,7 +402,8 @@ impl Host {
                 life.report();
             }
             let waited = now - *self.ending_since.get_or_insert(now);
-            let is_quiet = life.replica.with_shard(|shard| shard.is_idle()) == Some(true) && life.barred.borrow().is_empty();
+            let is_quiet =
+                life.replica.with_shard(|shard| shard.is_idle()) == Some(true) && life.barred.borrow().is_empty();
             if waited < if is_quiet { ENDING_AT_LEAST } else { ENDING_AT_MOST } {
                 return false;
             }

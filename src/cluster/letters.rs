@@ -30,7 +30,12 @@ pub struct Parcel(pub(super) Contents);
 
 pub(super) enum Contents {
     /// It counts only in that reign.
-    Letter { shard: ShardId, reign: (u64, u32), letter: Letter, bytes: Vec<u8> },
+    Letter {
+        shard: ShardId,
+        reign: (u64, u32),
+        letter: Letter,
+        bytes: Vec<u8>,
+    },
     Output(Output),
 }
 

@@ -52,7 +52,12 @@ enum Kind {
     /// It waits for its client, should that have no room for the answer.
     Fetch(Box<Fetch>),
     /// The leader has a baton of its own, as the real one cannot cross a wire.
-    Receive { real: Baton, stand_in: Baton, group: Vec<u8>, is_recalled: bool },
+    Receive {
+        real: Baton,
+        stand_in: Baton,
+        group: Vec<u8>,
+        is_recalled: bool,
+    },
     /// An acknowledgement that this shard of this core has passed on.
     Relay(ShardId),
     /// The line's own.
@@ -146,7 +151,8 @@ impl Lines {
         if has_lost_writes {
             self.refuse_held(shard);
         }
-        self.errands.extend(self.standing.take_claimants(shard).into_iter().map(|client| Errand::News(News::CutOff(client))));
+        self.errands
+            .extend(self.standing.take_claimants(shard).into_iter().map(|client| Errand::News(News::CutOff(client))));
     }
 
     pub fn deadline(&self) -> Option<Millis> {
@@ -176,7 +182,9 @@ impl Lines {
     pub fn post(&mut self, shard: ShardId, mut letter: Letter, bytes: &[u8], now: Millis) {
         self.standing.note(shard, &letter, bytes);
         match &letter {
-            Letter::Notice(client, Notice::Checker { backlog, .. }) => _ = self.backlogs.insert(*client, backlog.clone()),
+            Letter::Notice(client, Notice::Checker { backlog, .. }) => {
+                _ = self.backlogs.insert(*client, backlog.clone())
+            }
             &Letter::Notice(client, Notice::Disconnected) => {
                 // The others are answered all the same, and count against their core until then.
                 let never_answered = |_: &_, open: &mut Open| open.shard == shard && open.caller.cost == 0;
@@ -192,7 +200,9 @@ impl Lines {
         let is_wire = matches!(line.way, Way::Wire(_));
         if let Letter::Request(caller, request) = &mut letter {
             let kind = match request {
-                Request::Fetch(fetch) if is_wire && fetch.reader == Reader::Messages => Kind::Fetch(Box::new(fetch.clone())),
+                Request::Fetch(fetch) if is_wire && fetch.reader == Reader::Messages => {
+                    Kind::Fetch(Box::new(fetch.clone()))
+                }
                 Request::Lease(call) => match &mut **call {
                     LeaseCall::Receive(receive) if receive.baton.is_taken() => return,
                     LeaseCall::Receive(receive) => {
@@ -261,7 +271,11 @@ impl Lines {
         }
         match output {
             Output::Reply(Caller { client, token, .. }, reply) => {
-                self.open.remove(&(client, token)).into_iter().zip([reply]).for_each(|(open, reply)| self.settle(open, reply));
+                self.open
+                    .remove(&(client, token))
+                    .into_iter()
+                    .zip([reply])
+                    .for_each(|(open, reply)| self.settle(open, reply));
             }
             Output::Check(client, check) if is_from_wire && self.backlogs.get(&client).is_none_or(Backlog::is_full) => {
                 let notice = Notice::CheckFailed { group: Arc::clone(&check.group) };
@@ -274,7 +288,9 @@ impl Lines {
     fn settle(&mut self, Open { shard, caller, kind }: Open, reply: Result<Reply, Refusal>) {
         match (kind, reply) {
             (Kind::Fetch(fetch), Ok(Reply::Deferred(_))) => self.reply(caller, Ok(Reply::Deferred(*fetch))),
-            (Kind::Fetch(fetch), Ok(Reply::Fetched(fetched))) if !fetched.messages.is_empty() && fetch.backlog.is_full() => {
+            (Kind::Fetch(fetch), Ok(Reply::Fetched(fetched)))
+                if !fetched.messages.is_empty() && fetch.backlog.is_full() =>
+            {
                 self.reply(caller, Ok(Reply::Deferred(*fetch)));
             }
             (Kind::Receive { real, .. }, reply) if real.take() => {

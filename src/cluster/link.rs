@@ -78,7 +78,16 @@ pub(super) struct Link {
 impl Link {
     pub fn new(pipe: Box<dyn Pipe>) -> Self {
         let (now, timer) = (tasks::now(), tasks::sleep(PING_AFTER));
-        Self { pipe, out: Outbox::default(), input: Vec::new(), taken: 0, filled: 0, heard_at: now, sent_at: now, timer }
+        Self {
+            pipe,
+            out: Outbox::default(),
+            input: Vec::new(),
+            taken: 0,
+            filled: 0,
+            heard_at: now,
+            sent_at: now,
+            timer,
+        }
     }
 
     /// Writes what it can of [`Self::out`].

@@ -7,11 +7,11 @@ use std::io;
 use std::rc::Rc;
 use std::task::Poll;
 
+use super::Pipe;
 use super::host::Life;
 use super::letters::{Answer, Letter, addressee, passenger};
 use super::link::Link;
 use super::tasks::Bell;
-use super::Pipe;
 use crate::model::{ClientId, ShardId};
 use crate::shard::{Backlog, Baton, Caller, LeaseCall, Notice, Output, Reader, Reply, Request};
 
@@ -42,7 +42,9 @@ impl Office {
 
     /// It is dropped if its guest's connection has gone.
     pub fn send(&self, mut output: Output) {
-        let Some(desk) = addressee(&mut output).and_then(|client| self.desks.get(&(client.core() as u16))) else { return };
+        let Some(desk) = addressee(&mut output).and_then(|client| self.desks.get(&(client.core() as u16))) else {
+            return;
+        };
         let mut desk = desk.borrow_mut();
         if let Output::Reply(caller, _) = &output {
             desk.batons.remove(&caller.token);
@@ -78,7 +80,9 @@ impl Desk {
     /// Puts the connection's own things in the place of those that cannot cross a wire. None if that is all it needs.
     fn adopt(&mut self, number: u16, mut letter: Letter) -> Option<Letter> {
         let client = match &mut letter {
-            Letter::Request(Caller { client, .. }, _) | Letter::Notice(client, _) | Letter::Recall(Caller { client, .. }) => Some(client),
+            Letter::Request(Caller { client, .. }, _)
+            | Letter::Notice(client, _)
+            | Letter::Recall(Caller { client, .. }) => Some(client),
             Letter::Peer(message) => passenger(message).map(|caller| &mut caller.client),
         };
         if let Some(client) = client {
@@ -86,7 +90,9 @@ impl Desk {
             self.guests.insert(*client);
         }
         match &mut letter {
-            Letter::Request(_, Request::Fetch(fetch)) if fetch.reader == Reader::Messages => fetch.backlog = self.backlog.clone(),
+            Letter::Request(_, Request::Fetch(fetch)) if fetch.reader == Reader::Messages => {
+                fetch.backlog = self.backlog.clone()
+            }
             Letter::Request(caller, Request::Lease(call)) => {
                 if let LeaseCall::Receive(receive) = &mut **call {
                     receive.backlog = self.backlog.clone();

@@ -41,7 +41,9 @@ impl Standing {
             }
             Letter::Request(caller, Request::Roster(call)) => {
                 if let RosterCall::Introduce(it) = &**call {
-                    self.change(shard, caller.client, &named(), |part| _ = part.introductions.insert(it.role(), it.clone()));
+                    self.change(shard, caller.client, &named(), |part| {
+                        _ = part.introductions.insert(it.role(), it.clone())
+                    });
                 }
             }
             _ => {}
@@ -65,8 +67,11 @@ impl Standing {
             for (group, Part { checker, member, introductions }) in groups {
                 let checker = checker.values().map(|notice| Letter::Notice(client, notice.clone()));
                 let member = member.iter().map(|member| request(Request::Join(member.clone())));
-                let introduce = |it: &Arc<_>| request(Request::Roster(Box::new(RosterCall::Introduce(it.clone()))));
-                letters.extend(checker.chain(member).chain(introductions.values().map(introduce)).map(|it| (it, group.clone())));
+                let introduce =
+                    |it: &Arc<Introduction>| request(Request::Roster(Box::new(RosterCall::Introduce(it.clone()))));
+                letters.extend(
+                    checker.chain(member).chain(introductions.values().map(introduce)).map(|it| (it, group.clone())),
+                );
             }
         }
         letters

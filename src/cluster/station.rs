@@ -118,7 +118,9 @@ impl Station {
     /// A connection from another node, on the core of its purpose's shard. The owner must poll soon after.
     pub fn admit(&self, purpose: Purpose, pipe: Box<dyn Pipe>) {
         match purpose {
-            Purpose::Bulletins => self.tasks.spawn(gossip::tell(self.ways.board.clone(), pipe, self.changes.subscribe()).map(drop)),
+            Purpose::Bulletins => {
+                self.tasks.spawn(gossip::tell(self.ways.board.clone(), pipe, self.changes.subscribe()).map(drop))
+            }
             _ => self.host(purpose.shard()).admit(purpose, pipe),
         }
     }
@@ -135,13 +137,20 @@ impl Station {
     pub fn receive(&self, Parcel(contents): Parcel) {
         let mut lines = self.lines.borrow_mut();
         match contents {
-            Contents::Letter { shard, reign, letter, bytes } => lines.errands.push_back(Errand::Letter(shard, reign, letter, bytes)),
+            Contents::Letter { shard, reign, letter, bytes } => {
+                lines.errands.push_back(Errand::Letter(shard, reign, letter, bytes))
+            }
             Contents::Output(output) => lines.take(output, false),
         }
     }
 
     /// Does all that can be done without waiting, and returns by when to poll again. An error must end the process.
-    pub fn poll(&mut self, cx: &mut Context<'_>, now: Millis, mut tell: impl FnMut(News)) -> Result<Option<Millis>, StorageError> {
+    pub fn poll(
+        &mut self,
+        cx: &mut Context<'_>,
+        now: Millis,
+        mut tell: impl FnMut(News),
+    ) -> Result<Option<Millis>, StorageError> {
         self.hosts.iter_mut().for_each(|host| host.check_lease(now));
         self.tasks.set_time(now);
         self.follow_board(cx, now);
@@ -224,7 +233,10 @@ impl Station {
                     has_given = true;
                 }
                 Errand::Letter(shard, reign, letter, bytes) => {
-                    tell(News::Parcel(usize::from(shard.0) % self.cores, Parcel(Contents::Letter { shard, reign, letter, bytes })));
+                    tell(News::Parcel(
+                        usize::from(shard.0) % self.cores,
+                        Parcel(Contents::Letter { shard, reign, letter, bytes }),
+                    ));
                 }
                 Errand::Relay(lender, reply) => {
                     self.host(lender).relay(reply);
@@ -279,7 +291,13 @@ impl Connection {
                     Poll::Ready(Answer::Users(index, users)) => {
                         self.lines.borrow_mut().errands.push_back(Errand::Users(index, users));
                     }
-                    Poll::Pending => return wire.link.borrow_mut().write(cx).map_or_else(|it| Poll::Ready(Err(it)), |()| Poll::Pending),
+                    Poll::Pending => {
+                        return wire
+                            .link
+                            .borrow_mut()
+                            .write(cx)
+                            .map_or_else(|it| Poll::Ready(Err(it)), |()| Poll::Pending);
+                    }
                 }
             }
             Poll::Ready(Ok(()))

@@ -11,7 +11,7 @@ use super::copies::{Situation, Step};
 use super::host::Life;
 use super::raft::{Raft, ReplicaId, Seat};
 use super::tasks;
-use crate::model::{Millis, NodeChange, NodeId, NodeState, Refusal, ShardId, limits};
+use crate::model::{Millis, NodeChange, NodeId, NodeState, Refusal, ShardId};
 
 const LOOK_EVERY: Millis = 100;
 /// How long a node must have been fit to lead before it is given the lead that is its due.
@@ -67,7 +67,11 @@ impl Steward {
             matched: progress.get(&id).copied().flatten().map(|matched| matched.index),
         };
         let ids = BTreeSet::from_iter(current.nodes().chain(committed.nodes()).map(|(&id, _)| id));
-        Some(Group { last_index: metrics.last_log_index?, members: ids.into_iter().map(member).collect(), has_heir: false })
+        Some(Group {
+            last_index: metrics.last_log_index?,
+            members: ids.into_iter().map(member).collect(),
+            has_heir: false,
+        })
     }
 
     /// Returns whether another voter could take over.
@@ -80,18 +84,25 @@ impl Steward {
             let has_it = |group: &Group| group.members.iter().any(|member| member.id.node() == node);
             board.shards().skip(1).any(|shard| notes.group(shard).is_none_or(has_it))
         };
-        let listed = roster.seats.iter().filter(|&(&node, seat)| shard == CATALOG && (!seat.is_being_removed || is_in_use(node)));
+        let listed = roster
+            .seats
+            .iter()
+            .filter(|&(&node, seat)| shard == CATALOG && (!seat.is_being_removed || is_in_use(node)));
         let holders = BTreeSet::from_iter(listed.map(|(&node, _)| node).chain(placement.iter().copied()));
-        let running = BTreeMap::from_iter(roster.seats.keys().filter_map(|&node| Some((node, notes.report(node, shard)?.id))));
+        let running =
+            BTreeMap::from_iter(roster.seats.keys().filter_map(|&node| Some((node, notes.report(node, shard)?.id))));
         let membership = self.raft.metrics().borrow_watched().membership_config.clone();
         let is_joint = membership.get_joint_config().len() > 1;
         let situation = Situation { group, is_joint, placement: &placement, holders: &holders, running: &running };
 
         let rank = |id: &ReplicaId| placement.iter().position(|&node| node == id.node()).unwrap_or(usize::MAX);
-        let is_fit = |id: &ReplicaId| *id != own && situation.has_caught_up(*id) && notes.state(id.node()) == NodeState::Up;
+        let is_fit =
+            |id: &ReplicaId| *id != own && situation.has_caught_up(*id) && notes.state(id.node()) == NodeState::Up;
         let heir = situation.voters().filter(is_fit).min_by_key(rank);
         self.heir = heir.map(|heir| self.heir.filter(|(known, _)| *known == heir).unwrap_or((heir, now)));
-        let is_due = |&(heir, since): &(ReplicaId, Millis)| is_stopping || (rank(&heir) < rank(&own) && since + SETTLED_AFTER <= now);
+        let is_due = |&(heir, since): &(ReplicaId, Millis)| {
+            is_stopping || (rank(&heir) < rank(&own) && since + SETTLED_AFTER <= now)
+        };
         self.step.take_if(|step| step.try_recv().is_err());
         // Shard 0's own list may be ahead of the board's, and a node that is in it must not be taken for a stranger.
         let knows_nodes = roster.version > 0 && (shard != CATALOG || *roster == Roster::of(&membership));
@@ -99,7 +110,8 @@ impl Steward {
             life.heir.set(Some(heir));
         } else if self.step.is_none() && (knows_nodes || is_joint) {
             // A leader hands over before it loses its vote.
-            let keeps_own_vote = |step: &Step| !matches!(step, Step::SetVoters(voters) if !voters.contains(&own) && heir.is_some());
+            let keeps_own_vote =
+                |step: &Step| !matches!(step, Step::SetVoters(voters) if !voters.contains(&own) && heir.is_some());
             if let Some(step) = situation.next_step().filter(keeps_own_vote) {
                 self.take(step, roster);
             }
@@ -109,9 +121,12 @@ impl Steward {
 
     fn take(&mut self, step: Step, roster: &Roster) {
         let (shard, (done, doing)) = (self.life.replica.shard_id, futures_channel::oneshot::channel());
-        let seat = |id: ReplicaId| roster.seats.get(&id.node()).filter(|_| shard == CATALOG).cloned().unwrap_or_default();
+        let seat =
+            |id: ReplicaId| roster.seats.get(&id.node()).filter(|_| shard == CATALOG).cloned().unwrap_or_default();
         let (change, news) = match step {
-            Step::AddLearner(id) => (ChangeMembers::AddNodes([(id, seat(id))].into()), format!("node {} gets a copy", id.node())),
+            Step::AddLearner(id) => {
+                (ChangeMembers::AddNodes([(id, seat(id))].into()), format!("node {} gets a copy", id.node()))
+            }
             Step::RemoveLearner(id) => (ChangeMembers::RemoveNodes([id].into()), format!("copy {id} is given up")),
             Step::SetVoters(voters) => {
                 let news = format!("the voters are nodes {:?}", Vec::from_iter(voters.iter().map(|id| id.node().0)));
@@ -133,8 +148,10 @@ impl Steward {
     fn give_up_if_unwanted(&mut self) {
         let (replica, board, now) = (&self.life.replica, &self.life.ways.board, tasks::now());
         let (notes, shard, node) = (board.notes(), replica.shard_id, board.settings.node);
-        let is_left_out = notes.group(shard).is_some_and(|group| group.members.iter().all(|member| member.id != replica.id));
-        let is_unplaced = notes.roster().seats.contains_key(&node) && !notes.roster().placement(shard, board.settings.replicas).contains(&node);
+        let is_left_out =
+            notes.group(shard).is_some_and(|group| group.members.iter().all(|member| member.id != replica.id));
+        let is_unplaced = notes.roster().seats.contains_key(&node)
+            && !notes.roster().placement(shard, board.settings.replicas).contains(&node);
         let is_unwanted = is_left_out && is_unplaced && shard != CATALOG && replica.ballot.get().generation.is_some();
         self.unwanted_since = is_unwanted.then(|| self.unwanted_since.unwrap_or(now));
         self.life.is_unwanted.set(self.unwanted_since.is_some_and(|since| since + UNWANTED_FOR <= now));
@@ -163,16 +180,16 @@ pub(super) async fn change_nodes(life: &Life, raft: &Raft, change: NodeChange) -
     let membership = life.replica.membership();
     let (roster, board) = (Roster::of(&membership), &life.ways.board);
     let (node, seat) = match change {
-        NodeChange::Add(node, _) if !(1..=limits::NODES).contains(&node.0) => {
-            return bad(format!("a node's id is 1 to {}", limits::NODES));
+        NodeChange::Add(node, address) => {
+            match roster.seats.iter().find(|&(&other, seat)| other != node && seat.address == address) {
+                Some((other, _)) => return bad(format!("node {other} has that address")),
+                None => (node, Seat { address, is_being_removed: false }),
+            }
         }
-        NodeChange::Add(node, address) => match roster.seats.iter().find(|&(&other, seat)| other != node && seat.address == address) {
-            Some((other, _)) => return bad(format!("node {other} has that address")),
-            None => (node, Seat { address, is_being_removed: false }),
-        },
         NodeChange::Remove(node) => {
             let Some(seat) = roster.seats.get(&node) else { return bad(format!("the cluster has no node {node}")) };
-            let staying = Vec::from_iter(roster.seats.iter().filter(|&(&other, seat)| other != node && !seat.is_being_removed));
+            let staying =
+                Vec::from_iter(roster.seats.iter().filter(|&(&other, seat)| other != node && !seat.is_being_removed));
             let is_up = |other: NodeId| board.notes().state(other) != NodeState::Down;
             if 2 * staying.iter().filter(|&&(&other, _)| is_up(other)).count() <= staying.len() {
                 return bad(format!("without node {node}, too few of the cluster's nodes would be up"));

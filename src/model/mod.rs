@@ -16,6 +16,7 @@ mod message;
 pub mod names;
 #[cfg(feature = "broker")]
 mod payload;
+mod peer;
 pub mod phrase;
 mod producer;
 pub mod properties;
@@ -40,6 +41,7 @@ pub use ids::{ClientId, Handle, PartitionId, ShardId, TxnId};
 pub use message::{Compression, Message, TagHash};
 #[cfg(feature = "broker")]
 pub use payload::Payload;
+pub use peer::{Peer, advertised_host};
 pub use producer::{Phase, ProducerEpoch, Ticket, TxnVersion};
 pub use receipt::Receipt;
 pub use refusal::{GroupFault, ProducerFault, Refusal};

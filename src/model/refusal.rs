@@ -8,13 +8,24 @@ use super::{Outcome, Resource};
 #[cfg_attr(feature = "broker", derive(serde::Serialize, serde::Deserialize))]
 pub enum Refusal {
     #[error("{name} is not a legal {kind} name: use 1 to {longest} {rule}")]
-    IllegalName { #[cfg_attr(feature = "broker", serde(deserialize_with = "super::phrase::keep"))] kind: Phrase, name: String, longest: usize, #[cfg_attr(feature = "broker", serde(deserialize_with = "super::phrase::keep"))] rule: Phrase },
+    IllegalName {
+        #[cfg_attr(feature = "broker", serde(deserialize_with = "super::phrase::keep"))]
+        kind: Phrase,
+        name: String,
+        longest: usize,
+        #[cfg_attr(feature = "broker", serde(deserialize_with = "super::phrase::keep"))]
+        rule: Phrase,
+    },
     #[error("illegal message: {0}")]
     IllegalMessage(String),
     #[error("corrupt batch: {0}")]
     CorruptMessage(String),
     #[error("{what} may have at most {limit} bytes")]
-    TooLarge { #[cfg_attr(feature = "broker", serde(deserialize_with = "super::phrase::keep"))] what: Phrase, limit: usize },
+    TooLarge {
+        #[cfg_attr(feature = "broker", serde(deserialize_with = "super::phrase::keep"))]
+        what: Phrase,
+        limit: usize,
+    },
     #[error("illegal filter: {0}")]
     IllegalFilter(String),
     #[error("bad request: {0}")]
@@ -48,7 +59,11 @@ pub enum Refusal {
     #[error("the broker's disk is full. Sends are taken again when retention, a deletion or an operator has made room")]
     DiskFull,
     #[error("the limit of {limit} {what} is reached")]
-    Full { #[cfg_attr(feature = "broker", serde(deserialize_with = "super::phrase::keep"))] what: Phrase, limit: usize },
+    Full {
+        #[cfg_attr(feature = "broker", serde(deserialize_with = "super::phrase::keep"))]
+        what: Phrase,
+        limit: usize,
+    },
     #[error("the offset is outside the partition")]
     OffsetOutOfRange,
     #[error("an open transaction has an offset for this group and partition; ask again when it has ended")]

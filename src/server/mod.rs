@@ -16,7 +16,6 @@ use signal_hook::iterator::Signals;
 
 pub use first_user::add_user;
 pub use listener::Protocol;
-pub use peers::Peer;
 pub use settings::{Port, Settings, retention, span};
 
 use crate::broker::{CoreError, Router};

@@ -1,6 +1,6 @@
 //! The settings of `halfpipe serve`. Each is a flag, a variable and a key of the configuration file.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -8,9 +8,8 @@ use bytesize::ByteSize;
 use clap::builder::BoolishValueParser;
 use clap::{ArgAction, Args, Command, FromArgMatches, value_parser};
 
-use super::peers::Peer;
 use super::tls::Plaintext;
-use crate::model::{Millis, Retention, limits};
+use crate::model::{Millis, Peer, Retention, advertised_host, limits};
 use crate::protocol::http;
 use crate::shard;
 use crate::storage::Sizes;
@@ -209,15 +208,6 @@ impl FromStr for Port {
 fn host(text: &str) -> Result<IpAddr, &'static str> {
     let text = if text.eq_ignore_ascii_case("localhost") { "127.0.0.1" } else { text };
     text.parse().map_err(|_| "give an IP address of this machine, such as 127.0.0.1 or 0.0.0.0")
-}
-
-/// In the form that a port can be added to.
-pub(super) fn advertised_host(text: &str) -> Result<String, &'static str> {
-    if let Ok(ip) = text.trim_matches(['[', ']']).parse::<Ipv6Addr>() {
-        return Ok(format!("[{ip}]"));
-    }
-    let is_name = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
-    is_name.then(|| text.to_owned()).ok_or("give a host name or an IP address, without a port")
 }
 
 pub fn span(text: &str) -> Result<Millis, String> {

@@ -91,10 +91,10 @@ pub(super) async fn open_shard(directory: &Directory, settings: &Settings, id: S
 }
 
 async fn admit_nodes(mut arrivals: UnboundedReceiver<Arrival>, core: Rc<Core>) {
-    while let Some(Arrival { from, purpose, link }) = arrivals.next().await {
+    while let Some(Arrival { purpose, link }) = arrivals.next().await {
         // This fails only if the node has gone already.
         if let Ok(pipe) = link.into_pipe() {
-            core.admit_node(from, purpose, pipe);
+            core.admit_node(purpose, pipe);
         }
     }
 }

@@ -63,7 +63,9 @@ impl Journal {
     /// The records of the next entry, if that is due.
     pub fn take_proposal(&mut self, now: Millis) -> Option<Bytes> {
         let proposals = &mut self.replica.as_mut()?.proposals;
-        if !proposals.is_urgent || !self.log.may_follow(proposals.under_way.len(), proposals.staged.iter().map(Vec::len)) {
+        if !proposals.is_urgent
+            || !self.log.may_follow(proposals.under_way.len(), proposals.staged.iter().map(Vec::len))
+        {
             return None;
         }
         let mut records = proposals.staged.pop_front()?;

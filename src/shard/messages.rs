@@ -10,8 +10,8 @@ use super::backlog::{Backlog, Reservation};
 use super::roster::{Introduction, Moved, RosterCall};
 use super::{CheckerKind, GroupCall, GroupReply, Identity, LeaseCall, LeaseMail, Leased, Pulse, Vitals};
 use crate::model::{
-    Answer, ClientId, Conflict, Decider, Filter, GroupSettings, Handle, Millis, NodeChange, Outcome, PartitionId, ProducerEpoch,
-    Refusal, ShardId, Ticket, Topic, TxnId, TxnState, Verdict, Waiting,
+    Answer, ClientId, Conflict, Decider, Filter, GroupSettings, Handle, Millis, NodeChange, Outcome, PartitionId,
+    ProducerEpoch, Refusal, ShardId, Ticket, Topic, TxnId, TxnState, Verdict, Waiting,
 };
 use crate::state::change::Named;
 use crate::state::{Applied, AuditEntry, Committed, Sent, Session, Spans, User, Users};

@@ -12,7 +12,9 @@ use super::{Settings, Shard, reads};
 use crate::model::{ClientId, Millis, ShardId};
 use crate::state::State;
 use crate::state::record::Record;
-use crate::storage::{Checkpoint, Entries, Folder, Frame, Log, Manifest, Point, Room, Sieve, Sizes, StorageError, Store};
+use crate::storage::{
+    Checkpoint, Entries, Folder, Frame, Log, Manifest, Point, Room, Sieve, Sizes, StorageError, Store,
+};
 use crate::timer::Wheel;
 
 const LONE_NODE: u64 = 1;

@@ -144,7 +144,10 @@ impl Shard {
     pub(super) fn follow(&mut self, frame: Frame) {
         let mut records = 0;
         for (record, position) in frame.records() {
-            self.state.apply(record, position, frame.point.time, &mut self.effects).expect("this release wrote it").ok();
+            self.state
+                .apply(record, position, frame.point.time, &mut self.effects)
+                .expect("this release wrote it")
+                .ok();
             records += 1;
             for effect in self.effects.drain(..) {
                 match effect {
@@ -163,7 +166,8 @@ impl Shard {
     pub(super) fn claims(&mut self, frame: &Frame) -> bool {
         let Some(replica) = &mut self.journal.replica else { return true };
         self.store.keep_log_from(replica.entries.first_position());
-        let is_rafts = || frame.records().next().is_some_and(|(it, _)| matches!(Record::decode(it), Some(Record::Raft { .. })));
+        let is_rafts =
+            || frame.records().next().is_some_and(|(it, _)| matches!(Record::decode(it), Some(Record::Raft { .. })));
         if !self.is_leading || is_rafts() {
             return false;
         }

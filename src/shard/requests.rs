@@ -170,7 +170,10 @@ impl Shard {
 
     pub(super) fn write(&mut self, caller: Caller, record: &[u8], urgent: bool) -> Answer {
         if record.len() > self.journal.largest_record() {
-            return Err(Refusal::TooLarge { what: "all that one request writes", limit: self.journal.largest_record() });
+            return Err(Refusal::TooLarge {
+                what: "all that one request writes",
+                limit: self.journal.largest_record(),
+            });
         }
         // A failure comes up again in the next poll.
         self.upkeep.room.look(self.now).ok();

@@ -80,7 +80,14 @@ impl State {
         });
         Snapshot {
             vital: Box::new(
-                [core, kafka].into_iter().chain(leasing).chain(users).chain(raft).chain(audit).chain(held).chain(shelves),
+                [core, kafka]
+                    .into_iter()
+                    .chain(leasing)
+                    .chain(users)
+                    .chain(raft)
+                    .chain(audit)
+                    .chain(held)
+                    .chain(shelves),
             ),
             forgettable: Box::new(outcomes),
         }

@@ -31,7 +31,10 @@ impl Folder {
     /// The generations that have a file of which `counts` holds, in rising order.
     pub fn generations(&self, counts: impl Fn(Kind) -> bool) -> Result<Vec<u32>, StorageError> {
         let names = self.disk.list().map_err(self.folder_failed("list"))?;
-        let ours = names.iter().map(|name| split(name)).filter(|(_, name)| FileId::parse(name).is_some_and(|id| counts(id.kind)));
+        let ours = names
+            .iter()
+            .map(|name| split(name))
+            .filter(|(_, name)| FileId::parse(name).is_some_and(|id| counts(id.kind)));
         Ok(ours.map(|(number, _)| number).collect::<std::collections::BTreeSet<_>>().into_iter().collect())
     }
 

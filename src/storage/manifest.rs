@@ -96,7 +96,9 @@ impl Manifest {
 
     /// After [`StorageError::Full`] the old one still stands.
     pub async fn write(&self, folder: &Folder) -> Result<(), StorageError> {
-        folder.replace_single(Kind::Manifest, Kind::NextManifest, &postcard::to_vec(self).expect("it is plain data")).await
+        folder
+            .replace_single(Kind::Manifest, Kind::NextManifest, &postcard::to_vec(self).expect("it is plain data"))
+            .await
     }
 }
 

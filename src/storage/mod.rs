@@ -39,7 +39,9 @@ pub use checkpoint::Snapshot;
 pub use directory::{Claim, Directory, DirectoryError};
 pub use folder::{FileId, Folder, Kind};
 pub use loading::{Loaded, next_step};
-pub use log::{Entries, Frame, IDLE_AFTER, LONE_TERM, Log, LogEntry, LogFiles, Point, Scan, Sieve, first_record, push_record};
+pub use log::{
+    Entries, Frame, IDLE_AFTER, LONE_TERM, Log, LogEntry, LogFiles, Point, Scan, Sieve, first_record, push_record,
+};
 pub use manifest::{Checkpoint, Manifest};
 pub use open_files::OPEN_FILES_PER_SHARD;
 pub use pace::Pace;

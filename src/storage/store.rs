@@ -13,7 +13,9 @@ use tokio::sync::Mutex;
 
 use super::cache::{BlockCache, TailCache};
 use super::open_files::OpenFiles;
-use super::{FileId, Folder, Frame, Kind, LogFiles, Manifest, Pace, Position, Segment, SegmentWriter, Span, StorageError};
+use super::{
+    FileId, Folder, Frame, Kind, LogFiles, Manifest, Pace, Position, Segment, SegmentWriter, Span, StorageError,
+};
 
 /// In bytes, for one shard.
 #[derive(Clone, Copy, Debug)]

@@ -11,8 +11,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use openraft::alias::{EntryOf, LogIdOf, SnapshotMetaOf, StoredMembershipOf, VoteOf};
-use openraft::impls::leader_id_std::{CommittedLeaderId, LeaderId};
+use openraft::impls::leader_id_std::LeaderId;
+use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotMetaOf, StoredMembershipOf, VoteOf};
 use openraft::{Config, EntryPayload, SnapshotPolicy};
 use serde::{Deserialize, Serialize};
 
@@ -45,6 +45,7 @@ openraft::declare_raft_types!(
 
 pub(super) type Raft = openraft::Raft<Types, Storage>;
 pub(super) type Membership = StoredMembershipOf<Types>;
+pub(super) type CommittedLeaderId = openraft::type_config::alias::CommittedLeaderIdOf<Types>;
 type Entry = EntryOf<Types>;
 type LogId = LogIdOf<Types>;
 type Vote = VoteOf<Types>;
@@ -159,7 +160,9 @@ fn to_stored(Entry { log_id, payload }: Entry, last_time: Millis) -> LogEntry {
 fn from_stored(LogEntry { term, index, time, records }: LogEntry) -> Entry {
     let payload = match first_record(&records).and_then(Record::decode) {
         Some(Record::Raft { replicas: [], .. }) => EntryPayload::Blank,
-        Some(Record::Raft { replicas, .. }) => EntryPayload::Membership(decode_membership(replicas).membership().clone()),
+        Some(Record::Raft { replicas, .. }) => {
+            EntryPayload::Membership(decode_membership(replicas).membership().clone())
+        }
         _ => EntryPayload::Normal(Proposal { time, records }),
     };
     Entry { log_id: log_id(term, index), payload }

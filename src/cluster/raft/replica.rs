@@ -87,7 +87,13 @@ pub(in crate::cluster) struct Replica {
 }
 
 impl Replica {
-    pub fn new(shard_id: ShardId, folder: Folder, settings: shard::Settings, ballot: Ballot, shard: Option<Shard>) -> Rc<Self> {
+    pub fn new(
+        shard_id: ShardId,
+        folder: Folder,
+        settings: shard::Settings,
+        ballot: Ballot,
+        shard: Option<Shard>,
+    ) -> Rc<Self> {
         let applied = shard.as_ref().map_or_else(SnapshotMeta::default, |shard| {
             snapshot_meta(shard.raft_state(), shard.entries().last_applied().index)
         });
@@ -136,7 +142,9 @@ impl Replica {
         self.failure.take().map_or(Ok(()), Err)?;
         let polled = self.with_shard(|shard| {
             shard.poll(cx, now)?;
-            while let Some((_, flush)) = self.flushes.borrow_mut().pop_front_if(|(receipt, _)| shard.is_durable(*receipt)) {
+            while let Some((_, flush)) =
+                self.flushes.borrow_mut().pop_front_if(|(receipt, _)| shard.is_durable(*receipt))
+            {
                 flush.io_completed(Ok(()));
             }
             Ok(())

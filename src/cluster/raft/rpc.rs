@@ -10,13 +10,13 @@ use std::task::{Context, Poll};
 use futures_util::future::{Either, LocalBoxFuture, select};
 use futures_util::stream::{self, FuturesOrdered, LocalBoxStream};
 use futures_util::{FutureExt, Stream, StreamExt};
-use openraft::alias::SnapshotOf;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::{Backoff, NetBackoff, NetSnapshot, NetStreamAppend, NetTransferLeader, NetVote, RPCOption};
 use openraft::raft::{
     AppendEntriesRequest, AppendResult, SnapshotResponse, StreamAppendResult, TransferLeaderRequest,
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
+use openraft::type_config::alias::SnapshotOf;
 use openraft::{EntryPayload, RaftNetworkFactory};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -103,11 +103,19 @@ impl NetBackoff<Types> for Caller {
 }
 
 impl NetVote<Types> for Caller {
-    async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Result<VoteResponse<Types>, RPCError<Types>> {
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
         self.call(Call::Vote(request)).await
     }
 
-    async fn pre_vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Result<VoteResponse<Types>, RPCError<Types>> {
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
         self.call(Call::PreVote(request)).await
     }
 }
@@ -158,7 +166,8 @@ impl NetStreamAppend<Types> for Caller {
         Box::pin(async move {
             let link = Some(self.take_link().await.map_err(unreachable)?);
             let (requests, unanswered) = (Some(requests), VecDeque::new());
-            let mut pipeline = Pipeline { caller: self, link, requests, unanswered, commit: None, has_sent_entries: false };
+            let mut pipeline =
+                Pipeline { caller: self, link, requests, unanswered, commit: None, has_sent_entries: false };
             let answers = stream::poll_fn(move |cx| pipeline.poll(cx).map(Result::transpose));
             Ok(answers.map(|answer| Ok(answer.map_err(unreachable)?.map_err(Into::into))).boxed_local())
         })
@@ -198,7 +207,8 @@ impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
         while self.unanswered.len() < WINDOW_REQUESTS && self.unanswered.iter().sum::<usize>() < WINDOW_BYTES {
             match self.requests.as_mut()?.poll_next_unpin(cx) {
                 Poll::Ready(Some(request)) if request.entries.is_empty() && self.has_sent_entries => {
-                    let timer = self.commit.take().map_or_else(|| tasks::sleep(COMMIT_RIDES_WITHIN), |(_, timer)| timer);
+                    let timer =
+                        self.commit.take().map_or_else(|| tasks::sleep(COMMIT_RIDES_WITHIN), |(_, timer)| timer);
                     self.commit = Some((request, timer));
                 }
                 Poll::Ready(Some(request)) => {
@@ -211,7 +221,10 @@ impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
                     return self.commit.take().map(|(request, _)| request);
                 }
                 Poll::Pending => {
-                    return self.commit.take_if(|(_, timer)| timer.poll_unpin(cx).is_ready()).map(|(request, _)| request);
+                    return self
+                        .commit
+                        .take_if(|(_, timer)| timer.poll_unpin(cx).is_ready())
+                        .map(|(request, _)| request);
                 }
             }
         }
@@ -253,7 +266,9 @@ async fn append_until_other_call(raft: &Raft, link: &mut Link) -> io::Result<Cal
             match link.poll_receive(cx)? {
                 Poll::Ready(Call::Append(request)) => appending.push_back(raft.append_entries(request)),
                 Poll::Ready(other) => return Poll::Ready(Ok(other)),
-                Poll::Pending => return link.write(cx).map_or_else(|error| Poll::Ready(Err(error)), |()| Poll::Pending),
+                Poll::Pending => {
+                    return link.write(cx).map_or_else(|error| Poll::Ready(Err(error)), |()| Poll::Pending);
+                }
             }
         }
     })

@@ -9,8 +9,8 @@ use std::ops::{Bound, Range, RangeBounds, RangeInclusive};
 use std::rc::Rc;
 
 use futures_util::{Stream, TryStreamExt};
-use openraft::alias::SnapshotOf;
 use openraft::storage::{EntryResponder, IOFlushed, RaftLogStorage, RaftStateMachine};
+use openraft::type_config::alias::SnapshotOf;
 use openraft::{EntryPayload, LogState, RaftLogReader, RaftSnapshotBuilder, Snapshot};
 
 use super::transfer::Received;
@@ -28,7 +28,9 @@ pub(in crate::cluster) struct Storage(pub Rc<Replica>);
 
 impl Storage {
     async fn read(&self, wanted: Range<u64>, most_bytes: usize) -> io::Result<Vec<Entry>> {
-        let Some(reading) = self.0.with_shard(|shard| shard.read_entries(wanted, most_bytes)) else { return Ok(Vec::new()) };
+        let Some(reading) = self.0.with_shard(|shard| shard.read_entries(wanted, most_bytes)) else {
+            return Ok(Vec::new());
+        };
         Ok(reading.await.map_err(|error| self.0.fail(error))?.into_iter().map(from_stored).collect())
     }
 
@@ -44,8 +46,20 @@ impl Storage {
 impl RaftLogReader<Types> for Storage {
     async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug>(&mut self, range: R) -> io::Result<Vec<Entry>> {
         let (start, end) = (range.start_bound().cloned(), range.end_bound().cloned());
-        let start = if let Bound::Excluded(it) = start { it + 1 } else if let Bound::Included(it) = start { it } else { 0 };
-        let end = if let Bound::Included(it) = end { it + 1 } else if let Bound::Excluded(it) = end { it } else { u64::MAX };
+        let start = if let Bound::Excluded(it) = start {
+            it + 1
+        } else if let Bound::Included(it) = start {
+            it
+        } else {
+            0
+        };
+        let end = if let Bound::Included(it) = end {
+            it + 1
+        } else if let Bound::Excluded(it) = end {
+            it
+        } else {
+            u64::MAX
+        };
         self.read(start..end, usize::MAX).await
     }
 
@@ -59,7 +73,8 @@ impl RaftLogReader<Types> for Storage {
 
     /// The last of each term.
     async fn get_key_log_ids(&mut self, range: RangeInclusive<LogId>) -> io::Result<Vec<LogId>> {
-        let mut ids = Vec::from_iter((range.start().index..=range.end().index).rev().filter_map(|index| self.id_of(index)));
+        let mut ids =
+            Vec::from_iter((range.start().index..=range.end().index).rev().filter_map(|index| self.id_of(index)));
         ids.dedup_by_key(|id| id.leader_id.term);
         ids.reverse();
         Ok(ids)

@@ -59,7 +59,12 @@ pub(super) async fn receive(replica: &Replica, raft: &Raft, link: &mut Link, vot
     installed.map(drop)
 }
 
-async fn receive_and_install(replica: &Replica, raft: &Raft, link: &mut Link, vote: Vote) -> io::Result<SnapshotResponse<Types>> {
+async fn receive_and_install(
+    replica: &Replica,
+    raft: &Raft,
+    link: &mut Link,
+    vote: Vote,
+) -> io::Result<SnapshotResponse<Types>> {
     let (meta, manifest): (SnapshotMeta, Manifest) = link.receive().await?;
     let failed = |error| match error {
         StorageError::Full { .. } => io::Error::other(error),

@@ -109,7 +109,7 @@ impl Expression {
             },
             Self::Ordered(order, operands) => match both(operands)? {
                 (Value::Unknown, _) | (_, Value::Unknown) => Value::Unknown,
-                (left, right) => Value::Truth(left.order(right)? == *order),
+                (left, right) => Value::Truth(left.order(right)? as i8 == *order),
             },
             Self::In(number, texts) => properties[*number]
                 .map_or(Value::Unknown, |text| Value::Truth(texts.binary_search_by(|it| (**it).cmp(text)).is_ok())),

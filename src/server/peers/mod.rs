@@ -17,7 +17,6 @@ use std::time::{Duration, Instant};
 use futures_channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 
 pub(super) use dialler::Dialler;
-pub use list::Peer;
 pub(super) use start::Applicant;
 pub(super) use switchboard::Arrival;
 

@@ -4,8 +4,8 @@ use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr, TcpListener, ToSocketAddrs};
 use std::sync::Arc;
 
-use super::list::Peer;
 use super::switchboard::Switchboard;
+use crate::model::Peer;
 use crate::server::ServerError;
 use crate::server::listener::{BACKLOG, PAUSE_AFTER_FAILURE};
 

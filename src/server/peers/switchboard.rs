@@ -24,7 +24,6 @@ const COMPLAINTS: usize = 32;
 
 /// A call that has been answered, on its way to its core.
 pub struct Arrival {
-    pub from: NodeId,
     pub purpose: Purpose,
     pub link: Link,
 }
@@ -107,7 +106,7 @@ impl Switchboard {
             if let (Some(purpose), Some(doors)) = (call.purpose, self.doors.get()) {
                 let door = &doors[usize::from(purpose.shard().0) % doors.len()];
                 // A core goes away only at a stop.
-                door.unbounded_send(Arrival { from: call.caller.node, purpose, link }).ok();
+                door.unbounded_send(Arrival { purpose, link }).ok();
             }
             Ok(())
         };

@@ -85,7 +85,8 @@ impl Upkeep {
 
     pub fn deadline(&self, now: Millis) -> Option<Millis> {
         let has_garbage = self.store.has_garbage(self.sealer.free_log_files(self.room.is_short(), now));
-        let own = [self.room.deadline(), self.sealer.deadline(now), self.expiry.as_ref().and_then(|it| it.deadline(now))];
+        let own =
+            [self.room.deadline(), self.sealer.deadline(now), self.expiry.as_ref().and_then(|it| it.deadline(now))];
         let cleaners = self.cleaners.iter().map(|cleaner| cleaner.deadline(now));
         own.into_iter().chain(cleaners).chain([self.sweeper.deadline(has_garbage.then_some(now), now)]).flatten().min()
     }

@@ -65,14 +65,25 @@ impl Entries {
     pub fn new(start: Point, term: u64) -> Self {
         let (on_disk, applied, kept_bytes, last_sequence) = Default::default();
         let (before_first, committed) = ((term, start.index), start.index);
-        Self { before_first, slots: VecDeque::new(), on_disk, applied, kept_bytes, committed, last_applied: start, last_sequence }
+        Self {
+            before_first,
+            slots: VecDeque::new(),
+            on_disk,
+            applied,
+            kept_bytes,
+            committed,
+            last_applied: start,
+            last_sequence,
+        }
     }
 
     /// During a restart. What a lone broker wrote is for no follower: that gets a snapshot.
     pub fn note_replayed(&mut self, frame: &Frame) {
         match frame.standing.term {
             LONE_TERM => (self.before_first, self.slots) = ((LONE_TERM, frame.point.index), VecDeque::new()),
-            term => self.slots.push_back(Slot { term, point: frame.point, len: frame.payload_len(), records: Bytes::new() }),
+            term => {
+                self.slots.push_back(Slot { term, point: frame.point, len: frame.payload_len(), records: Bytes::new() })
+            }
         }
         (self.on_disk, self.applied) = (self.slots.len(), self.slots.len());
         (self.committed, self.last_applied) = (frame.point.index, frame.point);
@@ -179,7 +190,8 @@ impl Entries {
     fn take_next(&mut self, log: &Log) -> Option<Frame> {
         let is_due = |slot: &&Slot| slot.point.index <= self.committed && self.is_durable(log, slot.point.sequence);
         let slot = self.slots.get(self.applied).filter(is_due)?;
-        let (standing, position) = (Standing { term: slot.term, committed: self.committed }, slot.start().after(HEADER_BYTES));
+        let (standing, position) =
+            (Standing { term: slot.term, committed: self.committed }, slot.start().after(HEADER_BYTES));
         let frame = Frame { point: slot.point, standing, payload: slot.records.clone(), position };
         (self.last_applied, self.applied, self.kept_bytes) = (slot.point, self.applied + 1, self.kept_bytes + slot.len);
         while self.kept_bytes > FILES_IN_MEMORY * log.files.file_bytes as usize && self.on_disk < self.applied {
@@ -209,7 +221,8 @@ impl Entries {
         let files = log.files.clone();
         async move {
             let (Some(&(end, first)), Some((_, last))) = (unread.first(), unread.last()) else { return Ok(entries) };
-            let mut scan = Scan::within(&files, Point { sequence: first.sequence - 1, end, ..first }, last.end.file + 1);
+            let mut scan =
+                Scan::within(&files, Point { sequence: first.sequence - 1, end, ..first }, last.end.file + 1);
             for ((start, point), entry) in unread.iter().zip(&mut entries) {
                 while scan.last().sequence < point.sequence {
                     let lost = || files.damaged(*start, format!("frame {} is unreadable", point.sequence));

@@ -143,7 +143,8 @@ impl Log {
     /// Stages a frame of its own, and returns its sequence.
     fn append_entry(&mut self, entry: &LogEntry, committed: u64) -> u64 {
         self.stage_empty_frame();
-        let (standing, frame) = (Standing { term: entry.term, committed }, self.staged.back_mut().expect("it is there"));
+        let (standing, frame) =
+            (Standing { term: entry.term, committed }, self.staged.back_mut().expect("it is there"));
         frame.bytes.extend_from_slice(&entry.records);
         (frame.entry, self.standing) = (Some((standing, entry.index, entry.time)), Some(standing));
         self.hurry();
@@ -290,7 +291,8 @@ impl Log {
 
     /// Provides the files after the next one, from when the current one has real use.
     fn poll_spares(&mut self, cx: &mut Context<'_>, now: Millis) -> Result<(), StorageError> {
-        let is_used = self.position.offset as usize + self.staged.front().map_or(0, |it| it.bytes.len()) > self.frame_bytes();
+        let is_used =
+            self.position.offset as usize + self.staged.front().map_or(0, |it| it.bytes.len()) > self.frame_bytes();
         let wanted = if self.files.free.borrow().is_empty() { NEW_SPARES } else { RECYCLED_SPARES };
         self.retry_at = self.retry_at.filter(|&retry_at| retry_at > now);
         if is_used && self.spares.len() < wanted && self.next_spare.is_none() && self.retry_at.is_none() {
