@@ -200,8 +200,7 @@ pub(super) async fn change_nodes(life: &Life, raft: &Raft, change: NodeChange) -
     let mut ids = Vec::from_iter(membership.nodes().map(|(&id, _)| id).filter(|id| id.node() == node));
     ids.extend(ids.is_empty().then(|| ReplicaId::placeholder(node)));
     let seats = ChangeMembers::SetNodes(ids.into_iter().map(|id| (id, seat.clone())).collect());
-    match tasks::within(CHANGE_LIMIT, raft.change_membership(seats, true)).await {
-        Some(Ok(_)) => Ok(board.note_roster(Roster::of(&life.replica.membership()))),
-        _ => Err(Refusal::OutcomeUnknown),
-    }
+    let changed = tasks::within(CHANGE_LIMIT, raft.change_membership(seats, true)).await;
+    board.note_roster(Roster::of(&life.replica.membership()));
+    changed.and_then(Result::ok).map(drop).ok_or(Refusal::OutcomeUnknown)
 }

@@ -39,7 +39,7 @@ impl Shard {
 
     /// As the shard was opened: the term and the index. None if it has never been in a cluster.
     pub fn entry_before_first(&self) -> Option<(u64, u64)> {
-        Some(self.entries().before_first()).filter(|_| !self.state.raft.replicas.is_empty())
+        (!self.state.raft.replicas.is_empty()).then(|| self.entries().before_first())
     }
 
     pub fn entries(&self) -> &Entries {

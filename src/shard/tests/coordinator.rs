@@ -163,7 +163,7 @@ fn markers_are_finished_after_a_crash_an_init_waits_for_them_and_a_stale_one_is_
 
     let inner = &encode(APPEND, &[Envelope::plain(b"stale")]);
     let stale = encode(Record::Marker { from: ShardId(0), epoch: 0, number: 9, sent_at: 0, inner }, &[]);
-    other.shard.receive(PeerMessage::Markers(vec![stale]));
+    other.shard.receive(PeerMessage::Markers(vec![stale.into()]));
     other.poll();
     assert!(other.mail.is_empty() && other.delivered().is_empty());
 }
