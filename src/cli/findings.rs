@@ -15,9 +15,11 @@ pub(super) fn print_findings(report: &Report, output: &mut Output) -> io::Result
     for finding in &report.findings {
         let (path, position) = match &finding.damage {
             StorageError::Damaged { path, offset, .. } => (path, Some(offset)),
-            StorageError::Missing { path } | StorageError::Full { path } | StorageError::Io { path, .. } => {
-                (path, None)
-            }
+            StorageError::Missing { path }
+            | StorageError::OneCopy { path }
+            | StorageError::NoCopy { path }
+            | StorageError::Full { path }
+            | StorageError::Io { path, .. } => (path, None),
         };
         let file = path.to_string_lossy();
         output.result(

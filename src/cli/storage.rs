@@ -59,6 +59,11 @@ impl Verify {
 impl Copy {
     pub fn backup(self) -> anyhow::Result<()> {
         let (directory, _locks) = Directory::open_for_copying(&self.data_dir)?;
+        ensure!(
+            !directory.is_in_cluster(),
+            "{} belongs to a node of a cluster, whose shards cannot be copied as of one moment. Stop the node, and use `halfpipe salvage`",
+            self.data_dir.display()
+        );
         let (copy, mut output) = (directory.begin_copy(&self.new_dir)?, Output::new(self.json));
         let let_time_pass = async { std::thread::sleep(Duration::from_millis(2)) };
         let run = async |progress: &dyn Fn(u64)| {

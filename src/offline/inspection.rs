@@ -1,6 +1,6 @@
 //! Reading all of one shard, and going on past damage: its manifest, its checkpoint, its log and its segments.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use bytes::Bytes;
 
@@ -10,12 +10,15 @@ use crate::state::State;
 use crate::state::change::Change;
 use crate::state::record::Record;
 use crate::storage::{
-    Checkpoint, Family, Folder, Frame, LogFiles, Manifest, Mark, Point, Position, Scan, StorageError,
+    Checkpoint, Family, FileId, Folder, Frame, Kind, LogFiles, Manifest, Mark, Point, Position, Scan, Sieve,
+    StorageError,
 };
 
 pub(super) struct Inspection {
     pub folder: Folder,
     pub manifest: Manifest,
+    /// Whether it is a node's copy of a cluster's shard.
+    pub is_replica: bool,
     has_no_manifest: bool,
     /// After the frame at `last`, without what needs a lost body.
     pub state: State,
@@ -35,10 +38,13 @@ impl Inspection {
         let mut all = Vec::new();
         for (shard, folder) in (0..).map(ShardId).zip(folders) {
             let (manifest, frames, lost_bodies, sealed_ends, findings) = Default::default();
-            let (folder, state, last) = (folder.clone(), State::new(shard), Point::default());
+            let (state, last) = (State::new(shard), Point::default());
+            let is_replica = folder.list()?.contains(&FileId::single(Kind::Ballot));
+            let generation = folder.latest_generation()?;
             let mut it = Self {
-                folder,
+                folder: folder.generation(generation.unwrap_or(0)),
                 manifest,
+                is_replica,
                 has_no_manifest: false,
                 state,
                 last,
@@ -48,14 +54,34 @@ impl Inspection {
                 sealed_ends,
                 findings,
             };
-            it.read_manifest().await?;
-            if it.read_checkpoint().await? {
-                it.read_log(progress).await?;
+            if is_replica {
+                it.noting(folder.read_single(Kind::Ballot).await)?;
             }
-            it.read_segments(progress).await?;
+            if generation.is_some() || !is_replica {
+                it.read_manifest().await?;
+                if it.read_checkpoint().await? {
+                    it.read_log(progress).await?;
+                }
+                it.read_segments(progress).await?;
+            }
             all.push(it);
         }
         Ok(all)
+    }
+
+    /// A node's copies are not all of one moment, and the cluster may have gone on without them.
+    pub fn doubt_the_end(&mut self) -> Result<(), StorageError> {
+        let path = self.folder.path(FileId::single(Kind::Manifest)).with_file_name("");
+        if self.manifest.log_file_bytes == 0 {
+            return Err(StorageError::NoCopy { path });
+        }
+        if self.lost_log.is_none() {
+            let scan = Scan::after(&LogFiles::new(self.folder.clone(), self.manifest.log_file_bytes), self.last)?;
+            let losses = vec![Loss::Log { shard: self.state.shard, after: self.last.time, readable_records: 0 }];
+            self.lost_log = Some((scan.room_behind(self.last), self.findings.len()));
+            self.findings.push(Finding { damage: StorageError::OneCopy { path }, losses });
+        }
+        Ok(())
     }
 
     /// Damage becomes a finding, and gives None.
@@ -107,16 +133,18 @@ impl Inspection {
         self.noting(files.check_if_used_up(self.last.end).await)?;
         let mut scan = Scan::after(&files, self.last)?;
         let read = match self.replay(&files, &mut scan, progress).await {
-            Ok(()) => scan.finish(self.manifest.sealed).await,
+            Ok(undecided) => scan.finish(self.manifest.sealed).await.map(|_| undecided),
             Err(error) => Err(error),
         };
-        if self.noting(read)?.is_some() {
-            return Ok(());
+        if let Some(undecided) = self.noting(read)? {
+            // This copy may be the last to have what its cluster has acknowledged.
+            return undecided.into_iter().try_for_each(|frame| self.apply(frame, &files));
         }
         // A file that was cut short may have frames before the cut.
         let mut scan = Scan::after(&files, self.last)?.lenient();
         self.replay(&files, &mut scan, progress)
             .await
+            .map(drop)
             .or_else(|error| if error.is_damage() { Ok(()) } else { Err(error) })?;
         self.lost_log = Some((scan.room_behind(self.last), self.findings.len() - 1));
         let (mut logged, mut readable_records) = (Vec::new(), 0);
@@ -139,19 +167,32 @@ impl Inspection {
         Family::ALL.into_iter().any(|family| self.state.partitions.open_since(family) < Millis::MAX)
     }
 
-    async fn replay(&mut self, files: &LogFiles, scan: &mut Scan, progress: &dyn Fn(u64)) -> Result<(), StorageError> {
+    /// Returns the frames that are not known to be committed.
+    async fn replay(
+        &mut self,
+        files: &LogFiles,
+        scan: &mut Scan,
+        progress: &dyn Fn(u64),
+    ) -> Result<VecDeque<Frame>, StorageError> {
+        let mut sieve = Sieve::new(self.manifest.sealed);
         while let Some(frame) = scan.next().await? {
-            self.state.replay(&frame, files)?;
-            self.last = frame.point;
             progress(frame.size() as u64);
-            if frame.point.end > self.manifest.sealed.end {
-                self.frames.push(frame);
-            } else if frame.point.end == self.manifest.sealed.end {
-                self.manifest.sealed = frame.point;
-                self.state.partitions.pass_over_sealed(frame.point.end);
-            } else if self.manifest.has_seal_at(frame.point) || (self.has_no_manifest && self.has_open_writes()) {
-                self.state.partitions.pass_over_sealed(frame.point.end);
-            }
+            sieve.push(frame);
+            std::iter::from_fn(|| sieve.pop()).try_for_each(|frame| self.apply(frame, files))?;
+        }
+        Ok(sieve.into_undecided())
+    }
+
+    fn apply(&mut self, frame: Frame, files: &LogFiles) -> Result<(), StorageError> {
+        self.state.replay(&frame, files)?;
+        self.last = frame.point;
+        if frame.point.end > self.manifest.sealed.end {
+            self.frames.push(frame);
+        } else if frame.point.end == self.manifest.sealed.end {
+            self.manifest.sealed = frame.point;
+            self.state.partitions.pass_over_sealed(frame.point.end);
+        } else if self.manifest.has_seal_at(frame.point) || (self.has_no_manifest && self.has_open_writes()) {
+            self.state.partitions.pass_over_sealed(frame.point.end);
         }
         Ok(())
     }

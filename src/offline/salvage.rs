@@ -18,6 +18,9 @@ pub async fn salvage(folders: &[Folder], to: &[Folder], progress: &dyn Fn(u64)) 
         if let Some(fatal) = shard.findings.iter().position(|it| matches!(it.losses[..], [Loss::State(_), ..])) {
             return Err(shard.findings.swap_remove(fatal).damage);
         }
+        if shard.is_replica {
+            shard.doubt_the_end()?;
+        }
     }
     if let Some(first) = shards.iter().position(|shard| shard.lost_log.is_some()) {
         let last_id =

@@ -68,22 +68,18 @@ impl Shard {
             } else if manifest.has_seal_at(frame.point) {
                 sealer.pass_over_sealed(&mut state);
             }
-            Ok(())
+            Ok::<_, StorageError>(())
         };
         let log = Log::recover(files.clone(), start, sealed, |frame| {
             sieve.push(frame.clone());
             std::iter::from_fn(|| sieve.pop()).try_for_each(|frame| apply(&frame))
         });
-        let (mut log, undecided) = (log.await?, sieve.into_undecided());
-        let replica = if is_replica {
-            entries.resume(&mut log, undecided, state.raft.term);
+        let mut log = log.await?;
+        let replica = is_replica.then(|| {
+            entries.resume(&mut log, sieve.into_undecided(), state.raft.term);
             store.keep_log_from(entries.first_position());
-            Some(Box::new(Replica { entries, proposals: Default::default() }))
-        } else {
-            // This is the copy of a replica, which may be the last to have what its cluster has acknowledged.
-            undecided.iter().try_for_each(apply)?;
-            None
-        };
+            Box::new(Replica { entries, proposals: Default::default() })
+        });
         Self::new(state, Journal { log, replica }, store.clone(), sealer, settings).await
     }
 

@@ -38,16 +38,14 @@ impl Folder {
         Ok(ours.map(|(number, _)| number).collect::<std::collections::BTreeSet<_>>().into_iter().collect())
     }
 
-    /// The latest that is whole, for those who read a stopped broker's folder.
-    pub fn latest_generation(&self) -> Result<Self, StorageError> {
-        Ok(self.generation(self.generations(|kind| kind == Kind::Manifest)?.pop().unwrap_or(0)))
+    /// The latest that has been whole. A snapshot gets its log last but for its manifest.
+    pub fn latest_generation(&self) -> Result<Option<u32>, StorageError> {
+        let with_log = self.generations(|kind| kind == Kind::Log)?;
+        Ok(self.generations(|kind| kind == Kind::Manifest)?.pop().or(with_log.first().copied()))
     }
 
-    /// The ballot stays. A backup that is reading the folder has this wait.
-    pub async fn remove_generations(&self, is_unneeded: impl Fn(u32) -> bool) -> Result<bool, StorageError> {
-        if self.disk.is_being_copied().map_err(self.folder_failed("lock"))? {
-            return Ok(false);
-        }
+    /// The ballot stays.
+    pub async fn remove_generations(&self, is_unneeded: impl Fn(u32) -> bool) -> Result<(), StorageError> {
         for number in self.generations(|_| true)?.into_iter().filter(|&number| is_unneeded(number)) {
             let folder = self.generation(number);
             let mut files = folder.list()?;
@@ -57,7 +55,7 @@ impl Folder {
                 folder.remove(id).await?;
             }
         }
-        Ok(true)
+        Ok(())
     }
 }
 

@@ -69,6 +69,10 @@ pub enum StorageError {
     Damaged { path: PathBuf, offset: u64, cause: String },
     #[error("{} is missing", path.display())]
     Missing { path: PathBuf },
+    #[error("{} is one copy of a cluster's shard, and may lack what the others took last", path.display())]
+    OneCopy { path: PathBuf },
+    #[error("{} holds no copy of its shard. Put that folder of another node in its place", path.display())]
+    NoCopy { path: PathBuf },
 }
 
 impl StorageError {

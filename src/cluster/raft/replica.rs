@@ -183,9 +183,8 @@ impl Replica {
     /// which may be the last to have some messages, unless it has `given_up` those.
     pub async fn remove_old_files(&self, given_up: bool) {
         let own = self.ballot.get().generation;
-        let Ok(whole) = self.folder.generations(|kind| kind == Kind::Manifest) else { return };
-        let oldest = whole.first().copied().unwrap_or(0);
-        let kept = own.or((!given_up).then_some(oldest));
+        let Ok(latest) = self.folder.latest_generation() else { return };
+        let kept = own.or(latest.filter(|_| !given_up));
         if let Err(error) = self.folder.remove_generations(|number| Some(number) != kept).await {
             self.fail(error);
         }

@@ -234,10 +234,12 @@ fn a_nodes_directory_serves_that_node_alone_and_its_copies_serve_a_lone_broker()
 
     fs::write(data.join("node.toml"), file(node, "node.toml").replace("replicas = 3", "replicas = 2")).unwrap();
     assert_says(&failure(&mut node.serve(), 1), &["node.toml is damaged", "checksum"]);
-    for command in ["backup", "salvage"] {
-        let copy = copies.path().join(command);
-        let (status, _, errors) = output(Command::new(BINARY).arg(command).args([&data, &copy]), b"");
-        assert_eq!(status, Some(0), "{errors}");
-        assert_eq!(Broker::start_on(&copy, "").client().read_all("t").len(), 1);
-    }
+    let copy = copies.path().join("copy");
+    assert_says(
+        &failure(Command::new(BINARY).arg("backup").args([&data, &copy]), 1),
+        &["a node of a cluster", "salvage"],
+    );
+    let (status, _, errors) = output(Command::new(BINARY).arg("salvage").args([&data, &copy]), b"");
+    assert_eq!(status, Some(0), "{errors}");
+    assert_eq!(Broker::start_on(&copy, "").client().read_all("t").len(), 1);
 }
