@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 
 use super::link::Link;
-use super::station::Ways;
+use super::network::Ways;
 use super::{Board, Pipe, Purpose, tasks};
 use crate::model::{Millis, NodeId};
 

@@ -3,157 +3,31 @@
 //! A copy reigns from when Raft has made it leader and it has applied its whole log, for as long as a majority keeps
 //! answering it. That ends before any of them would vote for another.
 
-use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
-use openraft::ReadPolicy;
-use openraft::async_runtime::WatchReceiver;
 use openraft::impls::ProgressResponder;
 
-use super::bulletin::{Group, Reign, Report};
+use super::bulletin::Reign;
 use super::letters::{Answer, Letter};
+use super::life::Life;
+use super::network::Ways;
 use super::office::{self, Office};
-use super::raft::{self, Ballot, CommittedLeaderId, Dialer, LEASE, Proposal, Raft, Replica, ReplicaId, Storage};
-use super::station::Ways;
-use super::tasks::{self, Bell, Tasks};
-use super::{Pipe, Purpose, steward};
-use crate::model::{Millis, Refusal, ShardId};
-use crate::shard::{self, Caller, Output, Query, Reply, Request, Shard};
+use super::raft::{self, Ballot, CommittedLeaderId, LEASE, Proposal, Replica, ReplicaId};
+use super::tasks::{self, Tasks};
+use super::{Pipe, Purpose};
+use crate::model::{Millis, ShardId};
+use crate::shard::{self, Output, Shard};
 use crate::state::Users;
-use crate::storage::{Folder, StorageError};
+use crate::storage::{Folder, Kind, StorageError};
 
-/// Of the lease, for clocks that run at different rates.
-const MARGIN: Millis = 50;
-/// A reign that is to end waits at least for the requests that are on their way to it, and at most this long for their answers.
-const ENDING_AT_LEAST: Millis = 15;
+/// A reign that is to end waits until nothing has come or gone for a moment, but not for long.
+const QUIET_FOR: Millis = 15;
 const ENDING_AT_MOST: Millis = 100;
 /// Before a new reign in the same term, after Raft has refused an entry.
 const PAUSE: Millis = 20;
-
-/// What a copy's tasks share with its host.
-pub(super) struct Life {
-    pub ways: Ways,
-    pub replica: Rc<Replica>,
-    raft: OnceCell<Raft>,
-    reign: Cell<Option<Reign>>,
-    group: RefCell<Option<Group>>,
-    /// How far the shard's time is ahead of the node's, since a leader with a faster clock wrote to it.
-    lead: Cell<Millis>,
-    pub office: RefCell<Office>,
-    /// Those of the requests that are answered beside the shard.
-    replies: RefCell<Vec<Output>>,
-    /// Queries that wait for a majority to confirm the leader.
-    barred: RefCell<Vec<(Caller, Query)>>,
-    barrier: Bell,
-    pub steward: Bell,
-    /// Who is to be given the lead.
-    pub heir: Cell<Option<ReplicaId>>,
-    pub is_unwanted: Cell<bool>,
-}
-
-impl Life {
-    pub fn reigns_in(&self, id: (u64, u32)) -> bool {
-        self.reign.get().is_some_and(|reign| reign.id() == id && reign.term == self.replica.term())
-    }
-
-    /// With the index of the last entry that was applied.
-    pub fn users(&self) -> Option<(u64, Users)> {
-        self.replica.with_shard(|shard| (shard.entries().last_applied().index, shard.users().clone()))
-    }
-
-    /// In a task, and in a reign.
-    pub fn take(self: &Rc<Self>, letter: Letter, bytes: &[u8]) {
-        let now = tasks::now() + self.lead.get();
-        match letter {
-            Letter::Request(caller, Request::Query(query)) if query.is_of_offsets() => {
-                self.barred.borrow_mut().push((caller, query));
-                self.barrier.ring();
-            }
-            Letter::Request(caller, Request::Nodes(change)) => {
-                let life = self.clone();
-                tasks::spawn(async move {
-                    let changed = steward::change_nodes(&life, life.raft(), change).await;
-                    life.replies.borrow_mut().push(Output::Reply(caller, changed.map(|()| Reply::Done)));
-                });
-            }
-            Letter::Request(caller, request) => {
-                _ = self.replica.with_shard(|it| it.request(caller, request, bytes, now))
-            }
-            Letter::Notice(client, notice) => _ = self.replica.with_shard(|it| it.notice(client, notice, now)),
-            Letter::Peer(message) => _ = self.replica.with_shard(|it| it.receive(message)),
-            Letter::Recall(_) => unreachable!("a core of this node takes the baton itself"),
-        }
-    }
-
-    pub fn set_group(&self, group: Option<Group>) {
-        self.group.replace(group);
-        self.report();
-    }
-
-    fn report(&self) {
-        let (Self { replica, .. }, reign, group) = (self, self.reign.get(), self.group.borrow().clone());
-        let is_blank = replica.ballot.get().generation.is_none();
-        self.ways
-            .board
-            .report(replica.shard_id, Some(Report { id: replica.id, is_blank, term: replica.term(), reign, group }));
-    }
-
-    fn raft(&self) -> &Raft {
-        self.raft.get().expect("it has been made leader")
-    }
-
-    /// The term, if this copy may serve requests at that time.
-    fn term_in_office(&self, now: Millis) -> Option<u64> {
-        let metrics = self.raft.get()?.metrics();
-        let metrics = metrics.borrow_watched();
-        let voters = metrics.committed_membership_config.voter_ids().count();
-        let is_alone = voters == 1 && metrics.membership_config.voter_ids().count() == 1;
-        let has_lease =
-            is_alone || metrics.last_quorum_acked.is_some_and(|at| now + MARGIN < at.into_inner().millis() + LEASE);
-        // The first node of a new cluster is its only voter at first, and that is no majority of what it is to be.
-        let is_enough = !is_alone
-            || self.ways.board.settings.replicas == 1
-            || self.ways.board.notes().roster().placement(self.replica.shard_id, 2).len() == 1;
-        let is_leader = metrics.state.is_leader() && metrics.current_term == self.replica.term();
-        (is_leader && has_lease && is_enough).then_some(metrics.current_term)
-    }
-
-    async fn start(self: Rc<Self>, is_new: bool, has_given_up: bool) {
-        let (replica, ways) = (self.replica.clone(), self.ways.clone());
-        if is_new && replica.save_ballot(|_| {}).await.is_err() {
-            return;
-        }
-        replica.remove_old_files(has_given_up).await;
-        let (storage, dialer) = (Storage(replica.clone()), Dialer { ways, replica: replica.clone() });
-        let raft = match Raft::new(replica.id, raft::config(), dialer, storage.clone(), storage).await {
-            Ok(raft) => self.raft.get_or_init(|| raft).clone(),
-            Err(error) => return drop(replica.fail(replica.folder.stopped(error))),
-        };
-        if replica.membership().voter_ids().eq([replica.id]) {
-            raft.trigger().elect(false).await.ok();
-        }
-        tasks::spawn(steward::run(self.clone(), raft));
-        self.confirm_queries().await;
-    }
-
-    async fn confirm_queries(&self) {
-        loop {
-            self.barrier.wait().await;
-            let (queries, Some(reign)) = (self.barred.take(), self.reign.get()) else { continue };
-            let confirmed = self.raft().get_read_linearizer(ReadPolicy::ReadIndex).await;
-            let now = tasks::now() + self.lead.get();
-            for (caller, query) in queries.into_iter().filter(|_| self.reigns_in(reign.id())) {
-                match confirmed {
-                    Ok(_) => _ = self.replica.with_shard(|it| it.request(caller, Request::Query(query), &[], now)),
-                    Err(_) => self.replies.borrow_mut().push(Output::Reply(caller, Err(Refusal::NoLeader))),
-                }
-            }
-        }
-    }
-}
 
 pub(super) struct Host {
     life: Rc<Life>,
@@ -164,7 +38,8 @@ pub(super) struct Host {
     reigns: u32,
     /// No reign begins in that term before that time.
     pause: (u64, Millis),
-    ending_since: Option<Millis>,
+    /// When the reign began to end, and when it was last busy.
+    ending: Option<(Millis, Millis)>,
     /// Whether a reign has begun that the station has not heard of.
     pub has_begun: bool,
 }
@@ -185,7 +60,9 @@ impl Host {
         };
         let kept = match opened.await {
             Ok(kept) => Some(kept),
-            Err(StorageError::Missing { .. }) if folder.generations(|_| true)?.is_empty() => None,
+            Err(StorageError::Missing { .. }) if folder.generations(|kind| kind != Kind::NextBallot)?.is_empty() => {
+                None
+            }
             Err(error) => Self::pass_over(&ways, error).map(|()| None)?,
         };
         Ok(Self::new(ways, (id, folder, settings), kept, seed, false))
@@ -210,26 +87,9 @@ impl Host {
         let blank = || (Ballot::blank(ReplicaId::new(ways.board.settings.node, tasks.enter(tasks::random))), None);
         let (ballot, mut shard) = kept.unwrap_or_else(blank);
         shard.iter_mut().for_each(Shard::announce_users);
-        let (raft, reign, group, lead, office, replies, barred, barrier, steward, heir, is_unwanted) =
-            Default::default();
-        let replica = Replica::new(id, folder, settings, ballot, shard);
-        let life = Rc::new(Life {
-            ways,
-            replica,
-            raft,
-            reign,
-            group,
-            lead,
-            office,
-            replies,
-            barred,
-            barrier,
-            steward,
-            heir,
-            is_unwanted,
-        });
+        let life = Life::new(ways, Replica::new(id, folder, settings, ballot, shard));
         tasks.spawn(life.clone().start(is_new, has_given_up));
-        Self { life, tasks, proposal: None, reigns: 0, pause: (0, 0), ending_since: None, has_begun: false }
+        Self { life, tasks, proposal: None, reigns: 0, pause: (0, 0), ending: None, has_begun: false }
     }
 
     pub fn id(&self) -> ShardId {
@@ -308,7 +168,7 @@ impl Host {
 
     pub fn deadline(&self) -> Option<Millis> {
         let shard = self.life.replica.with_shard(|shard| shard.deadline()).flatten();
-        let ending = self.ending_since.map(|_| self.tasks.time() + 1);
+        let ending = self.ending.map(|_| self.tasks.time() + 1);
         [self.tasks.deadline(), shard.map(|it| it.saturating_sub(self.life.lead.get())), ending]
             .into_iter()
             .flatten()
@@ -377,7 +237,7 @@ impl Host {
         let (life, Some(reign)) = (&self.life, self.life.reign.take()) else { return };
         life.replica.shard.replace_with(|shard| shard.take().map(Shard::resign));
         life.office.borrow_mut().close();
-        (_, _, self.ending_since) = (life.replies.take(), life.barred.take(), None);
+        (_, _, self.ending) = (life.replies.take(), life.barred.take(), None);
         life.report();
         life.steward.ring();
         tracing::info!(shard = self.id().0, term = reign.term, "no longer leading a shard");
@@ -397,14 +257,15 @@ impl Host {
     fn hand_over(&mut self, now: Millis) -> bool {
         let (life, Some(heir)) = (self.life.clone(), self.life.heir.get()) else { return false };
         if let Some(reign) = life.reign.get() {
-            if self.ending_since.is_none() {
+            if self.ending.is_none() {
                 life.reign.set(Some(Reign { is_ending: true, ..reign }));
                 life.report();
             }
-            let waited = now - *self.ending_since.get_or_insert(now);
-            let is_quiet =
+            let is_idle =
                 life.replica.with_shard(|shard| shard.is_idle()) == Some(true) && life.barred.borrow().is_empty();
-            if waited < if is_quiet { ENDING_AT_LEAST } else { ENDING_AT_MOST } {
+            let (since, busy_at) = self.ending.get_or_insert((now, now));
+            *busy_at = if is_idle { *busy_at } else { now };
+            if now < (*busy_at + QUIET_FOR).min(*since + ENDING_AT_MOST) {
                 return false;
             }
         }

@@ -69,6 +69,8 @@ pub(super) enum Errand {
     /// For a leader on this node, in that reign.
     Letter(ShardId, (u64, u32), Letter, Vec<u8>),
     Relay(ShardId, Output),
+    /// The line to that shard has opened. No shard of this core may be polled before it has been told.
+    Greet(ShardId),
     /// As of that entry of shard 0.
     Users(u64, crate::state::Users),
     News(News),
@@ -121,6 +123,7 @@ impl Lines {
 
     pub fn open(&mut self, shard: ShardId, way: Way, now: Millis) {
         self.line(shard).way = way;
+        self.errands.push_back(Errand::Greet(shard));
         for (letter, group) in self.standing.letters(shard) {
             self.send_unheeded(shard, letter, group.as_bytes());
         }

@@ -11,10 +11,12 @@
 
 mod board;
 mod bulletin;
+mod connection;
 mod copies;
 mod gossip;
 mod host;
 mod letters;
+mod life;
 mod lines;
 mod link;
 mod network;

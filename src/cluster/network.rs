@@ -1,11 +1,15 @@
 //! All that a cluster asks of a network.
 
 use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::future::LocalBoxFuture;
 use serde::{Deserialize, Serialize};
 
+use super::Board;
+use super::link::Link;
 use crate::model::{NodeId, ShardId};
 
 /// What a connection is for. It is made between the cores that have to do with that.
@@ -41,4 +45,24 @@ pub trait Pipe {
 
     /// Ready when all that was written is on its way, or has failed.
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<()>;
+}
+
+/// The ways to the other nodes.
+#[derive(Clone)]
+pub(super) struct Ways {
+    pub board: Arc<Board>,
+    pub network: Rc<dyn Network>,
+}
+
+impl Ways {
+    pub async fn dial(&self, node: NodeId, purpose: Purpose) -> io::Result<Link> {
+        let mut failure = io::ErrorKind::NotFound.into();
+        for address in self.board.addresses(node) {
+            match self.network.dial(node, &address, purpose).await {
+                Ok(pipe) => return Ok(Link::new(pipe)),
+                Err(error) => failure = error,
+            }
+        }
+        Err(failure)
+    }
 }

@@ -8,8 +8,8 @@ use std::rc::Rc;
 use std::task::Poll;
 
 use super::Pipe;
-use super::host::Life;
 use super::letters::{Answer, Letter, addressee, passenger};
+use super::life::Life;
 use super::link::Link;
 use super::tasks::Bell;
 use crate::model::{ClientId, ShardId};

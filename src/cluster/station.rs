@@ -1,28 +1,25 @@
 //! One core's part of a cluster: the copies of its shards, and its lines to all leaders.
 
 use std::cell::RefCell;
-use std::future::poll_fn;
-use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::Context;
 
 use futures_util::FutureExt;
 use tokio::sync::watch;
 
-use super::bulletin::Reign;
+use super::connection::Connection;
 use super::host::Host;
-use super::letters::{Answer, Contents, Letter, Parcel, addressee};
-use super::lines::{Errand, Lines, Way, Wire};
-use super::link::Link;
+use super::letters::{Contents, Letter, Parcel, addressee};
+use super::lines::{Errand, Lines, Way};
+use super::network::Ways;
 use super::tasks::{self, Tasks};
 use super::{Board, Network, Pipe, Purpose, gossip};
-use crate::model::{Chart, ClientId, Millis, NodeId, ShardId};
+use crate::model::{Chart, ClientId, Millis, ShardId};
 use crate::shard::{self, Caller, Notice, Output, Request};
 use crate::state::Users;
 use crate::storage::{Folder, StorageError};
 
-const REDIAL_AFTER: Millis = 50;
 /// For what changes all the time, such as the copies' lag.
 const CHART_FOR: Millis = 100;
 
@@ -40,26 +37,6 @@ pub enum News {
     CutOff(ClientId),
 }
 
-/// The ways to the other nodes.
-#[derive(Clone)]
-pub(super) struct Ways {
-    pub board: Arc<Board>,
-    network: Rc<dyn Network>,
-}
-
-impl Ways {
-    pub async fn dial(&self, node: NodeId, purpose: Purpose) -> io::Result<Link> {
-        let mut failure = io::ErrorKind::NotFound.into();
-        for address in self.board.addresses(node) {
-            match self.network.dial(node, &address, purpose).await {
-                Ok(pipe) => return Ok(Link::new(pipe)),
-                Err(error) => failure = error,
-            }
-        }
-        Err(failure)
-    }
-}
-
 pub struct Station {
     ways: Ways,
     /// This one's number, and how many there are. Shard `n` is on core `n` modulo that.
@@ -72,8 +49,6 @@ pub struct Station {
     version: u64,
     changes: watch::Sender<()>,
     chart: Option<(Millis, Rc<Chart>)>,
-    /// The shards whose lines have opened since this core's own have greeted.
-    opened: Rc<RefCell<Vec<ShardId>>>,
     /// Kept for its capacity.
     outputs: Vec<Output>,
 }
@@ -92,8 +67,8 @@ impl Station {
         for (id, folder) in folders {
             hosts.push(Host::open(ways.clone(), id, folder, settings, tasks.enter(tasks::random)).await?);
         }
-        let (version, changes, chart, opened, outputs) = Default::default();
-        Ok(Self { ways, core: 0, cores: 1, hosts, lines, tasks, version, changes, chart, opened, outputs })
+        let (version, changes, chart, outputs) = Default::default();
+        Ok(Self { ways, core: 0, cores: 1, hosts, lines, tasks, version, changes, chart, outputs })
     }
 
     /// Before anything else but [`Self::time`].
@@ -157,9 +132,6 @@ impl Station {
         self.lines.borrow_mut().expire(now);
         self.tasks.poll(cx, now);
         self.run_errands(&mut tell);
-        for other in self.opened.take() {
-            self.hosts.iter().for_each(|host| host.greet(other));
-        }
         for index in 0..self.hosts.len() {
             self.hosts[index].poll(cx, now)?;
             if std::mem::take(&mut self.hosts[index].has_begun) {
@@ -197,13 +169,10 @@ impl Station {
         let (reigns, mut lines) = (board.notes().reigns.clone(), self.lines.borrow_mut());
         for (shard, reign) in board.shards().zip(reigns) {
             match (lines.aim(shard, reign), reign) {
-                (true, Some(reign)) if reign.node == board.settings.node => {
-                    lines.open(shard, Way::Here, now);
-                    self.opened.borrow_mut().push(shard);
-                }
+                (true, Some(reign)) if reign.node == board.settings.node => lines.open(shard, Way::Here, now),
                 (true, Some(reign)) => {
-                    let (ways, lines, opened) = (self.ways.clone(), self.lines.clone(), self.opened.clone());
-                    self.tasks.spawn(Connection { ways, lines, opened, shard, reign }.keep_open());
+                    let (ways, lines) = (self.ways.clone(), self.lines.clone());
+                    self.tasks.spawn(Connection { ways, lines, shard, reign }.keep_open());
                 }
                 _ => {}
             }
@@ -242,70 +211,14 @@ impl Station {
                     self.host(lender).relay(reply);
                     has_given = true;
                 }
+                Errand::Greet(other) => {
+                    self.hosts.iter().for_each(|host| host.greet(other));
+                    has_given = true;
+                }
                 Errand::Users(index, users) => self.ways.board.publish_users(index, || tell(News::Users(users))),
                 Errand::News(news) => tell(news),
             }
         }
         has_given
-    }
-}
-
-/// A line to a leader on another node.
-struct Connection {
-    ways: Ways,
-    lines: Rc<RefCell<Lines>>,
-    opened: Rc<RefCell<Vec<ShardId>>>,
-    shard: ShardId,
-    reign: Reign,
-}
-
-impl Connection {
-    fn is_wanted(&self) -> bool {
-        self.lines.borrow().is_waiting_for(self.shard, self.reign)
-    }
-
-    async fn keep_open(self) {
-        while self.is_wanted() {
-            self.run().await.ok();
-            tasks::sleep(REDIAL_AFTER).await;
-        }
-    }
-
-    async fn run(&self) -> io::Result<()> {
-        let mut link = self.ways.dial(self.reign.node, Purpose::Requests(self.shard)).await?;
-        link.out.push(&self.reign.id());
-        link.receive::<bool>().await?;
-        if !self.is_wanted() {
-            return Ok(());
-        }
-        let wire = Rc::new(Wire { link: RefCell::new(link), bell: Default::default() });
-        self.lines.borrow_mut().open(self.shard, Way::Wire(wire.clone()), tasks::now());
-        self.opened.borrow_mut().push(self.shard);
-        let is_in_use = || Rc::strong_count(&wire) > 1;
-        let ended = poll_fn(|cx| {
-            wire.bell.listen(cx);
-            while is_in_use() {
-                let answer = wire.link.borrow_mut().poll_receive(cx)?;
-                match answer {
-                    Poll::Ready(Answer::Output(output)) => self.lines.borrow_mut().take(output, true),
-                    Poll::Ready(Answer::Users(index, users)) => {
-                        self.lines.borrow_mut().errands.push_back(Errand::Users(index, users));
-                    }
-                    Poll::Pending => {
-                        return wire
-                            .link
-                            .borrow_mut()
-                            .write(cx)
-                            .map_or_else(|it| Poll::Ready(Err(it)), |()| Poll::Pending);
-                    }
-                }
-            }
-            Poll::Ready(Ok(()))
-        })
-        .await;
-        if is_in_use() {
-            self.lines.borrow_mut().close(self.shard);
-        }
-        ended
     }
 }

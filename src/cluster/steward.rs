@@ -8,7 +8,7 @@ use openraft::async_runtime::WatchReceiver;
 
 use super::bulletin::{Group, Member, Roster};
 use super::copies::{Situation, Step};
-use super::host::Life;
+use super::life::Life;
 use super::raft::{Raft, ReplicaId, Seat};
 use super::tasks;
 use crate::model::{Millis, NodeChange, NodeId, NodeState, Refusal, ShardId};

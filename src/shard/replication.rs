@@ -104,9 +104,9 @@ impl Shard {
         self.load_coordinator(now);
     }
 
-    /// Whether nobody waits for a record.
+    /// Whether nobody waits for a record, or for an answer that is ready.
     pub fn is_idle(&self) -> bool {
-        self.callers.iter().all(Option::is_none) && !self.courier.holds_any()
+        self.callers.iter().all(Option::is_none) && !self.courier.holds_any() && self.outputs.is_empty()
     }
 
     /// The time and the records of the next entry. They must be logged in this order, or else the shard must resign.

@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 use super::storage::SnapshotData;
 use super::{Raft, Replica, ReplicaId, Seat, Types, Vote, transfer};
 use crate::cluster::link::{Link, SILENCE};
-use crate::cluster::station::Ways;
+use crate::cluster::network::Ways;
 use crate::cluster::tasks::{self, Sleep};
 use crate::cluster::{Pipe, Purpose};
 use crate::model::Millis;

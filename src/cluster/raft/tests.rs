@@ -119,8 +119,11 @@ fn the_adapter_passes_openrafts_suite() {
 fn a_ballot_and_the_replicas_have_the_bytes_that_are_stored() {
     let id = ReplicaId::new(NodeId(3), 0x0102_0304_0506_0708);
     let ballot = Ballot { id, vote: Some(Vote::new_committed(5, id)), generation: Some(2) };
-    assert_eq!(const_hex::encode(postcard::to_vec(&ballot).unwrap()), "");
+    assert_eq!(const_hex::encode(postcard::to_vec(&ballot).unwrap()), "878a9098a0a0c001010501878a9098a0a0c001010102");
     let seats = std::collections::BTreeMap::from([(id, Seat { address: "a:1".to_owned(), is_being_removed: true })]);
     let members = Membership::new(Some(log_id(5, 9)), openraft::Membership::new(vec![[id].into()], seats).unwrap());
-    assert_eq!(const_hex::encode(encode_membership(&members)), "");
+    assert_eq!(
+        const_hex::encode(encode_membership(&members)),
+        "0105090101878a9098a0a0c00101878a9098a0a0c00103613a3101"
+    );
 }

@@ -1,0 +1,163 @@
+//! What a copy's tasks share with its host, and the way of a request into its shard.
+
+use std::cell::{Cell, OnceCell, RefCell};
+use std::rc::Rc;
+
+use openraft::ReadPolicy;
+use openraft::async_runtime::WatchReceiver;
+
+use super::bulletin::{Group, Reign, Report};
+use super::letters::Letter;
+use super::network::Ways;
+use super::office::Office;
+use super::raft::{self, Dialer, LEASE, Raft, Replica, ReplicaId, Storage};
+use super::tasks::{self, Bell};
+use super::{Settings, steward};
+use crate::model::{Millis, Refusal};
+use crate::shard::{Caller, Output, Query, Reply, Request};
+use crate::state::Users;
+
+/// Of the lease, for clocks that run at different rates.
+const MARGIN: Millis = 50;
+
+pub(super) struct Life {
+    pub ways: Ways,
+    pub replica: Rc<Replica>,
+    pub raft: OnceCell<Raft>,
+    pub reign: Cell<Option<Reign>>,
+    group: RefCell<Option<Group>>,
+    /// How far the shard's time is ahead of the node's, since a leader with a faster clock wrote to it.
+    pub lead: Cell<Millis>,
+    pub office: RefCell<Office>,
+    /// Those of the requests that are answered beside the shard.
+    pub replies: RefCell<Vec<Output>>,
+    /// Queries that wait for a majority to confirm the leader.
+    pub barred: RefCell<Vec<(Caller, Query)>>,
+    barrier: Bell,
+    pub steward: Bell,
+    /// Who is to be given the lead.
+    pub heir: Cell<Option<ReplicaId>>,
+    pub is_unwanted: Cell<bool>,
+}
+
+impl Life {
+    pub fn new(ways: Ways, replica: Rc<Replica>) -> Rc<Self> {
+        let (raft, reign, group, lead, office, replies, barred, barrier, steward, heir, is_unwanted) =
+            Default::default();
+        Rc::new(Self {
+            ways,
+            replica,
+            raft,
+            reign,
+            group,
+            lead,
+            office,
+            replies,
+            barred,
+            barrier,
+            steward,
+            heir,
+            is_unwanted,
+        })
+    }
+
+    pub fn reigns_in(&self, id: (u64, u32)) -> bool {
+        self.reign.get().is_some_and(|reign| reign.id() == id && reign.term == self.replica.term())
+    }
+
+    /// With the index of the last entry that was applied.
+    pub fn users(&self) -> Option<(u64, Users)> {
+        self.replica.with_shard(|shard| (shard.entries().last_applied().index, shard.users().clone()))
+    }
+
+    /// In a task, and in a reign.
+    pub fn take(self: &Rc<Self>, letter: Letter, bytes: &[u8]) {
+        let now = tasks::now() + self.lead.get();
+        match letter {
+            Letter::Request(caller, Request::Query(query)) if query.is_of_offsets() => {
+                self.barred.borrow_mut().push((caller, query));
+                self.barrier.ring();
+            }
+            Letter::Request(caller, Request::Nodes(change)) => {
+                let life = self.clone();
+                tasks::spawn(async move {
+                    let changed = steward::change_nodes(&life, life.raft(), change).await;
+                    life.replies.borrow_mut().push(Output::Reply(caller, changed.map(|()| Reply::Done)));
+                });
+            }
+            Letter::Request(caller, request) => {
+                _ = self.replica.with_shard(|it| it.request(caller, request, bytes, now))
+            }
+            Letter::Notice(client, notice) => _ = self.replica.with_shard(|it| it.notice(client, notice, now)),
+            Letter::Peer(message) => _ = self.replica.with_shard(|it| it.receive(message)),
+            Letter::Recall(_) => unreachable!("a core of this node takes the baton itself"),
+        }
+    }
+
+    pub fn set_group(&self, group: Option<Group>) {
+        self.group.replace(group);
+        self.report();
+    }
+
+    pub fn report(&self) {
+        let (Self { replica, .. }, reign, group) = (self, self.reign.get(), self.group.borrow().clone());
+        let is_blank = replica.ballot.get().generation.is_none();
+        self.ways
+            .board
+            .report(replica.shard_id, Some(Report { id: replica.id, is_blank, term: replica.term(), reign, group }));
+    }
+
+    pub fn raft(&self) -> &Raft {
+        self.raft.get().expect("it has been made leader")
+    }
+
+    /// The term, if this copy may serve requests at that time.
+    pub fn term_in_office(&self, now: Millis) -> Option<u64> {
+        let metrics = self.raft.get()?.metrics();
+        let metrics = metrics.borrow_watched();
+        let voters = metrics.committed_membership_config.voter_ids().count();
+        let is_alone = voters == 1 && metrics.membership_config.voter_ids().count() == 1;
+        let has_lease =
+            is_alone || metrics.last_quorum_acked.is_some_and(|at| now + MARGIN < at.into_inner().millis() + LEASE);
+        // The first node of a new cluster is its only voter at first, and that is no majority of what it is to be.
+        let Settings { replicas, peers, .. } = &self.ways.board.settings;
+        let is_placed_alone =
+            || self.ways.board.notes().roster().placement(self.replica.shard_id, *replicas).len() == 1;
+        let is_enough = !is_alone || *replicas == 1 || peers.len() == 1 || is_placed_alone();
+        let is_leader = metrics.state.is_leader() && metrics.current_term == self.replica.term();
+        (is_leader && has_lease && is_enough).then_some(metrics.current_term)
+    }
+
+    pub async fn start(self: Rc<Self>, is_new: bool, has_given_up: bool) {
+        let (replica, ways) = (self.replica.clone(), self.ways.clone());
+        if is_new && replica.save_ballot(|_| {}).await.is_err() {
+            return;
+        }
+        replica.remove_old_files(has_given_up).await;
+        let (storage, dialer) = (Storage(replica.clone()), Dialer { ways, replica: replica.clone() });
+        let raft = match Raft::new(replica.id, raft::config(), dialer, storage.clone(), storage).await {
+            Ok(raft) => self.raft.get_or_init(|| raft).clone(),
+            Err(error) => return drop(replica.fail(replica.folder.stopped(error))),
+        };
+        if replica.membership().voter_ids().eq([replica.id]) {
+            raft.trigger().elect(false).await.ok();
+        }
+        tasks::spawn(steward::run(self.clone(), raft));
+        self.confirm_queries().await;
+    }
+
+    async fn confirm_queries(&self) {
+        loop {
+            self.barrier.wait().await;
+            let (queries, Some(reign)) = (self.barred.take(), self.reign.get()) else { continue };
+            let confirmed = self.raft().get_read_linearizer(ReadPolicy::ReadIndex).await;
+            let now = tasks::now() + self.lead.get();
+            for (caller, query) in queries.into_iter().filter(|_| self.reigns_in(reign.id())) {
+                match confirmed {
+                    Ok(_) => _ = self.replica.with_shard(|it| it.request(caller, Request::Query(query), &[], now)),
+                    Err(_) => self.replies.borrow_mut().push(Output::Reply(caller, Err(Refusal::NoLeader))),
+                }
+            }
+        }
+    }
+}
