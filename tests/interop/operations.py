@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from harness import python
-from harness.brokers import Halfpipe
+from harness.brokers import Halfpipe, free_port
 from harness.paths import PROJECT
 from support.cases import Outcome
 from support.programs import finished, installed
@@ -79,8 +79,8 @@ def dashboard(binary: Path, logs: Path) -> None:
 
 
 def metrics(binary: Path, logs: Path) -> None:
-    """They are well-formed and described, and the alerts and the dashboard use no others."""
-    with Halfpipe(binary) as broker:
+    """They are well-formed and described, and the alerts and the dashboard use no others. A node has them all."""
+    with Halfpipe(binary, "--node-id", "1", "--peers", f"1=127.0.0.1:{free_port()}") as broker:
         run = [str(binary), "--server", broker.address["native"]]
         finished([run[0], "produce", "%DLQ%readers", *run[1:]], "dead")
         finished(

@@ -11,6 +11,7 @@ from urllib.parse import quote
 from playwright.sync_api import expect
 from scene import Scene, scene
 
+from harness.brokers import Halfpipe, free_port
 from support.expect import expect_equal
 from support.programs import finished
 
@@ -90,6 +91,23 @@ def empty_pages_and_a_lost_broker(it: Scene) -> None:
     it.page.get_by_role("button", name="Try again").click()
     it.shows("This partition has no messages")
     it.complaints[:] = [line for line in it.complaints if not line.startswith("Failed to load resource")]
+
+
+@visit
+def a_cluster_and_a_node_that_does_not_come(it: Scene) -> None:
+    flags = ["--shards", "2", "--node-id", "1", "--peers", f"1=127.0.0.1:{free_port()}"]
+    with Halfpipe(it.broker.binary, *flags) as node:
+        it.page.goto(f"http://{node.address['http']}/#/cluster")
+        it.shows("As node 1 sees it", "All clear", "(this one)")
+        absent = f"127.0.0.1:{free_port()}"
+        finished([str(node.binary), "cluster", "add", f"2={absent}", "--server", node.address["native"]])
+        it.shows(absent, "1 node is down")
+        expect_equal(it.page.evaluate(FAINT_TEXTS), [], "faint texts")
+        if folder := os.environ.get("SCREENSHOTS"):
+            it.page.screenshot(path=f"{folder}/cluster.png")
+        it.page.get_by_role("link", name="Overview").click()
+        it.shows("node 1 of 2", "See the cluster")
+        it.page.goto("about:blank")
 
 
 @visit
