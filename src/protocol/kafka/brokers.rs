@@ -50,15 +50,6 @@ impl Brokers {
         Self { chart, own, all }
     }
 
-    /// A client keeps asking a broker that answers, and would forget the others if this one left them out.
-    pub fn to_name(line: &Line) -> Self {
-        let brokers = Self::of(line);
-        if brokers.chart.as_ref().is_some_and(|chart| chart.is_cut_off()) {
-            line.hang_up("this node is cut off from its cluster");
-        }
-        brokers
-    }
-
     /// None also while the leader starts or stops. The first broker stands in for one that has Kafka's port off.
     pub fn leader(&self, shard: ShardId) -> Option<&Broker> {
         let Some(chart) = &self.chart else { return self.all.first() };

@@ -81,6 +81,13 @@ impl Line {
         self.shared.fault.set(Some(Fault::Refused(format!("{:?} got no response, as {cause}", self.head.api))));
     }
 
+    /// For a request about the brokers. A client keeps asking one that answers, and forgets those that it leaves out.
+    pub fn hang_up_if_cut_off(&self) {
+        if self.shared.client.chart().is_some_and(|chart| chart.is_cut_off()) {
+            self.hang_up("this node is cut off from its cluster");
+        }
+    }
+
     pub fn is_hung_up(&self) -> bool {
         self.is_hung_up.get()
     }

@@ -54,8 +54,8 @@ fn cluster_id(line: &Line) -> StrBytes {
 }
 
 pub async fn metadata(line: &Line, request: MetadataRequest) -> MetadataResponse {
-    let (brokers, mut topics) = (Brokers::to_name(line), Vec::new());
-    let describe = |topic: &Topic| describe(line, &brokers, topic);
+    line.hang_up_if_cut_off();
+    let mut found = Vec::new();
     match request.topics.filter(|topics| !topics.is_empty() || line.version() > 0) {
         _ if line.is_hung_up() => {}
         Some(mut wanted) => {
@@ -66,21 +66,27 @@ pub async fn metadata(line: &Line, request: MetadataRequest) -> MetadataResponse
                     Some(name) => find(line, name, request.allow_auto_topic_creation).await,
                     None => line.topic_by_id(topic_id).await,
                 };
-                let name = name.or((line.version() < 12).then(TopicName::default));
+                let (name, code) = (name.or((line.version() < 12).then(TopicName::default)), line.code(&topic));
                 let missing = MetadataResponseTopic::default().with_name(name).with_topic_id(topic_id);
-                topics.push(topic.as_ref().map_or(missing, |it| describe(it)).with_error_code(line.code(&topic)));
+                found.push(topic.or(Err(missing.with_error_code(code))));
             }
         }
         None => match line.shared.client.all_topics().await {
-            Ok(all) => topics.extend(all.iter().map(describe)),
+            Ok(all) => found.extend(all.into_iter().map(|topic| Ok(Rc::new(topic)))),
             Err(refusal) if refusal.is_leader_lost() => line.hang_up(refusal),
             // The response has no place for an error, and an empty list would be false.
             Err(refusal) => {
                 let code = line.code::<()>(&Err(refusal.into()));
-                topics.push(MetadataResponseTopic::default().with_name(Some(text("*").into())).with_error_code(code));
+                found.push(Err(MetadataResponseTopic::default()
+                    .with_name(Some(text("*").into()))
+                    .with_error_code(code)));
             }
         },
     }
+    // Only now, as a look-up may have waited for an election.
+    let brokers = Brokers::of(line);
+    let mut topics =
+        Vec::from_iter(found.into_iter().map(|it| it.map_or_else(|it| it, |it| describe(line, &brokers, &it))));
     for topic in &mut topics {
         let name = topic.name.as_ref().map_or("", |name| name.as_str());
         topic.topic_authorized_operations =
@@ -124,7 +130,8 @@ fn describe(line: &Line, brokers: &Brokers, topic: &Topic) -> MetadataResponseTo
 }
 
 pub async fn find_coordinator(line: &Line, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
-    let brokers = Brokers::to_name(line);
+    line.hang_up_if_cut_off();
+    let brokers = Brokers::of(line);
     let find = |key: StrBytes| {
         let found = match request.key_type {
             0 | 1 => brokers.leader(line.shared.client.shard_of_slot(&key)).cloned().ok_or(Refusal::NoLeader.into()),
@@ -149,7 +156,8 @@ pub async fn describe_cluster(line: &Line, request: DescribeClusterRequest) -> D
     } else {
         fail(Error::MismatchedEndpointType, "it has no controllers")
     };
-    let brokers = Brokers::to_name(line);
+    line.hang_up_if_cut_off();
+    let brokers = Brokers::of(line);
     let list =
         |Broker { id, host, port }| DescribeClusterBroker::default().with_broker_id(id).with_host(host).with_port(port);
     DescribeClusterResponse::default()
