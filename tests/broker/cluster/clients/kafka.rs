@@ -104,7 +104,8 @@ fn without_a_quorum_every_answer_is_one_that_clients_retry() {
     lose_quorum(&mut cluster);
     // No core of node 1 has this one among the topics that it knows.
     let uncached = || text::<TopicName>("never.used");
-    let checks: &[(&(dyn Fn(&mut Kafka) -> i16 + Sync), Error)] = &[
+    type Ask<'a> = &'a (dyn Fn(&mut Kafka) -> i16 + Sync);
+    let checks: &[(Ask<'_>, Error)] = &[
         (&|it| it.fetch(0, 0, true).error_code, Error::NotLeaderOrFollower),
         (&|it| it.end(&producer, true).unwrap_err(), Error::NotCoordinator),
         (&|it| it.create(1, &[]), Error::NotController),
