@@ -1,2 +1,3 @@
 mod clients;
+mod copies;
 mod start_up;
