@@ -45,6 +45,8 @@ impl Roster {
 pub(super) struct Report {
     pub id: ReplicaId,
     pub is_blank: bool,
+    /// Its disk does not keep up, so it should not lead.
+    pub is_stalled: bool,
     pub term: u64,
     /// While it serves requests.
     pub reign: Option<Reign>,

@@ -1,7 +1,7 @@
 //! One shard on this node: its copy, its Raft group, and when it serves requests.
 //!
 //! A copy reigns from when Raft has made it leader and it has applied its whole log, for as long as a majority keeps
-//! answering it. That ends before any of them would vote for another.
+//! answering it. Before any of them would vote for another it is in doubt, and does nothing until it hears from them or gives up.
 
 use std::rc::Rc;
 use std::task::{Context, Poll};
@@ -26,6 +26,8 @@ use crate::storage::{Folder, Kind, StorageError};
 /// A reign that is to end waits until nothing has come or gone for a moment, but not for long.
 const QUIET_FOR: Millis = 15;
 const ENDING_AT_MOST: Millis = 100;
+/// A lease that has run out is most often renewed in a moment, as when the followers' disks have stalled.
+const DOUBT_FOR: Millis = 1500;
 /// Before a new reign in the same term, after Raft has refused an entry.
 const PAUSE: Millis = 20;
 
@@ -55,14 +57,12 @@ impl Host {
     ) -> Result<Self, StorageError> {
         let opened = async {
             let ballot = Ballot::read(&folder).await?;
-            let Some(generation) = ballot.generation else { return Ok((ballot, None)) };
+            let Some(generation) = ballot.generation else { return Ok::<_, StorageError>((ballot, None)) };
             Ok((ballot, Some(Shard::recover_replica(id, folder.generation(generation), settings).await?)))
         };
         let kept = match opened.await {
             Ok(kept) => Some(kept),
-            Err(StorageError::Missing { .. }) if folder.generations(|kind| kind != Kind::NextBallot)?.is_empty() => {
-                None
-            }
+            Err(error) if error.is_damage() && folder.generations(|kind| kind != Kind::Ballot)?.is_empty() => None,
             Err(error) => Self::pass_over(&ways, error).map(|()| None)?,
         };
         Ok(Self::new(ways, (id, folder, settings), kept, seed, false))
@@ -134,8 +134,10 @@ impl Host {
     /// Before anything else in a turn, as the process may have been frozen.
     pub fn check_lease(&mut self, now: Millis) {
         self.tasks.set_time(now);
-        if self.life.reign.get().is_some_and(|reign| self.life.term_in_office(now) != Some(reign.term)) {
-            self.resign();
+        let Some(reign) = self.life.reign.get() else { return };
+        match self.life.lease().filter(|&(term, until)| term == reign.term && now < until.saturating_add(DOUBT_FOR)) {
+            Some((_, until)) => self.tasks.enter(|| self.life.set_in_doubt(until <= now)),
+            None => self.resign(),
         }
     }
 
@@ -218,7 +220,9 @@ impl Host {
     fn begin_reign(&mut self, now: Millis) -> bool {
         let life = &self.life;
         let may_begin = life.reign.get().is_none() && self.proposal.is_none() && life.replica.is_chosen();
-        let Some(term) = may_begin.then(|| life.term_in_office(now)).flatten() else { return false };
+        let Some((term, _)) = may_begin.then(|| life.lease()).flatten().filter(|&(_, until)| now < until) else {
+            return false;
+        };
         let is_current = |shard: &mut Shard| shard.entries().is_all_applied() && shard.raft_state().term == term;
         if (term == self.pause.0 && now < self.pause.1) || life.replica.with_shard(is_current) != Some(true) {
             return false;
@@ -236,6 +240,7 @@ impl Host {
     fn resign(&mut self) {
         let (life, Some(reign)) = (&self.life, self.life.reign.take()) else { return };
         life.replica.shard.replace_with(|shard| shard.take().map(Shard::resign));
+        life.set_in_doubt(false);
         life.office.borrow_mut().close();
         (_, _, self.ending) = (life.replies.take(), life.barred.take(), None);
         life.report();
@@ -245,7 +250,8 @@ impl Host {
 
     fn propose(&mut self) {
         let (life, Some(reign), None) = (&self.life, self.life.reign.get(), &self.proposal) else { return };
-        let Some((time, records)) = life.replica.with_shard(Shard::take_proposal).flatten() else { return };
+        let take = |shard: &mut Shard| if life.is_in_doubt() { None } else { shard.take_proposal() };
+        let Some((time, records)) = life.replica.with_shard(take).flatten() else { return };
         let (responder, result) = ProgressResponder::complete_only();
         let write = life.raft().write(Proposal { time, records }).with_leader(CommittedLeaderId::new(reign.term));
         // Raft's queue is far longer than all that is ever put into it. If it were full, the responder would be dropped.

@@ -13,12 +13,13 @@ use super::office::Office;
 use super::raft::{self, Dialer, LEASE, Raft, Replica, ReplicaId, Storage};
 use super::tasks::{self, Bell};
 use super::{Settings, steward};
-use crate::model::{Millis, Refusal};
+use crate::model::Millis;
 use crate::shard::{Caller, Output, Query, Reply, Request};
 use crate::state::Users;
 
 /// Of the lease, for clocks that run at different rates.
 const MARGIN: Millis = 50;
+const ASK_AGAIN_AFTER: Millis = 20;
 
 pub(super) struct Life {
     pub ways: Ways,
@@ -34,16 +35,20 @@ pub(super) struct Life {
     /// Queries that wait for a majority to confirm the leader.
     pub barred: RefCell<Vec<(Caller, Query)>>,
     barrier: Bell,
+    /// What has come since the lease ran out.
+    in_doubt: RefCell<Option<Vec<(Letter, Vec<u8>)>>>,
     pub steward: Bell,
     /// Who is to be given the lead.
     pub heir: Cell<Option<ReplicaId>>,
+    /// Whether its disk has been at one write for long.
+    pub is_stalled: Cell<bool>,
     pub is_unwanted: Cell<bool>,
 }
 
 impl Life {
     pub fn new(ways: Ways, replica: Rc<Replica>) -> Rc<Self> {
-        let (raft, reign, group, lead, office, replies, barred, barrier, steward, heir, is_unwanted) =
-            Default::default();
+        let (raft, reign, group, lead, office, replies, barred, barrier) = Default::default();
+        let (in_doubt, steward, heir, is_stalled, is_unwanted) = Default::default();
         Rc::new(Self {
             ways,
             replica,
@@ -55,8 +60,10 @@ impl Life {
             replies,
             barred,
             barrier,
+            in_doubt,
             steward,
             heir,
+            is_stalled,
             is_unwanted,
         })
     }
@@ -72,6 +79,9 @@ impl Life {
 
     /// In a task, and in a reign.
     pub fn take(self: &Rc<Self>, letter: Letter, bytes: &[u8]) {
+        if let Some(waiting) = &mut *self.in_doubt.borrow_mut() {
+            return waiting.push((letter, bytes.to_vec()));
+        }
         let now = tasks::now() + self.lead.get();
         match letter {
             Letter::Request(caller, Request::Query(query)) if query.is_of_offsets() => {
@@ -94,6 +104,19 @@ impl Life {
         }
     }
 
+    pub fn is_in_doubt(&self) -> bool {
+        self.in_doubt.borrow().is_some()
+    }
+
+    /// In a task. Requests wait while it is, and are dropped if the reign ends.
+    pub fn set_in_doubt(self: &Rc<Self>, is_in_doubt: bool) {
+        if is_in_doubt != self.is_in_doubt() {
+            self.replica.with_shard(|shard| shard.set_in_doubt(is_in_doubt));
+            let waiting = self.in_doubt.replace(is_in_doubt.then(Vec::new)).filter(|_| self.reign.get().is_some());
+            waiting.into_iter().flatten().for_each(|(letter, bytes)| self.take(letter, &bytes));
+        }
+    }
+
     pub fn set_group(&self, group: Option<Group>) {
         self.group.replace(group);
         self.report();
@@ -102,35 +125,42 @@ impl Life {
     pub fn report(&self) {
         let (Self { replica, .. }, reign, group) = (self, self.reign.get(), self.group.borrow().clone());
         let is_blank = replica.ballot.get().generation.is_none();
-        self.ways
-            .board
-            .report(replica.shard_id, Some(Report { id: replica.id, is_blank, term: replica.term(), reign, group }));
+        self.ways.board.report(
+            replica.shard_id,
+            Some(Report {
+                id: replica.id,
+                is_blank,
+                is_stalled: self.is_stalled.get(),
+                term: replica.term(),
+                reign,
+                group,
+            }),
+        );
     }
 
     pub fn raft(&self) -> &Raft {
         self.raft.get().expect("it has been made leader")
     }
 
-    /// The term, if this copy may serve requests at that time.
-    pub fn term_in_office(&self, now: Millis) -> Option<u64> {
+    /// If this copy is the leader as far as it knows: the term, and until when no other can be.
+    pub fn lease(&self) -> Option<(u64, Millis)> {
         let metrics = self.raft.get()?.metrics();
         let metrics = metrics.borrow_watched();
         let voters = metrics.committed_membership_config.voter_ids().count();
         let is_alone = voters == 1 && metrics.membership_config.voter_ids().count() == 1;
-        let has_lease =
-            is_alone || metrics.last_quorum_acked.is_some_and(|at| now + MARGIN < at.into_inner().millis() + LEASE);
+        let acknowledged = metrics.last_quorum_acked.map(|at| at.into_inner().millis() + LEASE - MARGIN);
         // The first node of a new cluster is its only voter at first, and that is no majority of what it is to be.
         let Settings { replicas, peers, .. } = &self.ways.board.settings;
         let is_placed_alone =
             || self.ways.board.notes().roster().placement(self.replica.shard_id, *replicas).len() == 1;
         let is_enough = !is_alone || *replicas == 1 || peers.len() == 1 || is_placed_alone();
         let is_leader = metrics.state.is_leader() && metrics.current_term == self.replica.term();
-        (is_leader && has_lease && is_enough).then_some(metrics.current_term)
+        (is_leader && is_enough).then_some((metrics.current_term, if is_alone { Millis::MAX } else { acknowledged? }))
     }
 
     pub async fn start(self: Rc<Self>, is_new: bool, has_given_up: bool) {
         let (replica, ways) = (self.replica.clone(), self.ways.clone());
-        if is_new && replica.save_ballot(|_| {}).await.is_err() {
+        if replica.open_ballot(is_new).await.is_err() {
             return;
         }
         replica.remove_old_files(has_given_up).await;
@@ -150,13 +180,12 @@ impl Life {
         loop {
             self.barrier.wait().await;
             let (queries, Some(reign)) = (self.barred.take(), self.reign.get()) else { continue };
-            let confirmed = self.raft().get_read_linearizer(ReadPolicy::ReadIndex).await;
+            while self.reigns_in(reign.id()) && self.raft().get_read_linearizer(ReadPolicy::ReadIndex).await.is_err() {
+                tasks::sleep(ASK_AGAIN_AFTER).await;
+            }
             let now = tasks::now() + self.lead.get();
             for (caller, query) in queries.into_iter().filter(|_| self.reigns_in(reign.id())) {
-                match confirmed {
-                    Ok(_) => _ = self.replica.with_shard(|it| it.request(caller, Request::Query(query), &[], now)),
-                    Err(_) => self.replies.borrow_mut().push(Output::Reply(caller, Err(Refusal::NoLeader))),
-                }
+                self.replica.with_shard(|shard| shard.request(caller, Request::Query(query), &[], now));
             }
         }
     }

@@ -18,6 +18,7 @@ const LOOK_EVERY: Millis = 100;
 const SETTLED_AFTER: Millis = 1000;
 /// How long a copy must have been left out of its group before its files are removed.
 const UNWANTED_FOR: Millis = 5000;
+const STALLED_AFTER: Millis = 3000;
 const CHANGE_LIMIT: Millis = 10_000;
 const CATALOG: ShardId = ShardId(0);
 
@@ -27,11 +28,13 @@ struct Steward {
     /// Since when.
     heir: Option<(ReplicaId, Millis)>,
     unwanted_since: Option<Millis>,
+    /// The receipt of the oldest write under way, and since when it has been that.
+    write: Option<(u64, Millis)>,
     step: Option<futures_channel::oneshot::Receiver<()>>,
 }
 
 pub(super) async fn run(life: Rc<Life>, raft: Raft) {
-    let mut steward = Steward { life, raft, heir: None, unwanted_since: None, step: None };
+    let mut steward = Steward { life, raft, heir: None, unwanted_since: None, write: None, step: None };
     loop {
         steward.look().await;
         tasks::within(LOOK_EVERY, steward.life.steward.wait()).await;
@@ -46,14 +49,23 @@ impl Steward {
             board.note_roster(Roster::of(&life.replica.membership()));
         }
         let is_stopping = board.notes().own().state == NodeState::Stopping;
-        self.raft.runtime_config().elect(!is_stopping);
+        let waited = self.time_at_one_write();
+        life.is_stalled.set(waited >= STALLED_AFTER);
+        // A follower hears no more heartbeats until its disk lets it answer the last, which is not its leader's fault.
+        self.raft.runtime_config().elect(!is_stopping && waited == 0);
         match &mut group {
-            Some(group) => group.has_heir = self.govern(group, is_stopping),
+            Some(group) => group.has_heir = self.govern(group, is_stopping || life.is_stalled.get()),
             None => self.heir = None,
         }
         life.set_group(group);
         self.give_up_if_unwanted();
         self.purge().await;
+    }
+
+    fn time_at_one_write(&mut self) -> Millis {
+        let (oldest, now) = (self.life.replica.oldest_write(), tasks::now());
+        self.write = oldest.map(|receipt| self.write.filter(|&(known, _)| known == receipt).unwrap_or((receipt, now)));
+        self.write.map_or(0, |(_, since)| now - since)
     }
 
     fn group(&self) -> Option<Group> {
@@ -75,7 +87,7 @@ impl Steward {
     }
 
     /// Returns whether another voter could take over.
-    fn govern(&mut self, group: &Group, is_stopping: bool) -> bool {
+    fn govern(&mut self, group: &Group, must_leave: bool) -> bool {
         let (life, now) = (self.life.clone(), tasks::now());
         let (board, shard, own) = (&life.ways.board, life.replica.shard_id, life.replica.id);
         let notes = board.notes();
@@ -96,17 +108,20 @@ impl Steward {
         let situation = Situation { group, is_joint, placement: &placement, holders: &holders, running: &running };
 
         let rank = |id: &ReplicaId| placement.iter().position(|&node| node == id.node()).unwrap_or(usize::MAX);
-        let is_fit =
-            |id: &ReplicaId| *id != own && situation.has_caught_up(*id) && notes.state(id.node()) == NodeState::Up;
+        let is_able =
+            |node| notes.state(node) == NodeState::Up && notes.report(node, shard).is_some_and(|it| !it.is_stalled);
+        let is_fit = |id: &ReplicaId| *id != own && situation.has_caught_up(*id) && is_able(id.node());
+        // Another leader would have to send its snapshot from the start.
+        let is_sending = group.members.iter().any(|it| notes.hears(shard, it.id) && it.matched.is_none());
         let heir = situation.voters().filter(is_fit).min_by_key(rank);
         self.heir = heir.map(|heir| self.heir.filter(|(known, _)| *known == heir).unwrap_or((heir, now)));
         let is_due = |&(heir, since): &(ReplicaId, Millis)| {
-            is_stopping || (rank(&heir) < rank(&own) && since + SETTLED_AFTER <= now)
+            must_leave || (rank(&heir) < rank(&own) && since + SETTLED_AFTER <= now && !is_sending)
         };
         self.step.take_if(|step| step.try_recv().is_err());
         // Shard 0's own list may be ahead of the board's, and a node that is in it must not be taken for a stranger.
         let knows_nodes = roster.version > 0 && (shard != CATALOG || *roster == Roster::of(&membership));
-        if let Some((heir, _)) = self.heir.filter(is_due).filter(|_| self.step.is_none() || is_stopping) {
+        if let Some((heir, _)) = self.heir.filter(is_due).filter(|_| self.step.is_none() || must_leave) {
             life.heir.set(Some(heir));
         } else if self.step.is_none() && (knows_nodes || is_joint) {
             // A leader hands over before it loses its vote.

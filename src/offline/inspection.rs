@@ -6,11 +6,12 @@ use bytes::Bytes;
 
 use super::{Finding, Loss};
 use crate::model::{Batch, Envelope, Millis, PartitionId, ShardId};
+use crate::runtime::Access;
 use crate::state::State;
 use crate::state::change::Change;
 use crate::state::record::Record;
 use crate::storage::{
-    Checkpoint, Family, FileId, Folder, Frame, Kind, LogFiles, Manifest, Mark, Point, Position, Scan, Sieve,
+    Checkpoint, Family, FileId, Folder, Frame, Kind, LogFiles, Manifest, Mark, Point, Position, Scan, Sieve, Slate,
     StorageError,
 };
 
@@ -55,7 +56,7 @@ impl Inspection {
                 findings,
             };
             if is_replica {
-                it.noting(folder.read_single(Kind::Ballot).await)?;
+                it.noting(async { Slate::open(folder, Access::Read).await?.read().await }.await)?;
             }
             if generation.is_some() || !is_replica {
                 it.read_manifest().await?;

@@ -12,9 +12,8 @@ use glommio::io::{DmaFile, OpenOptions};
 use rustix::fs::{FallocateFlags, FlockOperation, OFlags, fallocate, flock};
 use rustix::io::Errno;
 
-use super::{Access, BLOCK, Disk, File, Io, Space, WRITE_TIMES};
+use super::{Access, BLOCK, Disk, File, Io, Space, UNFINISHED, WRITE_TIMES};
 
-const UNFINISHED: &str = "unfinished";
 const ZEROING_SLICES: [usize; 4] = [64 << 10, 256 << 10, 1 << 20, 4 << 20];
 
 pub struct DirectDisk {
@@ -57,7 +56,8 @@ impl Disk for DirectDisk {
     }
 
     fn create_zeroed(&self, name: &str, size: u64, demand: Rc<Cell<usize>>) -> Io<()> {
-        let (unfinished, rename, sync) = (self.path(UNFINISHED), self.rename(UNFINISHED, name), self.sync());
+        let unfinished = format!("{}{UNFINISHED}", name.rfind('-').map_or("", |dash| &name[..=dash]));
+        let (unfinished, rename, sync) = (self.path(&unfinished), self.rename(&unfinished, name), self.sync());
         Box::pin(async move {
             let file = create(unfinished, size).await?;
             // Blocks that are merely allocated would make each later write wait for the file system's metadata too.

@@ -11,6 +11,10 @@ use futures_util::future::LocalBoxFuture;
 /// The unit of writing. A crash may tear a write, but harms no block outside it.
 pub const BLOCK: usize = 4096;
 
+/// The name of a file of zeros while it is being made, behind all up to the last `-` of its own. Files whose names start alike
+/// in that way must be made one at a time.
+pub const UNFINISHED: &str = "unfinished";
+
 /// An operation, which starts when it is first polled.
 pub type Io<T> = LocalBoxFuture<'static, io::Result<T>>;
 

@@ -18,7 +18,7 @@ mod socket;
 
 pub use clock::{Alarm, Clock, wall_time};
 pub use direct_disk::DirectDisk;
-pub use disk::{Access, BLOCK, Disk, File, Io, Space};
+pub use disk::{Access, BLOCK, Disk, File, Io, Space, UNFINISHED};
 pub use executor::{Executor, ExecutorError, allowed_cpus, raise_open_file_limit, spawn};
 pub use meters::{BUCKETS, Counter, Histogram, Times, WRITE_TIMES};
 pub use socket::Socket;

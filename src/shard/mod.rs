@@ -108,6 +108,7 @@ pub struct Shard {
     now: Millis,
     /// No timer fires any more, and the background work is left where it is.
     is_stopping: bool,
+    is_in_doubt: bool,
     /// A lone broker's shard always is. All the fields below are empty while it is not.
     is_leading: bool,
 
@@ -159,7 +160,7 @@ impl Shard {
 
     /// When to poll again, unless a request or the disk comes first. It has passed already while there is work left.
     pub fn deadline(&self) -> Option<Millis> {
-        let has_work = self.check_back.has_work() || self.reads.has_far_to_start() || self.scans.has_work();
+        let has_work = self.has_checks() || self.reads.has_far_to_start() || self.scans.has_work();
         let background = (!self.is_stopping).then(|| [self.timers_deadline(), self.upkeep.deadline(self.now)]);
         let always = [self.journal.deadline(), has_work.then_some(self.now), self.lookups.deadline(self.now)];
         always.into_iter().chain(background.into_iter().flatten()).flatten().min()

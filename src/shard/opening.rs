@@ -105,6 +105,7 @@ impl Shard {
             state,
             wheel: Wheel::default(),
             is_stopping: false,
+            is_in_doubt: false,
             is_leading: false,
             callers: VecDeque::new(),
             applied_records: 0,

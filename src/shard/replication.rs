@@ -32,9 +32,9 @@ impl Shard {
         self.store.folder()
     }
 
-    /// Something beside the shard has found no room in its folder.
-    pub fn note_full_disk(&mut self) {
-        self.upkeep.room.ran_out(self.now);
+    /// While a leader does not know whether it still is one, it fires no timer and sends no check.
+    pub fn set_in_doubt(&mut self, is_in_doubt: bool) {
+        self.is_in_doubt = is_in_doubt;
     }
 
     /// As the shard was opened: the term and the index. None if it has never been in a cluster.

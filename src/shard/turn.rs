@@ -25,7 +25,7 @@ impl Shard {
     /// Does all that can be done without waiting. An error must end the process.
     pub fn poll(&mut self, cx: &mut Context<'_>, now: Millis) -> Result<(), StorageError> {
         self.now = self.now.max(now);
-        if self.is_leading && !self.is_stopping {
+        if self.is_leading && !self.is_stopping && !self.is_in_doubt {
             self.fire_timers();
         }
         loop {
@@ -49,7 +49,7 @@ impl Shard {
         let mut woken = std::mem::take(&mut self.woken);
         woken.drain(..).for_each(|waiter| self.fetch(waiter));
         self.woken = woken;
-        if self.check_back.has_work() {
+        if self.has_checks() {
             let (check_back, mut scope) = self.check_back();
             let planned = check_back.plan(CHECK_STEPS, &mut scope);
             self.read(Purpose::Checks(planned));
@@ -80,6 +80,10 @@ impl Shard {
         self.keep_up(cx)
     }
 
+    pub(super) fn has_checks(&self) -> bool {
+        self.check_back.has_work() && !self.is_in_doubt
+    }
+
     fn keep_up(&mut self, cx: &mut Context<'_>) -> Result<(), StorageError> {
         if !self.is_stopping {
             for (partition, to) in self.upkeep.poll(cx, &mut self.state, self.now)? {
@@ -99,7 +103,8 @@ impl Shard {
         let may_wake = self.is_leading && self.wakes_until <= self.applied_records;
         let shelf = self.state.transactions.shelves().by_time().next().filter(|_| may_wake);
         let timer = self.wheel.next_deadline().filter(|_| !self.has_overdue_shelf());
-        timer.into_iter().chain(shelf.map(|(earliest, _)| Shelves::wake_time(earliest))).min()
+        let due = timer.into_iter().chain(shelf.map(|(earliest, _)| Shelves::wake_time(earliest))).min();
+        due.filter(|_| !self.is_in_doubt)
     }
 
     fn wake_shelves(&mut self) {
@@ -265,7 +270,8 @@ impl Shard {
 
     fn send_check(&mut self, planned: PlannedCheck, envelopes: Bytes) {
         let held = self.state.transactions.held();
-        let Some(key) = held.find(planned.sequence).filter(|&key| held[key].status == Status::Pending) else {
+        let is_due = |&key: &HeldKey| held[key].status == Status::Pending && !self.is_in_doubt;
+        let Some(key) = held.find(planned.sequence).filter(is_due) else {
             return self.check_back.take_back(planned.checker);
         };
         let check = Check {

@@ -24,7 +24,6 @@ pub enum Kind {
     NextReserve,
     /// A replica's identity and vote.
     Ballot,
-    NextBallot,
 }
 
 const NUMBERED: [(Kind, &str); 6] = [
@@ -36,13 +35,12 @@ const NUMBERED: [(Kind, &str); 6] = [
     (Kind::CheckpointCopy, "copy"),
 ];
 
-const SINGLE: [(Kind, &str); 6] = [
+const SINGLE: [(Kind, &str); 5] = [
     (Kind::Manifest, "manifest"),
     (Kind::NextManifest, "manifest.next"),
     (Kind::Reserve, "reserve"),
     (Kind::NextReserve, "reserve.next"),
     (Kind::Ballot, "ballot"),
-    (Kind::NextBallot, "ballot.next"),
 ];
 
 /// Log files are numbered in the log's order. Segments and checkpoints share another count, from 1.

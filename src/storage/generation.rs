@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 
 use super::{FileId, Folder, Kind, StorageError};
-use crate::runtime::{Access, Disk, File, Io, Space};
+use crate::runtime::{Access, Disk, File, Io, Space, UNFINISHED};
 
 struct Generation {
     disk: Rc<dyn Disk>,
@@ -49,11 +49,12 @@ impl Folder {
         for number in self.generations(|_| true)?.into_iter().filter(|&number| is_unneeded(number)) {
             let folder = self.generation(number);
             let mut files = folder.list()?;
-            files.retain(|id| !matches!(id.kind, Kind::Ballot | Kind::NextBallot));
+            files.retain(|id| id.kind != Kind::Ballot);
             files.sort_by_key(|id| id.kind != Kind::Manifest);
             for id in files {
                 folder.remove(id).await?;
             }
+            folder.disk.remove(UNFINISHED).await.map_err(self.folder_failed("tidy"))?;
         }
         Ok(())
     }

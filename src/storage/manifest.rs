@@ -3,7 +3,6 @@
 
 use std::ops::Range;
 
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::block::BlockWriter;
@@ -90,34 +89,21 @@ impl Manifest {
     }
 
     pub async fn read(folder: &Folder) -> Result<Self, StorageError> {
-        let manifest = Self::decode(&folder.read_single(Kind::Manifest).await?);
-        manifest.ok_or_else(|| folder.damaged(FileId::single(Kind::Manifest), 0, "it holds no manifest"))
+        let id = FileId::single(Kind::Manifest);
+        let mut blocks = Blocks::open(folder, id, None).await?;
+        let manifest = blocks.next_whole().await?.and_then(|block| Self::decode(&block.payload));
+        blocks.next_whole().await?;
+        manifest.ok_or_else(|| folder.damaged(id, 0, "it holds no manifest"))
     }
 
     /// After [`StorageError::Full`] the old one still stands.
     pub async fn write(&self, folder: &Folder) -> Result<(), StorageError> {
-        folder
-            .replace_single(Kind::Manifest, Kind::NextManifest, &postcard::to_vec(self).expect("it is plain data"))
-            .await
-    }
-}
-
-impl Folder {
-    /// The contents of a file of one block.
-    pub async fn read_single(&self, kind: Kind) -> Result<Bytes, StorageError> {
-        let mut blocks = Blocks::open(self, FileId::single(kind), None).await?;
-        let block = blocks.next_whole().await?;
-        blocks.next_whole().await?;
-        Ok(block.map(|block| block.payload).unwrap_or_default())
-    }
-
-    /// Through any crash the file is the old or the new one. It is written under the name of `next` first.
-    pub async fn replace_single(&self, kind: Kind, next: Kind, bytes: &[u8]) -> Result<(), StorageError> {
-        let mut writer = BlockWriter::create(self, FileId::single(next), bytes.len() as u64).await?;
-        writer.push(TAG, bytes).await?;
+        let (next, bytes) = (FileId::single(Kind::NextManifest), postcard::to_vec(self).expect("it is plain data"));
+        let mut writer = BlockWriter::create(folder, next, bytes.len() as u64).await?;
+        writer.push(TAG, &bytes).await?;
         writer.finish().await?;
         // The names of the files that it lists must not be lost in a crash that it survives.
-        self.sync().await?;
-        self.rename(FileId::single(next), FileId::single(kind)).await
+        folder.sync().await?;
+        folder.rename(next, FileId::single(Kind::Manifest)).await
     }
 }

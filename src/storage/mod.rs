@@ -26,6 +26,7 @@ mod room;
 mod run;
 mod seal;
 mod segment;
+mod slate;
 mod store;
 mod transfer;
 
@@ -51,6 +52,7 @@ pub use room::Room;
 pub use run::{Entry, Run};
 pub use seal::{Seal, Unsealed};
 pub use segment::{Contents, Family, IndexEntry, Item, Mark, Segment, SegmentWriter, Span};
+pub use slate::Slate;
 pub use store::{Sizes, Store};
 pub use transfer::{Incoming, Outgoing, Piece};
 

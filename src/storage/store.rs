@@ -70,7 +70,7 @@ impl Store {
             Kind::Log => *id < first_log_file,
             Kind::Segment(_) | Kind::Checkpoint | Kind::CheckpointCopy => true,
             Kind::Manifest | Kind::NextManifest | Kind::Reserve | Kind::NextReserve => false,
-            Kind::Ballot | Kind::NextBallot => false,
+            Kind::Ballot => false,
         });
         Ok(Rc::new(Self {
             log_files: LogFiles::new(folder.clone(), manifest.log_file_bytes),

@@ -1,6 +1,6 @@
 //! One life of a shard's copy on this node: what its host, its tasks and openraft share.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
@@ -14,13 +14,14 @@ use tokio::sync::Mutex;
 use super::{LogId, Membership, ReplicaId, Seat, SnapshotMeta, Types, Vote, encode_membership, log_id, snapshot_meta};
 use crate::cluster::{Settings, tasks};
 use crate::model::{Millis, ShardId};
+use crate::runtime::Access;
 use crate::shard::{self, Shard};
-use crate::storage::{FileId, Folder, Kind, LONE_TERM, StorageError};
+use crate::storage::{FileId, Folder, Kind, LONE_TERM, Slate, StorageError};
 
-/// How soon to try again to write a ballot that the disk had no room for.
+/// How soon to try again to make a ballot that the disk had no room for.
 const RETRY_AFTER: Millis = 200;
 
-/// A file beside the shard's others, which is replaced as a whole.
+/// A file beside the shard's others.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(in crate::cluster) struct Ballot {
     pub id: ReplicaId,
@@ -35,12 +36,12 @@ impl Ballot {
     }
 
     pub async fn read(folder: &Folder) -> Result<Self, StorageError> {
-        let ballot = postcard::from_bytes(&folder.read_single(Kind::Ballot).await?);
+        let ballot = postcard::from_bytes(&Slate::open(folder, Access::Read).await?.read().await?);
         ballot.map_err(|_| folder.damaged(FileId::single(Kind::Ballot), 0, "it holds no ballot"))
     }
 
-    async fn write(&self, folder: &Folder) -> Result<(), StorageError> {
-        folder.replace_single(Kind::Ballot, Kind::NextBallot, &postcard::to_vec(self).expect("it is plain data")).await
+    async fn write(&self, slate: &Slate) -> Result<(), StorageError> {
+        slate.write(&postcard::to_vec(self).expect("it is plain data")).await
     }
 }
 
@@ -61,7 +62,9 @@ pub async fn found(mut shard: Shard, settings: &Settings, seed: u64, now: Millis
         done => Poll::Ready(done),
     })
     .await?;
-    Ballot { id, vote: Some(Vote::new(LONE_TERM, id)), generation: Some(0) }.write(shard.folder()).await
+    Ballot { id, vote: Some(Vote::new(LONE_TERM, id)), generation: Some(0) }
+        .write(&Slate::create(shard.folder()).await?)
+        .await
 }
 
 pub(in crate::cluster) struct Replica {
@@ -75,6 +78,7 @@ pub(in crate::cluster) struct Replica {
     pub ballot: Cell<Ballot>,
     /// Held while the ballot is written, and while a snapshot takes the shard's place.
     pub(super) turn: Mutex<()>,
+    slate: OnceCell<Slate>,
     /// As far as Raft has applied. The shard follows when its own disk has the entries.
     pub(super) applied: RefCell<SnapshotMeta>,
     pub(super) purged: Cell<Option<LogId>>,
@@ -106,6 +110,7 @@ impl Replica {
             shard: RefCell::new(shard),
             ballot: Cell::new(ballot),
             turn: Mutex::new(()),
+            slate: OnceCell::new(),
             applied: RefCell::new(applied),
             purged: Cell::new(purged),
             flushes: RefCell::default(),
@@ -126,6 +131,11 @@ impl Replica {
     /// Whether its latest vote is for itself.
     pub fn is_chosen(&self) -> bool {
         self.ballot.get().vote.is_some_and(|vote| vote.leader_id.voted_for == self.id)
+    }
+
+    /// The receipt of the oldest write that Raft waits for.
+    pub fn oldest_write(&self) -> Option<u64> {
+        self.flushes.borrow().front().map(|(receipt, _)| *receipt)
     }
 
     pub fn last_purged(&self) -> u64 {
@@ -159,6 +169,22 @@ impl Replica {
         told
     }
 
+    /// Before all else. One that was there is written again, as a crash may have come between its two blocks.
+    pub async fn open_ballot(&self, is_new: bool) -> io::Result<()> {
+        let slate = loop {
+            match if is_new {
+                Slate::create(&self.folder).await
+            } else {
+                Slate::open(&self.folder, Access::Write).await
+            } {
+                Err(StorageError::Full { .. }) => tasks::sleep(RETRY_AFTER).await,
+                opened => break opened.map_err(|error| self.fail(error))?,
+            }
+        };
+        self.slate.get_or_init(|| slate);
+        self.save_ballot(|_| {}).await
+    }
+
     pub async fn save_ballot(&self, change: impl FnOnce(&mut Ballot)) -> io::Result<()> {
         let _turn = self.turn.lock().await;
         self.save_ballot_in_turn(change).await
@@ -168,15 +194,7 @@ impl Replica {
         let mut ballot = self.ballot.get();
         change(&mut ballot);
         self.ballot.set(ballot);
-        loop {
-            match ballot.write(&self.folder).await {
-                Err(StorageError::Full { .. }) => {
-                    self.with_shard(Shard::note_full_disk);
-                    tasks::sleep(RETRY_AFTER).await;
-                }
-                written => return written.map_err(|error| self.fail(error)),
-            }
-        }
+        ballot.write(self.slate.get().expect("it has been opened")).await.map_err(|error| self.fail(error))
     }
 
     /// Those that a snapshot has replaced, or that a broken one has left. A blank copy keeps the files of its last life,

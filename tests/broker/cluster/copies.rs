@@ -123,7 +123,7 @@ async fn damage_is_repaired_from_the_others_whether_a_start_or_a_reader_finds_it
         let damaged = files(cluster.node(1), 0, ending);
         damaged
             .iter()
-            .for_each(|path| File::options().write(true).open(path).unwrap().write_all_at(b"!!!!", 20).unwrap());
+            .for_each(|path| File::options().write(true).open(path).unwrap().write_all_at(&[b'!'; 4100], 20).unwrap());
         let repairs = || cluster.node(1).log().matches("took a snapshot").count();
         let before = repairs();
         cluster.node_mut(1).launch();
