@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 use std::io;
 use std::sync::Arc;
 
-use tokio::sync::watch;
+use openraft::async_runtime::WatchReceiver;
 
 use super::link::Link;
 use super::network::Ways;
-use super::{Board, Pipe, Purpose, tasks};
+use super::{Board, Pipe, Purpose, tasks, watch};
 use crate::model::{Millis, NodeId};
 
 const BULLETIN_EVERY: Millis = 200;

@@ -26,6 +26,7 @@ mod standing;
 mod station;
 mod steward;
 mod tasks;
+mod watch;
 
 use std::collections::BTreeMap;
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::Context;
 
 use futures_util::FutureExt;
-use tokio::sync::watch;
+use openraft::async_runtime::watch::WatchSender;
 
 use super::connection::Connection;
 use super::host::Host;
@@ -14,7 +14,7 @@ use super::letters::{Contents, Letter, Parcel, addressee};
 use super::lines::{Errand, Lines, Way};
 use super::network::Ways;
 use super::tasks::{self, Tasks};
-use super::{Board, Network, Pipe, Purpose, gossip};
+use super::{Board, Network, Pipe, Purpose, gossip, watch};
 use crate::model::{Chart, ClientId, Millis, ShardId};
 use crate::shard::{self, Caller, Notice, Output, Request};
 use crate::state::Users;
@@ -67,7 +67,7 @@ impl Station {
         for (id, folder) in folders {
             hosts.push(Host::open(ways.clone(), id, folder, settings, tasks.enter(tasks::random)).await?);
         }
-        let (version, changes, chart, outputs) = Default::default();
+        let (changes, (version, chart, outputs)) = (watch::Sender::new(()), Default::default());
         Ok(Self { ways, core: 0, cores: 1, hosts, lines, tasks, version, changes, chart, outputs })
     }
 
@@ -164,7 +164,7 @@ impl Station {
             return;
         }
         self.chart = None;
-        self.changes.send_replace(());
+        self.changes.send(()).ok();
         self.hosts.iter().for_each(Host::look_again);
         let (reigns, mut lines) = (board.notes().reigns.clone(), self.lines.borrow_mut());
         for (shard, reign) in board.shards().zip(reigns) {

@@ -13,7 +13,7 @@ use futures_channel::oneshot;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
-use openraft_rt_tokio::{TokioMpsc, TokioMutex, TokioOneshot, TokioWatch};
+use openraft_rt_tokio::{TokioMpsc, TokioMutex, TokioOneshot};
 use rand::rngs::Xoshiro256PlusPlus as Random;
 use rand::{Rng, SeedableRng};
 
@@ -299,7 +299,7 @@ impl openraft::AsyncRuntime for Runtime {
     type Timeout<R, T: Future<Output = R>> = Timeout<T>;
     type ThreadLocalRng = Random;
     type Mpsc = TokioMpsc;
-    type Watch = TokioWatch;
+    type Watch = super::watch::Watch;
     type Oneshot = TokioOneshot;
     type Mutex<T: 'static> = TokioMutex<T>;
 
