@@ -10,7 +10,7 @@ use crate::command::Command;
 use crate::model::{Draft, GroupId, LEASE_GROUPS, LoanId, Model, Send};
 use crate::plan::{HOUR, MINUTE, SECOND};
 use crate::workload::PRODUCER_GROUPS;
-use crate::world::{Flow, World};
+use crate::world::{Broker, Flow, World};
 
 const BORROWERS: usize = 3;
 const TERMS: [Millis; 4] = [1, 50, 2 * SECOND, 20 * MINUTE];
@@ -103,7 +103,7 @@ fn lease_request(shard: ShardId, group: GroupId, call: LeaseCall) -> (ShardId, R
     (shard, Request::Lease(Box::new(call)), LEASE_GROUPS[group].into())
 }
 
-impl World {
+impl<B: Broker> World<B> {
     pub fn borrow(&mut self, group: GroupId, partition: Placement) -> Command {
         let term = match self.random.one_in(3) {
             true => Term::WhilePresent(self.random.u32(..2)),
@@ -156,7 +156,7 @@ impl World {
         self.notify(client, &Notice::BorrowerLeft(consumer));
     }
 
-    fn disconnect_borrower(&mut self, client: ClientId) {
+    pub fn disconnect_borrower(&mut self, client: ClientId) {
         let is_its = |command: &Command| matches!(command, Command::Receive(wish) if wish.client == client);
         self.clients.borrowers.retain(|&other| other != client);
         self.network.retain(|command| !is_its(command));

@@ -1,50 +1,31 @@
 //! The end of a run: all faults are lifted, all work must finish, and everything is read and accounted for.
 
-use halfpipe::model::{ClientId, Decider, Millis, PartitionId, Placement, Retention, TxnId, TxnState, Verdict};
-use halfpipe::runtime::{BLOCK, Disk};
+use halfpipe::model::{ClientId, Decider, Millis, PartitionId, Placement, TxnId, TxnState, Verdict};
 use halfpipe::shard::{Reader, Reply};
 
 use crate::command::Command;
-use crate::damage::kind_of;
 use crate::model::LEASE_GROUPS;
-use crate::plan::{MINUTE, SECOND};
+use crate::plan::MINUTE;
 use crate::workload::PRODUCER_GROUPS;
-use crate::world::{Flow, World};
+use crate::world::{Broker, Flow, World};
 
-/// The current one, its spares, and a few to use again.
-const IDLE_LOG_FILES: usize = 8;
-
-impl World {
-    pub fn end(&mut self) -> Flow {
-        self.lift_faults()?;
+impl<B: Broker> World<B> {
+    /// Once the faults are lifted.
+    pub fn finish_all_work(&mut self) -> Flow {
+        self.plan.network_fault = 0;
+        self.clients.transactors.clear();
+        while self.disconnect_checker() {}
+        self.rest(MINUTE)?;
+        self.ensure_sends_work()?;
         self.audit()?;
         self.outlast_rounds()?;
         self.decide_everything()?;
         self.rest(self.model.latest_clock() - self.now + self.plan.longest_delay)?;
         self.audit()?;
-        self.borrow_everything()?;
-        // What the broker knew only in memory has now been checked. This checks what it has on its disks.
-        let disks = self.cut_power();
-        self.restart(disks);
-        self.audit()?;
-        self.borrow_everything()?;
-        self.clear_out()?;
-        self.totals.count("seeds: of these, audited to the end");
-        Ok(())
+        self.borrow_everything()
     }
 
-    fn lift_faults(&mut self) -> Flow {
-        self.note(format_args!("all faults are lifted"));
-        self.plan.network_fault = 0;
-        self.clients.transactors.clear();
-        if self.has_disk_error || self.backup.is_some() {
-            self.crash()?;
-        }
-        self.free_the_disks();
-        self.settle()?;
-        while self.disconnect_checker() {}
-        self.rest(MINUTE)?;
-
+    fn ensure_sends_work(&mut self) -> Flow {
         self.model.may_be_full = false;
         let partitions = self.model.topics(false).next().expect("one topic stands").partitions.clone();
         for &partition in partitions.iter() {
@@ -55,32 +36,10 @@ impl World {
         Ok(())
     }
 
-    /// Once every message is deleted or has expired, the disks must hold no more than those of an idle broker.
-    fn clear_out(&mut self) -> Flow {
-        for topic in self.model.topics(false).cloned().collect::<Vec<_>>() {
-            let expire = Command::ConfigureTopic(topic.id(), Retention { time: Some(SECOND), ..topic.retention });
-            let command = if self.random.bool() { expire } else { Command::DeleteTopic(topic.id()) };
-            self.call(command)?.ok();
-        }
-        // Quiet shards seal and save, and then clean up behind that.
-        (0..4).try_for_each(|_| self.rest(11 * MINUTE))?;
-        for node in &self.nodes {
-            let names = node.disk.list().expect("it lists");
-            let (logs, others): (Vec<_>, Vec<_>) =
-                names.iter().map(|name| kind_of(name)).partition(|kind| *kind == "log");
-            let is_idle = logs.len() <= IDLE_LOG_FILES && others == ["checkpoint", "copy", "manifest", "reserve"];
-            ensure!(is_idle, DiskUseIsBounded, "an empty shard has {names:?}");
-            let named: usize = names.iter().map(|name| node.disk.bytes_of(name).len().next_multiple_of(BLOCK)).sum();
-            ensure!(node.disk.used() == named as u64, DiskUseIsBounded, "a removed file is still open");
-        }
-        Ok(())
-    }
-
     /// Empties the network, steps the clock, and gives the broker time to catch up.
     pub fn rest(&mut self, span: Millis) -> Flow {
         self.drain_network()?;
-        self.pass_time(span);
-        self.wait_until(5 * SECOND, |_| false)?;
+        B::skip(self, span)?;
         self.drain_network()
     }
 

@@ -7,6 +7,7 @@ use halfpipe::shard::{Settings, TxnSettings};
 use halfpipe::storage::Sizes;
 
 use crate::borrowers::Taste;
+use crate::cluster::ClusterPlan;
 use crate::model::LEASE_GROUPS;
 use crate::random::Random;
 use crate::workload::Action;
@@ -49,6 +50,7 @@ pub struct Plan {
     /// Against 16 for the clients.
     pub disk_speed: u32,
     pub mail_speed: u32,
+    pub cluster: Option<ClusterPlan>,
 
     // Each happens once in so many chances, or never if zero.
     pub crash: u32,
@@ -115,6 +117,7 @@ impl Plan {
             steps: random.pick(&[2000, 6000, 12_000]),
             disk_speed: random.pick(&[12, 32, 64, 256]),
             mail_speed: random.pick(&[1, 16, 64]),
+            cluster: None,
             crash: calm * random.pick(&[300, 1000, 3000]),
             crash_between_writes: calm * random.pick(&[0, 30, 200]),
             crash_in_recovery: random.pick(&[0, 100, 300]),
@@ -127,6 +130,16 @@ impl Plan {
             damage: random.pick(&[0, 0, 3000]),
             backup: random.pick(&[0, 0, 1000]),
         }
+    }
+
+    /// How far a shard's clock may be ahead of the world's.
+    pub fn skew(&self) -> Millis {
+        self.cluster.map_or(0, |cluster| cluster.skew)
+    }
+
+    /// A leader takes a checker on another node for connected until the line to there has been silent for a while.
+    pub fn may_count_silence(&self) -> bool {
+        self.cluster.is_none() || self.settings.check_interval > 3 * SECOND
     }
 }
 

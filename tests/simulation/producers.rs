@@ -8,7 +8,7 @@ use halfpipe::model::{PartitionId, Placement, ProducerEpoch, ShardId, Verdict};
 use crate::command::Command;
 use crate::model::{BATCHES_IN_FLIGHT, Batching, Draft, Send, SendId};
 use crate::workload::{PRODUCER_GROUPS, PRODUCERS};
-use crate::world::World;
+use crate::world::{Broker, World};
 
 const SEQUENCE_MASK: u32 = i32::MAX as u32;
 
@@ -24,7 +24,7 @@ impl Idempotent {
     }
 }
 
-impl World {
+impl<B: Broker> World<B> {
     pub fn produce_plainly(&mut self, partition: Placement) -> Command {
         let (sequence, previous, round) = Default::default();
         let batching = Batching { codec: self.any_codec(), producer: ProducerEpoch::NONE, sequence, previous, round };

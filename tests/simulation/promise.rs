@@ -27,6 +27,9 @@ pub enum Promise {
     OnlyAFaultStopsTheBroker,
     DiskUseIsBounded,
     WorkFinishes,
+    AnsweredInTime,
+    OneLeaderAtATime,
+    CopiesAreWhereTheyBelong,
 }
 
 macro_rules! broken {

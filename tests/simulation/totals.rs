@@ -18,7 +18,7 @@ impl Totals {
     /// What storage does in the background shows only on the disk.
     pub fn count_operation(&mut self, operation: &str, name: &str) {
         self.count("disk operations");
-        match (operation, name.rsplit('.').next().unwrap_or(name)) {
+        match (operation, name.rsplit(['.', '-']).next().unwrap_or(name)) {
             ("create", "log") => self.count("storage: log files made"),
             ("rename to", "log") => self.count("storage: log files recycled, with their stale data"),
             ("create", "messages") => self.count("storage: segments of messages written"),

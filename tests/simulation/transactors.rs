@@ -8,7 +8,7 @@ use halfpipe::shard::Reply;
 use crate::command::Command;
 use crate::model::{Batching, InstanceId, Part, Profile, RoundId, TRANSACTIONAL_IDS};
 use crate::plan::{MINUTE, SECOND};
-use crate::world::{Answer, World};
+use crate::world::{Answer, Broker, World};
 
 /// A request may come again until so many later ones have been sent.
 const LONGEST_DETOUR: usize = 40;
@@ -27,7 +27,7 @@ impl Transactor {
     }
 }
 
-impl World {
+impl<B: Broker> World<B> {
     pub fn transact(&mut self) {
         let count = self.clients.transactors.len();
         if count == 0 || self.random.one_in(if count < TRANSACTIONAL_IDS.len() { 4 } else { 30 }) {

@@ -7,11 +7,11 @@ use halfpipe::shard::{Backlog, Check, CheckerKind, Notice, Pulse, Reader, Reply,
 use halfpipe::state::Sent;
 
 use crate::command::Command;
-use crate::model::{Draft, LEASE_GROUPS, Send, SendId};
+use crate::model::{Draft, LEASE_GROUPS, Send, SendId, Tick};
 use crate::plan::{TOPIC_NAMES, any_retention};
 use crate::producers::Idempotent;
 use crate::transactors::Transactor;
-use crate::world::{Answer, World};
+use crate::world::{Answer, Broker, World};
 
 pub const PRODUCER_GROUPS: [&str; 2] = ["payments", "shipping"];
 const SENDER: ClientId = ClientId::NOBODY;
@@ -93,7 +93,7 @@ impl Action {
 
 #[derive(Default)]
 pub struct Clients {
-    checkers: Vec<ClientId>,
+    pub checkers: Vec<ClientId>,
     /// Those, connected or not, whose silence means "unknown".
     silent_checkers: BTreeSet<ClientId>,
     pub borrowers: Vec<ClientId>,
@@ -106,19 +106,16 @@ pub struct Clients {
     pub posted: Vec<Command>,
 }
 
-impl World {
+impl<B: Broker> World<B> {
     /// A ticket never leaves the broker's process.
-    pub fn disconnect_all(&mut self) {
-        self.clients.checkers.clear();
+    pub fn drop_tickets(&mut self) {
         for commands in [&mut self.network, &mut self.clients.posted] {
             commands.retain(|command| !matches!(command, Command::Write(.., Some(_))));
         }
     }
 
-    /// Lets a request arrive, or has a client do something new. Either takes a little time.
+    /// Lets a request arrive, or has a client do something new.
     pub fn act(&mut self) {
-        let span = self.random.pick(&[0, 0, 0, 1, 1, 5, 40]);
-        self.pass_time(span);
         if self.network.len() >= NETWORK_ROOM || (!self.network.is_empty() && !self.random.one_in(4)) {
             return self.deliver_one();
         }
@@ -140,7 +137,7 @@ impl World {
             self.record("faults: request doubled");
             self.network.push(command);
         }
-        if self.model.may_arrive(command) {
+        if self.model.may_arrive(command) && self.broker.is_open_for(command) {
             self.arrive(command);
         }
     }
@@ -191,7 +188,7 @@ impl World {
             ),
             Action::Trim => {
                 let to = self.random.u64(..self.model.read_up_to(partition) + 5);
-                Command::Trim { partition, to: (!self.random.one_in(5)).then_some(to) }
+                Command::Trim { partition, to: (self.plan.cluster.is_some() || !self.random.one_in(5)).then_some(to) }
             }
             Action::Inspect if self.random.one_in(4) => Command::ListOpen { shard, from: 0 },
             Action::Inspect => Command::Story(self.any_transaction()?),
@@ -297,16 +294,17 @@ impl World {
         }
     }
 
-    pub fn take_check(&mut self, client: ClientId, check: &Check) {
+    /// It was sent behind that tick.
+    pub fn take_check(&mut self, client: ClientId, check: &Check, since: Tick) {
         let (txn, is_silent) = (check.txn, self.clients.silent_checkers.contains(&client));
         self.note(format_args!("check of {txn:?}"));
         if is_silent {
             self.model.may_spend_check(txn);
         }
-        if self.backup.is_some() {
+        if !self.broker.is_heard() {
             return;
         }
-        self.model.checked(check);
+        self.model.checked(check, since);
         self.totals.count("checks");
         self.totals.add("checks: of these, to a checker whose silence counts", is_silent.into());
         let intent = Some(self.model.send_of(txn).intent);
@@ -325,7 +323,8 @@ impl World {
 
     pub fn connect_checker(&mut self, group: &str) {
         let client = self.connect();
-        let kind = self.random.pick(&[CheckerKind::Answering, CheckerKind::SilentWhenUnknown, CheckerKind::StandIn]);
+        let kinds = [CheckerKind::Answering, CheckerKind::StandIn, CheckerKind::SilentWhenUnknown];
+        let kind = self.random.pick(&kinds[..if self.plan.may_count_silence() { 3 } else { 2 }]);
         self.clients.checkers.push(client);
         self.clients.silent_checkers.extend((kind == CheckerKind::SilentWhenUnknown).then_some(client));
         let (backlog, pulse) = (Backlog::default(), Pulse::default());
@@ -338,6 +337,6 @@ impl World {
     }
 
     pub fn notify(&mut self, client: ClientId, notice: &Notice) {
-        self.nodes.iter_mut().for_each(|node| node.wake().notice(client, notice.clone(), self.now));
+        B::notify(self, client, notice);
     }
 }

@@ -1,25 +1,21 @@
-//! The broker's process, its clients and the network between them, moved on by one random event at a time.
+//! A broker, its clients and the network between them, moved on by one random event at a time.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use halfpipe::model::{Millis, Refusal, ShardId};
-use halfpipe::shard::{Caller, Fetched, Output, Reply};
+use halfpipe::model::{ClientId, Millis, Refusal, ShardId};
+use halfpipe::shard::{Caller, Fetched, Notice, Reply, Request};
 
-use crate::backup::Backup;
 use crate::command::Command;
-use crate::damage::Damage;
-use crate::full_disk::FullDisk;
 use crate::model::{Model, Tick};
-use crate::node::Node;
 use crate::plan::{MINUTE, Plan};
 use crate::random::Random;
 use crate::totals::Totals;
 use crate::workload::Clients;
 
-const START: Millis = 1_800_000_000_000;
+pub const START: Millis = 1_800_000_000_000;
 /// A broker that is still busy after this many events, with no request and no time passing, spins.
-const EVENTS_TO_SETTLE: u32 = 200_000;
+pub const EVENTS_TO_SETTLE: u32 = 200_000;
 
 pub enum Trace {
     Off,
@@ -33,31 +29,48 @@ pub struct Halted;
 pub type Flow<T = ()> = Result<T, Halted>;
 pub type Answer = Result<Reply, Refusal>;
 
-#[derive(Clone, Copy)]
-pub enum Event {
-    Poll(usize),
-    Disk(usize),
-    Mail { to: usize, from: usize },
+/// A lone broker or a cluster, with its faults.
+pub trait Broker: Sized {
+    fn plan(random: &mut Random) -> Plan;
+
+    fn new(plan: &Plan, random: &mut Random) -> Self;
+
+    /// From the first start to the last audit.
+    fn run(world: &mut World<Self>) -> Flow;
+
+    /// False if the command's client has nowhere to send it.
+    fn is_open_for(&self, _: Command) -> bool {
+        true
+    }
+
+    /// The requests are those of the command, and get one answer between them.
+    fn submit(world: &mut World<Self>, command: Command, caller: Caller, requests: Vec<(ShardId, Request, Vec<u8>)>);
+
+    fn notify(world: &mut World<Self>, client: ClientId, notice: &Notice);
+
+    /// Whether clients get what it sends.
+    fn is_heard(&self) -> bool {
+        true
+    }
+
+    /// Lets all happen that can without a new request, a new fault or time.
+    fn settle(world: &mut World<Self>) -> Flow;
+
+    /// When it has something to do again, once it has settled.
+    fn deadline(world: &World<Self>) -> Option<Millis>;
+
+    /// Steps the clock, and gives it time to catch up.
+    fn skip(world: &mut World<Self>, span: Millis) -> Flow;
 }
 
-pub struct World {
+pub struct World<B> {
     pub random: Random,
     pub plan: Plan,
     pub model: Model,
     pub clients: Clients,
-    pub nodes: Vec<Node>,
-    /// The broker's clock.
+    pub broker: B,
+    /// The broker's clock, or the slowest of a cluster's.
     pub now: Millis,
-    /// False until every shard has recovered.
-    pub is_serving: bool,
-    pub is_stopping: bool,
-    /// Whether a disk operation of this process was made to fail.
-    pub has_disk_error: bool,
-    pub damage: Option<Damage>,
-    pub full_disk: Option<FullDisk>,
-    pub backup: Option<Backup>,
-    /// The events until a crash that follows closely on a recovery.
-    pub fuse: Option<u32>,
     /// Requests on their way. They arrive in any order.
     pub network: Vec<Command>,
     /// Requests that have reached a shard and have no answer yet, by token.
@@ -71,24 +84,17 @@ pub struct World {
     pub trace: Trace,
 }
 
-impl World {
+impl<B: Broker> World<B> {
     pub fn new(seed: u64, trace: Trace) -> Self {
         let mut random = Random::new(seed);
-        let plan = Plan::new(&mut random);
+        let plan = B::plan(&mut random);
         Self {
+            broker: B::new(&plan, &mut random),
             random,
             model: Model::new(plan.clone(), START),
             plan,
             clients: Clients::default(),
-            nodes: Vec::new(),
             now: START,
-            is_serving: true,
-            is_stopping: false,
-            has_disk_error: false,
-            damage: None,
-            full_disk: None,
-            backup: None,
-            fuse: None,
             network: Vec::new(),
             calls: BTreeMap::new(),
             forsaken: BTreeSet::new(),
@@ -102,27 +108,11 @@ impl World {
     pub fn run(&mut self) {
         let plan = self.plan.clone();
         self.note(format_args!("{plan:?}"));
-        self.nodes = self.shard_ids().map(|id| Node::create(id, plan.settings, START)).collect();
-        self.live().and_then(|()| self.end()).ok();
+        B::run(self).ok();
         self.model.count_into(&mut self.totals);
     }
 
-    fn live(&mut self) -> Flow {
-        self.call(Command::CreateTopic(0))?.expect("a new broker has room");
-        for _ in 0..self.plan.steps {
-            self.strike()?;
-            let mut choices: Vec<_> = self.events().into_iter().map(|(weight, event)| (weight, Some(event))).collect();
-            choices.push((if self.is_serving { 16 } else { 0 }, None));
-            match self.random.weighted(&choices).unwrap_or_else(|| broken!(WorkFinishes, "recovery hangs")) {
-                Some(Event::Disk(node)) => self.end_operation_under_faults(node)?,
-                Some(event) => self.happen(event)?,
-                None => self.act(),
-            }
-        }
-        Ok(())
-    }
-
-    pub fn shard_ids(&self) -> impl Iterator<Item = ShardId> + use<> {
+    pub fn shard_ids(&self) -> impl Iterator<Item = ShardId> + use<B> {
         (0..self.plan.settings.shards).map(ShardId)
     }
 
@@ -146,67 +136,13 @@ impl World {
         self.model.set_clock(now);
     }
 
+    pub fn clock_step(&mut self) -> Millis {
+        let longest = self.plan.longest_clock_step >> self.random.u32(..12);
+        self.random.u64(..=longest)
+    }
+
     pub fn pass_time(&mut self, span: Millis) {
         self.set_clock((self.now + span).min(self.model.repeats_expire_at()).max(self.now));
-    }
-
-    /// What the broker and its disks could do next, each with its weight.
-    fn events(&self) -> Vec<(u32, Event)> {
-        let mut events = Vec::with_capacity(8);
-        for (index, node) in self.nodes.iter().enumerate() {
-            if node.is_due(self.is_serving, self.now) {
-                events.push((128, Event::Poll(index)));
-            }
-            if node.disk.in_flight() > 0 && !node.is_stalled {
-                events.push((self.plan.disk_speed, Event::Disk(index)));
-            }
-            let senders = (0..node.mail.len()).filter(|&from| !node.mail[from].is_empty());
-            events.extend(senders.map(|from| (self.plan.mail_speed, Event::Mail { to: index, from })));
-        }
-        events
-    }
-
-    fn happen(&mut self, event: Event) -> Flow {
-        match event {
-            Event::Poll(node) => return self.poll(node),
-            Event::Disk(node) => {
-                let nth = self.random.usize(..self.nodes[node].disk.in_flight());
-                self.complete(node, nth);
-            }
-            Event::Mail { to, from } => {
-                self.note(format_args!("shard {to} hears from shard {from}"));
-                let message = self.nodes[to].mail[from].pop_front().expect("there is mail");
-                self.nodes[to].wake().receive(message);
-            }
-        }
-        Ok(())
-    }
-
-    pub fn complete(&mut self, node: usize, nth: usize) {
-        let (operation, name) = self.nodes[node].disk.describe(nth);
-        self.note(format_args!("disk {node}: {operation} {name}"));
-        self.totals.count_operation(operation, &name);
-        self.nodes[node].disk.complete(nth);
-    }
-
-    fn poll(&mut self, node: usize) -> Flow {
-        let outputs = match self.nodes[node].poll(self.now, self.is_stopping) {
-            Ok(outputs) => outputs,
-            Err(error) => return self.stop_for(node, error),
-        };
-        for output in outputs {
-            match output {
-                Output::Reply(caller, _) if self.forsaken.remove(&caller.token) => {}
-                Output::Reply(caller, answer) => self.take_answer(caller.token, answer),
-                Output::Check(client, check) => self.take_check(client, &check),
-                Output::Peer(to, message) => self.nodes[usize::from(to.0)].mail[node].push_back(message),
-                Output::Rebalance(..) | Output::TopicChanged(_) | Output::Users(_) | Output::Moved(..) => {}
-            }
-        }
-        if !self.is_serving && self.nodes.iter().all(|node| node.shard().is_some()) {
-            self.start_serving();
-        }
-        Ok(())
     }
 
     /// Hands a request to its shard, and returns its token.
@@ -217,17 +153,20 @@ impl World {
         self.totals.count("requests");
         let requests = command.requests(&self.model, self.random.u64(..));
         self.calls.insert(token, (command, self.model.arrived(command)));
-        let caller = Caller { client: command.client(), token, cost: 0 };
-        for (shard, request, bytes) in requests {
-            self.nodes[usize::from(shard.0)].wake().request(caller, request, &bytes, self.now);
-        }
+        B::submit(self, command, Caller { client: command.client(), token, cost: 0 }, requests);
         token
     }
 
-    fn take_answer(&mut self, token: u32, answer: Answer) {
+    pub fn take_answer(&mut self, token: u32, answer: Answer) {
+        if self.forsaken.remove(&token) {
+            return;
+        }
         self.note(format_args!("answer {token}: {}", Brief(&answer)));
         let (command, arrived) = self.calls.remove(&token).expect("each request gets one reply");
-        if self.backup.is_none() {
+        if let Err(refusal @ (Refusal::NoLeader | Refusal::OutcomeUnknown)) = answer {
+            return self.model.interrupted(command, arrived, refusal == Refusal::NoLeader);
+        }
+        if self.broker.is_heard() {
             self.model.answered(command, arrived, &answer);
             self.react(command, &answer);
         }
@@ -236,37 +175,28 @@ impl World {
         }
     }
 
-    /// Lets all happen that can without a new request, a new fault or time.
-    pub fn settle(&mut self) -> Flow {
-        self.nodes.iter_mut().for_each(|node| node.is_stalled = false);
-        for _ in 0..EVENTS_TO_SETTLE {
-            let events = self.events();
-            let Some(event) = self.random.weighted(&events) else {
-                ensure!(self.is_serving, WorkFinishes, "recovery hangs");
-                self.calls.values().for_each(|&(command, _)| self.model.ensure_may_wait(command));
-                return Ok(());
-            };
-            self.happen(event)?;
-        }
-        broken!(WorkFinishes, "the broker spins")
-    }
-
     /// Lets time pass from one deadline to the next, for at most `span`. False if it was never `done`.
     pub fn wait_until(&mut self, span: Millis, done: impl Fn(&Self) -> bool) -> Flow<bool> {
         let until = self.now + span;
         loop {
-            self.settle()?;
+            B::settle(self)?;
             if done(self) || self.now >= until {
                 return Ok(done(self));
             }
-            self.set_clock(self.nodes.iter().filter_map(Node::deadline).fold(until, Millis::min));
+            self.set_clock(B::deadline(self).map_or(until, |deadline| deadline.min(until)));
         }
     }
 
-    /// Asks, again if the process ends meanwhile, and waits for the answer.
+    /// Asks, again if the process ends or the leader changes meanwhile, and waits for the answer.
     pub fn call(&mut self, command: Command) -> Flow<Answer> {
+        let since = self.now;
         loop {
-            self.settle()?;
+            ensure!(
+                self.plan.cluster.is_none() || self.now < since + MINUTE,
+                WorkFinishes,
+                "{command:?} finds no leader"
+            );
+            B::settle(self)?;
             let token = self.arrive(command);
             self.awaited = (token, None);
             let has_ended = self.wait_until(2 * MINUTE, |world| !world.calls.contains_key(&token))?;

@@ -15,7 +15,8 @@ use halfpipe::offline;
 use halfpipe::runtime::fake_disk::FakeDisk;
 use halfpipe::storage::StorageError;
 
-use crate::node::folders;
+use super::Lone;
+use crate::disks::folders;
 use crate::world::World;
 
 pub struct Backup {
@@ -24,10 +25,10 @@ pub struct Backup {
     clock: Rc<Cell<Millis>>,
 }
 
-impl World {
+impl World<Lone> {
     pub fn begin_backup(&mut self) {
         self.record("backups");
-        let disks: Vec<_> = self.nodes.iter().map(|node| node.disk.clone()).collect();
+        let disks = self.broker.disks();
         disks.iter().for_each(|disk| disk.set_being_copied(true));
         let copies: Vec<_> = disks.iter().map(|_| FakeDisk::default()).collect();
         let (from, to, clock) = (folders(&disks), folders(&copies), Rc::new(Cell::new(self.now)));
@@ -37,27 +38,27 @@ impl World {
             false => Poll::Pending,
         });
         let job = async move { offline::backup(&from, &to, let_time_pass, &|_| ()).await }.boxed_local();
-        self.backup = Some(Backup { job, copies, clock });
+        self.broker.backup = Some(Backup { job, copies, clock });
     }
 
     pub fn continue_backup(&mut self) {
-        let Some(Backup { job, copies, clock }) = &mut self.backup else { return };
+        let Some(Backup { job, copies, clock }) = &mut self.broker.backup else { return };
         clock.set(self.now);
         match job.poll_unpin(&mut Context::from_waker(Waker::noop())) {
             Poll::Pending => {}
             Poll::Ready(Ok(_)) => {
                 let disks = copies.iter().map(|copy| copy.after_power_cut(|| false)).collect();
                 self.record("backups: of these, restored");
-                self.full_disk = None;
+                self.broker.full_disk = None;
                 self.restart(disks);
             }
-            Poll::Ready(Err(StorageError::Io { .. })) if self.has_disk_error => self.abandon_backup(),
+            Poll::Ready(Err(StorageError::Io { .. })) if self.broker.has_disk_error => self.abandon_backup(),
             Poll::Ready(Err(error)) => broken!(OnlyAFaultStopsTheBroker, "a backup fails: {error}"),
         }
     }
 
     pub fn abandon_backup(&mut self) {
-        self.backup = None;
-        self.nodes.iter().for_each(|node| node.disk.set_being_copied(false));
+        self.broker.backup = None;
+        self.broker.nodes.iter().for_each(|node| node.disk.set_being_copied(false));
     }
 }

@@ -1,32 +1,33 @@
 //! The faults that the broker must come through with nothing lost: crashes, disk errors and stalls.
 
 use halfpipe::model::{Millis, ShardId};
-use halfpipe::runtime::fake_disk::{FakeDisk, Fate};
+use halfpipe::runtime::fake_disk::FakeDisk;
 use halfpipe::storage::StorageError;
 
-use crate::node::Node;
+use super::Lone;
+use super::node::Node;
 use crate::plan::{HOUR, any_cache};
 use crate::world::{Flow, World};
 
-impl World {
+impl World<Lone> {
     /// The faults that can come between any two events.
     pub fn strike(&mut self) -> Flow {
-        if !self.is_serving {
+        if !self.broker.is_serving {
             return if self.random.one_in(self.plan.crash_in_recovery) { self.crash() } else { Ok(()) };
         }
-        if self.backup.is_some() && self.random.one_in(4) {
+        if self.broker.backup.is_some() && self.random.one_in(4) {
             self.continue_backup();
             return Ok(());
         }
         if self.may_suffer_damage() && self.random.one_in(self.plan.backup) {
             self.begin_backup();
         }
-        let node = self.random.usize(..self.nodes.len());
-        if self.nodes[node].is_stalled {
-            self.nodes[node].is_stalled = !self.random.one_in(50);
+        let node = self.random.usize(..self.broker.nodes.len());
+        if self.broker.nodes[node].is_stalled {
+            self.broker.nodes[node].is_stalled = !self.random.one_in(50);
         } else if self.random.one_in(self.plan.stall) {
             self.record("faults: stalled disk");
-            self.nodes[node].is_stalled = true;
+            self.broker.nodes[node].is_stalled = true;
         }
         if self.random.one_in(self.plan.full_disk) {
             return self.fill_or_free(node);
@@ -34,9 +35,9 @@ impl World {
         if self.may_suffer_damage() && self.random.one_in(self.plan.damage) {
             return self.do_damage(node);
         }
-        self.fuse = self.fuse.and_then(|events| events.checked_sub(1));
-        let is_busy = self.nodes[node].disk.in_flight() > 1 && !self.nodes[node].is_stalled;
-        if self.fuse == Some(0) || (is_busy && self.random.one_in(self.plan.crash_between_writes)) {
+        self.broker.fuse = self.broker.fuse.and_then(|events| events.checked_sub(1));
+        let is_busy = self.broker.nodes[node].disk.in_flight() > 1 && !self.broker.nodes[node].is_stalled;
+        if self.broker.fuse == Some(0) || (is_busy && self.random.one_in(self.plan.crash_between_writes)) {
             return self.crash();
         }
         match self.random.one_in(self.plan.crash) {
@@ -47,20 +48,20 @@ impl World {
     }
 
     pub fn end_operation_under_faults(&mut self, node: usize) -> Flow {
-        let disk = self.nodes[node].disk.clone();
+        let disk = self.broker.nodes[node].disk.clone();
         let nth = self.random.usize(..disk.in_flight());
         let (operation, name) = disk.describe(nth);
         if self.random.one_in(self.plan.disk_error) {
             self.note(format_args!("disk {node}: {operation} {name} fails"));
             self.record("faults: disk error");
-            self.has_disk_error = true;
+            self.broker.has_disk_error = true;
             disk.fail(nth, || self.random.bool());
             return Ok(());
         }
         if disk.is_write(nth) && self.may_suffer_damage() && self.random.one_in(self.plan.damage / 4) {
             return self.miswrite(node, nth);
         }
-        let is_milestone = self.is_serving && !matches!(operation, "read" | "write" | "open");
+        let is_milestone = self.broker.is_serving && !matches!(operation, "read" | "write" | "open");
         if is_milestone && self.random.one_in(self.plan.crash_at_milestone) {
             return self.crash();
         }
@@ -77,29 +78,17 @@ impl World {
     fn count_crash(&mut self, kind: &'static str) {
         self.record(kind);
         self.totals.count("crashes");
-        self.totals.add("crashes: of these, during recovery", u64::from(!self.is_serving));
+        self.totals.add("crashes: of these, during recovery", u64::from(!self.broker.is_serving));
     }
 
     pub fn kill(&mut self) -> Vec<FakeDisk> {
         self.count_crash("crashes: process killed");
-        self.nodes.iter().map(|node| node.disk.after_kill(|| self.random.bool())).collect()
+        self.broker.nodes.iter().map(|node| node.disk.after_kill(|| self.random.bool())).collect()
     }
 
     pub fn cut_power(&mut self) -> Vec<FakeDisk> {
         self.count_crash("crashes: power cut");
-        let (lost, garbled) = (self.random.pick(&[0, 1, 4, 30]), self.random.pick(&[0, 0, 1, 4]));
-        let mut fate = || {
-            let noise = self.random.u64(..);
-            let fates = [(4, Fate::Kept), (lost, Fate::Lost), (garbled, Fate::Garbled(noise))];
-            let fate = self.random.weighted(&fates).expect("one has weight");
-            match fate {
-                Fate::Kept => {}
-                Fate::Lost => self.totals.count("faults: unflushed block or name lost"),
-                Fate::Garbled(_) => self.totals.count("faults: unflushed block torn"),
-            }
-            fate
-        };
-        self.nodes.iter().map(|node| node.disk.after_power_cut_with(&mut fate)).collect()
+        self.after_power_cut(&self.broker.disks())
     }
 
     /// Background work may be under way still, as the process does not wait for that.
@@ -108,13 +97,14 @@ impl World {
         if self.may_wait_for_room() {
             self.free_the_disks();
         }
-        self.is_stopping = true;
-        self.nodes.iter_mut().for_each(|node| _ = node.wake());
+        self.broker.is_stopping = true;
+        self.broker.nodes.iter_mut().for_each(|node| _ = node.wake());
         // A disk error ends the process meanwhile, and then this one is the next.
-        let has_ended = |world: &Self| !world.is_stopping || world.nodes.iter().all(|node| node.has_stopped);
+        let has_ended =
+            |world: &Self| !world.broker.is_stopping || world.broker.nodes.iter().all(|node| node.has_stopped);
         ensure!(self.wait_until(HOUR, has_ended)?, WorkFinishes, "a clean stop hangs");
-        match self.is_stopping {
-            true => Ok(self.nodes.iter().map(|node| node.disk.after_kill(|| self.random.bool())).collect()),
+        match self.broker.is_stopping {
+            true => Ok(self.broker.nodes.iter().map(|node| node.disk.after_kill(|| self.random.bool())).collect()),
             false => self.stop_cleanly(),
         }
     }
@@ -122,7 +112,7 @@ impl World {
     /// A shard has failed, which ends the process.
     pub fn stop_for(&mut self, node: usize, error: StorageError) -> Flow {
         self.note(format_args!("shard {node} stops: {error}"));
-        if !(self.has_disk_error && matches!(error, StorageError::Io { .. })) {
+        if !(self.broker.has_disk_error && matches!(error, StorageError::Io { .. })) {
             return self.judge_report(node, &error);
         }
         let disks = self.kill();
@@ -131,13 +121,14 @@ impl World {
     }
 
     pub fn restart(&mut self, disks: Vec<FakeDisk>) {
-        (self.is_serving, self.is_stopping, self.has_disk_error) = (false, false, false);
+        (self.broker.is_serving, self.broker.is_stopping, self.broker.has_disk_error) = (false, false, false);
         self.abandon_backup();
-        if self.damage.is_none() && self.random.one_in(20) {
+        if self.broker.damage.is_none() && self.random.one_in(20) {
             self.ensure_sound(&disks);
         }
         self.calls.clear();
-        self.disconnect_all();
+        self.clients.checkers.clear();
+        self.drop_tickets();
         self.model.restarted();
         let step = self.clock_step();
         if self.random.one_in(8) {
@@ -149,21 +140,16 @@ impl World {
         // A restart may bring other flags, and must replay to the same state.
         self.plan.settings.sizes.cache = any_cache(&mut self.random);
         let recover = |(id, disk): (ShardId, _)| Node::recover(id, disk, self.plan.settings);
-        self.nodes = self.shard_ids().zip(disks).map(recover).collect();
+        self.broker.nodes = self.shard_ids().zip(disks).map(recover).collect();
     }
 
     pub fn start_serving(&mut self) {
-        self.is_serving = true;
-        let logs = self.nodes.iter().filter_map(Node::shard).map(|shard| shard.time() + 1);
+        self.broker.is_serving = true;
+        let logs = self.broker.nodes.iter().filter_map(Node::shard).map(|shard| shard.time() + 1);
         self.set_clock(logs.fold(self.now, Millis::max));
-        self.nodes.iter_mut().for_each(|node| node.wake().load_coordinator(self.now));
-        self.fuse = self.random.one_in(self.plan.crash_soon_again).then(|| self.random.u32(1..40));
+        self.broker.nodes.iter_mut().for_each(|node| node.wake().load_coordinator(self.now));
+        self.broker.fuse = self.random.one_in(self.plan.crash_soon_again).then(|| self.random.u32(1..40));
         self.note(format_args!("serving"));
-        self.damage.iter_mut().for_each(|damage| damage.undamaged = None);
-    }
-
-    pub fn clock_step(&mut self) -> Millis {
-        let longest = self.plan.longest_clock_step >> self.random.u32(..12);
-        self.random.u64(..=longest)
+        self.broker.damage.iter_mut().for_each(|damage| damage.undamaged = None);
     }
 }

@@ -2,6 +2,7 @@
 
 use halfpipe::model::{PartitionId, ShardId};
 
+use super::Lone;
 use crate::command::Command;
 use crate::plan::SECOND;
 use crate::world::{Flow, World};
@@ -14,9 +15,9 @@ pub struct FullDisk {
     had_reserve: bool,
 }
 
-impl World {
+impl World<Lone> {
     pub fn fill_or_free(&mut self, node: usize) -> Flow {
-        let Some(FullDisk { shard, .. }) = self.full_disk else { return self.fill(node) };
+        let Some(FullDisk { shard, .. }) = self.broker.full_disk else { return self.fill(node) };
         if !self.may_wait_for_room() {
             self.write_a_frame(shard)?;
         }
@@ -26,7 +27,7 @@ impl World {
 
     /// During a backup the broker frees no space.
     pub fn may_wait_for_room(&self) -> bool {
-        self.full_disk.as_ref().is_some_and(|full| !full.had_reserve || self.backup.is_some())
+        self.broker.full_disk.as_ref().is_some_and(|full| !full.had_reserve || self.broker.backup.is_some())
     }
 
     fn fill(&mut self, node: usize) -> Flow {
@@ -35,17 +36,17 @@ impl World {
             self.wait_until(2 * SECOND, |_| false)?;
         }
         self.record("faults: full disk");
-        let disk = &self.nodes[node].disk;
+        let disk = &self.broker.nodes[node].disk;
         disk.set_capacity(disk.used() + self.random.pick(&[0, 16 << 10, 128 << 10, 512 << 10]));
-        self.full_disk = Some(FullDisk { shard: ShardId(node as u16), had_reserve });
+        self.broker.full_disk = Some(FullDisk { shard: ShardId(node as u16), had_reserve });
         self.model.may_be_full = true;
         Ok(())
     }
 
     pub fn free_the_disks(&mut self) {
         self.note(format_args!("every disk has room"));
-        self.full_disk = None;
-        self.nodes.iter().for_each(|node| node.disk.set_capacity(ROOMY));
+        self.broker.full_disk = None;
+        self.broker.nodes.iter().for_each(|node| node.disk.set_capacity(ROOMY));
     }
 
     /// Waits for a record that no shard may refuse or skip.

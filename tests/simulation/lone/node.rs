@@ -1,26 +1,17 @@
 //! One shard with its disk, polled only when its core would poll it, so that a lost wake-up shows as a hang.
 
 use std::collections::VecDeque;
-use std::rc::Rc;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll, Wake, Waker};
+use std::task::{Context, Poll};
 
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 use halfpipe::model::{Millis, ShardId};
 use halfpipe::runtime::fake_disk::{FakeDisk, finish};
 use halfpipe::shard::{Output, PeerMessage, Settings, Shard};
-use halfpipe::storage::{Folder, StorageError};
+use halfpipe::storage::StorageError;
 
-struct Woken(AtomicBool);
-
-impl Wake for Woken {
-    fn wake(self: Arc<Self>) {
-        self.0.store(true, Relaxed);
-    }
-}
+use crate::disks::folder;
+use crate::woken::Woken;
 
 enum Stage {
     Recovering(LocalBoxFuture<'static, Result<Shard, StorageError>>),
@@ -35,15 +26,7 @@ pub struct Node {
     /// Whether it has finished a clean stop.
     pub has_stopped: bool,
     stage: Stage,
-    woken: Arc<Woken>,
-}
-
-pub fn folders(disks: &[FakeDisk]) -> Vec<Folder> {
-    (0..).zip(disks).map(|(id, disk)| folder(ShardId(id), disk)).collect()
-}
-
-fn folder(id: ShardId, disk: &FakeDisk) -> Folder {
-    Folder::new(Rc::new(disk.clone()), 1000 + u64::from(id.0))
+    woken: Woken,
 }
 
 impl Node {
@@ -63,7 +46,7 @@ impl Node {
     fn new(disk: FakeDisk, stage: Stage, settings: Settings) -> Self {
         disk.hold_all(true);
         let mail = (0..settings.shards).map(|_| VecDeque::new()).collect();
-        Self { disk, is_stalled: false, mail, has_stopped: false, stage, woken: Arc::new(Woken(true.into())) }
+        Self { disk, is_stalled: false, mail, has_stopped: false, stage, woken: Woken::new() }
     }
 
     pub fn shard(&self) -> Option<&Shard> {
@@ -75,7 +58,7 @@ impl Node {
 
     /// To give the shard something, after which it is due for a poll.
     pub fn wake(&mut self) -> &mut Shard {
-        self.woken.0.store(true, Relaxed);
+        self.woken.set();
         match &mut self.stage {
             Stage::Recovering(_) => unreachable!("nothing is served before every shard is open"),
             Stage::Open(shard) => shard,
@@ -88,12 +71,11 @@ impl Node {
 
     pub fn is_due(&self, is_serving: bool, now: Millis) -> bool {
         let may_run = is_serving || self.shard().is_none();
-        may_run && (self.woken.0.load(Relaxed) || self.deadline().is_some_and(|deadline| deadline <= now))
+        may_run && (self.woken.is_set() || self.deadline().is_some_and(|deadline| deadline <= now))
     }
 
     pub fn poll(&mut self, now: Millis, is_stopping: bool) -> Result<Vec<Output>, StorageError> {
-        self.woken.0.store(false, Relaxed);
-        let waker = Waker::from(self.woken.clone());
+        let waker = self.woken.clear();
         let cx = &mut Context::from_waker(&waker);
         match &mut self.stage {
             Stage::Recovering(recovery) => {

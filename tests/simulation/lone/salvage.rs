@@ -3,15 +3,16 @@
 use halfpipe::offline::{self, Loss, Report};
 use halfpipe::runtime::fake_disk::{FakeDisk, finish};
 
+use super::Lone;
 use crate::command::Command;
-use crate::node::folders;
+use crate::disks::folders;
 use crate::world::{Flow, Halted, World};
 
 pub fn verify(disks: &[FakeDisk]) -> Report {
     finish(offline::verify(&folders(disks), &|_| ())).expect("the disks work")
 }
 
-impl World {
+impl World<Lone> {
     pub fn ensure_sound(&mut self, disks: &[FakeDisk]) {
         self.totals.count("undamaged disks verified");
         let findings = verify(disks).findings;

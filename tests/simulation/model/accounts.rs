@@ -56,6 +56,10 @@ impl Model {
         self.orders.push(Order { group, arrived: self.tick, answered: None, partition, offset, settings });
     }
 
+    pub(super) fn forget_order(&mut self, arrived: Tick) {
+        self.orders.retain(|it| it.arrived != arrived);
+    }
+
     pub(super) fn order_answered(&mut self, arrived: Tick) {
         self.orders.iter_mut().rfind(|it| it.arrived == arrived).expect("it has arrived").answered = Some(self.tick);
     }

@@ -87,6 +87,7 @@ impl Model {
     fn may_replace(&self, commit: &Commit, tick: Tick) -> bool {
         match commit.round {
             Some(round) => self.may_end_as(round, Outcome::Committed) && !self.rounds[round].was_closed(tick),
+            None if self.is_of_cluster() => commit.acknowledged.is_none_or(|acknowledged| acknowledged > tick),
             None => commit.arrived >= tick,
         }
     }

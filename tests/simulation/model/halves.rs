@@ -30,15 +30,24 @@ impl Model {
         &self.sends[self.half(txn).send]
     }
 
-    pub fn checked(&mut self, check: &Check) {
+    pub fn checked(&mut self, check: &Check, since: Tick) {
         self.tick += 1;
         self.learn_from_envelopes(check.txn, &check.envelopes);
-        self.ensure_open(check.txn, self.tick);
+        self.ensure_open(check.txn, since + 1);
+        self.ensure_spent(check.txn, check.attempt - 1);
     }
 
     /// A checker has answered "unknown", or one whose silence means that has been asked.
     pub fn may_spend_check(&mut self, txn: TxnId) {
         *self.unknowns.entry((txn.shard, txn.sequence)).or_default() += 1;
+    }
+
+    fn unknowns(&self, txn: TxnId) -> u32 {
+        self.unknowns.get(&(txn.shard, txn.sequence)).copied().unwrap_or(0)
+    }
+
+    fn ensure_spent(&self, txn: TxnId, checks: u32) {
+        ensure!(checks <= self.unknowns(txn), NoHalfMessageIsGivenUp, "{txn:?} has spent {checks} checks");
     }
 
     pub(super) fn half(&self, txn: TxnId) -> &Half {
@@ -113,8 +122,12 @@ impl Model {
         }
     }
 
-    pub(super) fn verdict_refused(&mut self, txn: TxnId, verdict: Verdict, refusal: &Refusal) {
+    pub(super) fn forget_verdict(&mut self, txn: TxnId, verdict: Verdict) {
         self.half_mut(txn).commits -= u32::from(verdict == Verdict::Commit);
+    }
+
+    pub(super) fn verdict_refused(&mut self, txn: TxnId, verdict: Verdict, refusal: &Refusal) {
+        self.forget_verdict(txn, verdict);
         match (verdict, refusal) {
             (Verdict::Commit, &Refusal::Conflict(outcome @ Outcome::RolledBack))
             | (Verdict::Rollback, &Refusal::Conflict(outcome @ Outcome::Committed)) => self.learn_outcome(txn, outcome),
@@ -149,11 +162,11 @@ impl Model {
         }
         self.learn_from_envelopes(txn, &story.envelopes);
         self.ensure_open(txn, arrived);
+        self.ensure_spent(txn, story.checks.into());
         let half = self.half(txn);
-        let unknowns = self.unknowns.get(&(txn.shard, txn.sequence)).copied().unwrap_or(0);
         let has_cause = match state {
             TxnState::Withdrawn => half.withdrawal.is_some(),
-            TxnState::Parked if unknowns < self.plan.settings.check_max.into() => {
+            TxnState::Parked if self.unknowns(txn) < self.plan.settings.check_max.into() => {
                 self.partitions_of(half.send).any(|partition| self.may_be_deleted(partition))
             }
             _ => true,

@@ -73,8 +73,12 @@ impl Model {
         self.instances[id].given.get_or_insert((arrived, self.tick));
     }
 
-    pub(super) fn init_refused(&mut self, id: InstanceId, refusal: &Refusal, arrived: Tick) {
+    pub(super) fn forget_init(&mut self, arrived: Tick) {
         self.inits.retain(|init| init.arrived != arrived);
+    }
+
+    pub(super) fn init_refused(&mut self, id: InstanceId, refusal: &Refusal, arrived: Tick) {
+        self.forget_init(arrived);
         let Instance { predecessor, given, .. } = self.instances[id];
         let has_cause = predecessor.is_some_and(|(predecessor, _)| {
             given.is_some() || self.rivals(predecessor).any(|rival| rival != id) || self.may_be_forgotten(predecessor)

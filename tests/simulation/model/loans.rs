@@ -133,8 +133,9 @@ impl Model {
         ensure!(overtaken.is_none(), FifoKeepsOrder, "loan {first} overtakes offset {overtaken:?} of {at:?}");
     }
 
+    /// A cluster's leases end with each lost connection between its nodes.
     fn may_be_called_in(&self, loan: &Loan) -> bool {
-        loan.process != self.process_began || self.resets_after(loan).next().is_some()
+        self.is_of_cluster() || loan.process != self.process_began || self.resets_after(loan).next().is_some()
     }
 
     /// But for that many tries to acknowledge it.
@@ -172,7 +173,9 @@ impl Model {
                 let loan = &self.loans[id];
                 let is_last = !has_successor || self.resets_after(loan).any(|reset| reset.arrived > arrived);
                 ensure!(is_last, AcknowledgedIsNotLentAgain, "loan {id} is acknowledged, and was lent again");
-                self.learn_of_call_ins(id, arrived);
+                if !self.is_of_cluster() {
+                    self.learn_of_call_ins(id, arrived);
+                }
             }
             (Verb::Inspect, &Ok(Reply::Lease { attempts, .. })) => {
                 ensure!(attempts == loan.attempts, AttemptsAreCounted, "loan {id} becomes attempt {attempts}");

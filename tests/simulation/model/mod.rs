@@ -9,6 +9,7 @@ mod bounds;
 mod group_offsets;
 mod halves;
 mod instances;
+mod interruptions;
 mod loans;
 mod losses;
 mod partitions;
@@ -115,11 +116,20 @@ impl Model {
     }
 
     pub fn set_clock(&mut self, now: Millis) {
-        (self.now, self.latest_clock) = (now, self.latest_clock.max(now));
+        (self.now, self.latest_clock) = (now, self.latest_clock.max(now + self.plan.skew()));
     }
 
     pub fn latest_clock(&self) -> Millis {
         self.latest_clock
+    }
+
+    pub fn tick(&self) -> Tick {
+        self.tick
+    }
+
+    /// If so, a request reaches its shard some time after it has `arrived`, and a later one may overtake it.
+    fn is_of_cluster(&self) -> bool {
+        self.plan.cluster.is_some()
     }
 
     pub fn moment(&self) -> Moment {

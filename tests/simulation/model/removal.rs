@@ -49,7 +49,10 @@ impl Model {
         };
         let Retention { time, bytes, .. } = partition.retention;
         time.is_some_and(|time| self.earliest_time(letter).saturating_add(time) <= self.latest_clock)
-            || partition.trims.iter().any(|&(tick, to)| arrived < tick && letter.offset < Some(to))
+            || partition
+                .trims
+                .iter()
+                .any(|&(tick, to)| (arrived < tick || self.is_of_cluster()) && letter.offset < Some(to))
             || bytes.is_some_and(|limit| bytes_from_it() > limit)
             || self.losses.may_include(letter)
     }

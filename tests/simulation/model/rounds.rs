@@ -180,6 +180,10 @@ impl Model {
         let has_cause = self.has_successor(id) || self.may_be_interrupted(id);
         let is_true = matches!(refusal, Refusal::Producer(fault) if *fault != ProducerFault::Concurrent) && has_cause;
         ensure!(is_true, RefusalsAreTrue, "the end of round {id} gets {refusal:?}");
+        self.forget_end(id, arrived);
+    }
+
+    pub(super) fn forget_end(&mut self, id: RoundId, arrived: Tick) {
         self.rounds[id].ends -= u32::from(!self.rounds[id].was_closed(arrived));
     }
 

@@ -221,7 +221,7 @@ impl Model {
         }
         send.arrived.is_none_or(|first| match send.once {
             Some(_) => self.latest_clock < first.time + 5 * MINUTE,
-            None => send.is_half && send.first_commit.is_none(),
+            None => send.is_half && send.first_commit.is_none() && !self.is_of_cluster(),
         })
     }
 
@@ -233,17 +233,22 @@ impl Model {
     }
 
     pub(super) fn send_arrived(&mut self, id: SendId) {
+        let last_arrived = if self.is_of_cluster() { Tick::MAX } else { self.tick };
         let (now, send) = (self.moment(), &mut self.sends[id]);
         let first = send.arrived.get_or_insert(now);
         first.time = first.time.min(now.time);
         self.waiting_copies.extend(send.once.map(|_| id));
         send.copies += 1;
-        send.last_arrived = now.tick;
+        send.last_arrived = last_arrived;
     }
 
     fn send_answered(&mut self, id: SendId) {
         let Some(once) = self.sends[id].once else { return };
         self.producers.entry(once.producer).or_default().unanswered.remove(&once.sequence);
+        self.copy_ended(id);
+    }
+
+    pub(super) fn copy_ended(&mut self, id: SendId) {
         if let Some(index) = self.waiting_copies.iter().position(|&other| other == id) {
             self.waiting_copies.swap_remove(index);
         }
