@@ -61,6 +61,13 @@ class Broker(ABC):
     def is_running(self) -> bool:
         return bool(self.processes) and all(process.poll() is None for process in self.processes)
 
+    def pids(self) -> list[int]:
+        return [process.pid for process in self.processes]
+
+    def addresses(self, protocol: str) -> list[str]:
+        """Those of all its nodes."""
+        return [self.address[protocol]]
+
     def log(self, start: int = 0) -> str:
         """Standard output and error of all its runs, from byte `start` on."""
         with self._log.open("rb") as log:
@@ -101,21 +108,23 @@ class Halfpipe(Broker):
         usage = subprocess.run([binary, "serve", "--help"], capture_output=True, text=True, check=True).stdout
         super().__init__(cores)
         self.binary = binary.resolve()
-        self._command: list[str | Path] = [self.binary, "serve", "--data-dir", self.folder / "data", *flags]
+        self._flags = list(flags)
         self.secrets: dict[str, str] = {}  # By user.
         self.certificate = certificates.issue(self.folder) if tls else None
         if self.certificate:
-            self._command += ["--tls-cert", self.certificate.chain, "--tls-key", self.certificate.key]
-            self._command += ["--plaintext", "nobody"]
+            self._flags += ["--tls-cert", str(self.certificate.chain), "--tls-key", str(self.certificate.key)]
+            self._flags += ["--plaintext", "nobody"]
         # Every listener gets a free port, so that several brokers can run at once.
         for listener in ("rocketmq", "grpc", "kafka", "native", "http"):
             if f"--{listener}-port" in usage:
-                port = free_port()
-                self._command += [f"--{listener}-port", str(port)]
-                self.address[listener] = f"127.0.0.1:{port}"
+                self.address[listener] = f"127.0.0.1:{free_port()}"
 
     def start(self) -> None:
-        self._spawn(self._command, lambda output: "\nready\n" in output)
+        self._spawn(self._command(), lambda output: "\nready\n" in output)
+
+    def _command(self) -> list[str | Path]:
+        ports = (f"--{listener}-port={address.split(':')[1]}" for listener, address in self.address.items())
+        return [self.binary, "serve", "--data-dir", self.folder / "data", *self._flags, *ports]
 
     def admin_environment(self) -> dict[str, str]:
         """In which the command line reaches this broker, and may do everything."""
@@ -137,34 +146,43 @@ class Halfpipe(Broker):
 
 
 class RocketMQ(Broker):
-    """Name server and broker. `flush` turns on SYNC_FLUSH, which covers the half message but not its commit."""
+    """Name server and broker. `flush` turns on SYNC_FLUSH, which covers the half message but not its commit.
+
+    With `slaves`, the master acknowledges what a majority has.
+    """
 
     OPENED_PACKAGES = ("java.lang", "java.nio", "sun.nio.ch", "jdk.internal.ref", "jdk.internal.misc")
 
-    def __init__(self, flush: bool, cores: str | None = None, **settings: object) -> None:
+    def __init__(self, flush: bool, cores: str | None = None, slaves: int = 0, **settings: object) -> None:
         self._jars = java.jars("rocketmq-server")
         super().__init__(cores)
         port = free_port()
         self.address["rocketmq"] = f"127.0.0.1:{port}"
         write_properties(self.folder / "names.conf", listenPort=port, bindAddress="127.0.0.1")
-        write_properties(
-            self.folder / "broker.conf",
-            namesrvAddr=self.address["rocketmq"],
-            bindAddress="127.0.0.1",
-            brokerIP1="127.0.0.1",
-            brokerIP2="127.0.0.1",
-            brokerName="stock",
-            listenPort=free_port(),
-            haListenPort=free_port(),
-            storePathRootDir=self.folder / "store",
-            flushDiskType="SYNC_FLUSH" if flush else "ASYNC_FLUSH",
-            **settings,
-        )
+        self._roles = ["SYNC_MASTER" if slaves else "ASYNC_MASTER", *["SLAVE"] * slaves]
+        for number, role in enumerate(self._roles):
+            write_properties(
+                self.folder / f"broker-{number}.conf",
+                namesrvAddr=self.address["rocketmq"],
+                bindAddress="127.0.0.1",
+                brokerIP1="127.0.0.1",
+                brokerIP2="127.0.0.1",
+                brokerName="stock",
+                brokerId=number,
+                brokerRole=role,
+                totalReplicas=len(self._roles),
+                inSyncReplicas=majority(len(self._roles)),
+                listenPort=free_port(),
+                haListenPort=free_port(),
+                storePathRootDir=self.folder / f"store-{number}",
+                flushDiskType="SYNC_FLUSH" if flush else "ASYNC_FLUSH",
+                **settings,
+            )
 
     def start(self) -> None:
         name_server = ["-Xmx256m", "org.apache.rocketmq.namesrv.NamesrvStartup", "-c", "names.conf"]
-        broker = ["-Xms2g", "-Xmx2g", "org.apache.rocketmq.broker.BrokerStartup", "-c", "broker.conf"]
-        for program in (name_server, broker):
+        broker = ["-Xms2g", "-Xmx2g", "org.apache.rocketmq.broker.BrokerStartup", "-c"]
+        for program in (name_server, *([*broker, f"broker-{number}.conf"] for number in range(len(self._roles)))):
             self._spawn([*self._jvm(self._jars), *program], lambda output: "boot success" in output)
 
     def _jvm(self, jars: str) -> list[str]:
@@ -214,37 +232,52 @@ class ProxiedRocketMQ(RocketMQ):
 
 
 class Kafka(Broker):
-    """One node that is its own controller. `flush` syncs every write, the transaction log's included."""
+    """Each node is a controller too, and has every partition.
+
+    `flush` syncs every write, the transaction log's included.
+    """
 
     CLUSTER_ID = "aGFsZnBpcGUtc3RvY2stMQ"
 
-    def __init__(self, flush: bool, cores: str | None = None) -> None:
+    def __init__(self, flush: bool, cores: str | None = None, nodes: int = 1) -> None:
         self._jvm = [*java.JAVA, "-XX:+UseG1GC", "-Xms1g", "-Xmx1g", "-cp", java.jars("kafka-server")]
         super().__init__(cores)
-        self._port = free_port()
-        self.address["kafka"] = f"127.0.0.1:{self._port}"
-        controller = f"127.0.0.1:{free_port()}"
-        settings = {
-            "process.roles": "broker,controller",
-            "node.id": 1,
-            "log.dirs": self.folder / "store",
-            "num.partitions": 4,
-            "listeners": f"PLAINTEXT://{self.address['kafka']},CONTROLLER://{controller}",
-            "controller.listener.names": "CONTROLLER",
-            "controller.quorum.voters": f"1@{controller}",
-            "offsets.topic.replication.factor": 1,
-            "transaction.state.log.replication.factor": 1,
-            "transaction.state.log.min.isr": 1,
-            "group.initial.rebalance.delay.ms": 0,
-            **({"log.flush.interval.messages": 1} if flush else {}),
-        }
-        write_properties(self.folder / "server.properties", **settings)
+        self._ports = {node: free_port() for node in range(1, nodes + 1)}
+        self.address["kafka"] = f"127.0.0.1:{self._ports[1]}"
+        controllers = {node: f"127.0.0.1:{free_port()}" for node in self._ports}
+        for node, port in self._ports.items():
+            settings = {
+                "process.roles": "broker,controller",
+                "node.id": node,
+                "log.dirs": self.folder / f"store-{node}",
+                "num.partitions": 4,
+                "listeners": f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://{controllers[node]}",
+                "controller.listener.names": "CONTROLLER",
+                "controller.quorum.voters": ",".join(f"{voter}@{at}" for voter, at in controllers.items()),
+                "default.replication.factor": nodes,
+                "min.insync.replicas": majority(nodes),
+                "offsets.topic.replication.factor": nodes,
+                "transaction.state.log.replication.factor": nodes,
+                "transaction.state.log.min.isr": majority(nodes),
+                "group.initial.rebalance.delay.ms": 0,
+                **({"log.flush.interval.messages": 1} if flush else {}),
+            }
+            write_properties(self.folder / f"{node}.properties", **settings)
 
     def start(self) -> None:
-        if not (self.folder / "store").exists():
-            tool = ["kafka.tools.StorageTool", "format", "-t", self.CLUSTER_ID, "-c", "server.properties"]
-            subprocess.run([*self._jvm, *tool], cwd=self.folder, check=True, stdout=subprocess.DEVNULL)
-        self._spawn([*self._jvm, "kafka.Kafka", "server.properties"], lambda _: is_listening(self._port))
+        for node in self._ports:
+            if not (self.folder / f"store-{node}").exists():
+                tool = ["kafka.tools.StorageTool", "format", "-t", self.CLUSTER_ID, "-c", f"{node}.properties"]
+                subprocess.run([*self._jvm, *tool], cwd=self.folder, check=True, stdout=subprocess.DEVNULL)
+        # None listens before a majority runs.
+        *first, last = ([*self._jvm, "kafka.Kafka", f"{node}.properties"] for node in self._ports)
+        for command in first:
+            self._spawn(command, lambda _: True)
+        self._spawn(last, lambda _: all(map(is_listening, self._ports.values())))
+
+
+def majority(copies: int) -> int:
+    return copies // 2 + 1
 
 
 def write_properties(path: Path, **values: object) -> None:

@@ -5,6 +5,7 @@ import java.util.List;
 import java.util.Set;
 import org.apache.rocketmq.acl.common.AclClientRPCHook;
 import org.apache.rocketmq.acl.common.SessionCredentials;
+import org.apache.rocketmq.client.ClientConfig;
 import org.apache.rocketmq.client.consumer.DefaultLitePullConsumer;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
 import org.apache.rocketmq.client.consumer.MessageSelector;
@@ -59,7 +60,7 @@ public final class JavaDriver extends Driver implements TransactionListener {
     @Override
     void startProducer(String group, boolean raiseLimits) throws Exception {
         producer = new TransactionMQProducer(group, signer());
-        producer.setNamesrvAddr(address);
+        aim(producer);
         producer.setSendMsgTimeout(SEND_TIMEOUT_MS);
         producer.setTransactionListener(this);
         if (raiseLimits) {
@@ -112,7 +113,7 @@ public final class JavaDriver extends Driver implements TransactionListener {
     @Override
     void startConsumer(Line settings) throws Exception {
         consumer = new DefaultMQPushConsumer(settings.get("group"), signer(), new AllocateMessageQueueAveragely());
-        consumer.setNamesrvAddr(address);
+        aim(consumer);
         configure(consumer, settings);
         if ("broadcast".equals(settings.get("mode"))) broadcast();
         String sql = settings.get("sql");
@@ -143,7 +144,7 @@ public final class JavaDriver extends Driver implements TransactionListener {
 
     private void openReader(Line command) throws Exception {
         reader = new DefaultLitePullConsumer(command.get("group"), signer());
-        reader.setNamesrvAddr(address);
+        aim(reader);
         reader.setAutoCommit(false);
         reader.start();
         Collection<MessageQueue> queues = reader.fetchMessageQueues(command.get("topic"));
@@ -152,6 +153,12 @@ public final class JavaDriver extends Driver implements TransactionListener {
         if (command.get("seek") != null) {
             for (MessageQueue queue : queues) reader.seek(queue, command.number("seek"));
         }
+    }
+
+    /** A cold JVM on a busy machine needs more than the default of 3 s for its first look-up of a route. */
+    private void aim(ClientConfig client) {
+        client.setNamesrvAddr(address);
+        client.setMqClientApiTimeout(SEND_TIMEOUT_MS);
     }
 
     private RPCHook signer() {

@@ -1,6 +1,7 @@
 """Importing a module registers its scenarios."""
 
 from scenarios import (
+    cluster,
     consuming,
     curl,
     defining,
@@ -17,6 +18,7 @@ from scenarios import (
 )
 
 __all__ = [
+    "cluster",
     "consuming",
     "curl",
     "defining",

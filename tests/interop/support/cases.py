@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from harness.brokers import Broker, Halfpipe, Kafka
+from harness.cluster import Cluster, ProxiedCluster
+from support.cluster_stage import ClusterStage
 from support.grpc_stage import GrpcStage
 from support.kafka_stage import KafkaStage
 from support.libraries import DISTINCT, EVERY, GRPC_EVERY, KAFKA_EVERY, Library
@@ -19,6 +21,7 @@ from support.waiting import CHECK_AFTER_MS, CHECK_INTERVAL_MS, CHECK_MAX
 type Scenario = Callable[[Stage], None]
 type GrpcScenario = Callable[[GrpcStage], None]
 type KafkaScenario = Callable[[KafkaStage], None]
+type ClusterScenario = Callable[[ClusterStage], None]
 
 
 @dataclass(frozen=True)
@@ -37,10 +40,12 @@ class Case:
     also_needs: tuple[Library, ...] = ()
     on_stock: bool = False
     tls: bool = False
+    cluster: type[Cluster] | None = None
 
     @property
     def name(self) -> str:
-        return f"{self.library.name}/{self.scenario.__name__}"
+        client = "many" if self.stage is ClusterStage and self.also_needs else self.library.name
+        return f"{'cluster/' if self.cluster else ''}{client}/{self.scenario.__name__}"
 
     def build(self) -> None:
         for library in (self.library, *self.also_needs):
@@ -65,9 +70,11 @@ class Case:
     def _broker(self, binary: Path | None) -> Broker:
         if binary is None:
             return Kafka(flush=False)
-        # Two shards even on one core, so that requests cross shards on any machine.
-        flags = ["--shards", "2", "--check-after", f"{CHECK_AFTER_MS}ms", "--check-interval", f"{CHECK_INTERVAL_MS}ms"]
-        return Halfpipe(binary, *flags, "--check-max", str(self.check_max), tls=self.tls)
+        # Two shards even on one core, so that requests cross shards on any machine, and the last node of a cluster
+        # leads none. Where nodes come to harm, each leads one.
+        flags = ["--shards", "3" if self.stage is ClusterStage else "2"]
+        flags += ["--check-after", f"{CHECK_AFTER_MS}ms", "--check-interval", f"{CHECK_INTERVAL_MS}ms"]
+        return (self.cluster or Halfpipe)(binary, *flags, "--check-max", str(self.check_max), tls=self.tls)
 
     def _explain(self, error: Exception) -> str:
         source = self.scenario.__code__.co_filename
@@ -130,6 +137,20 @@ def kafka_scenario(
         for library in libraries:
             is_quick = quick is None or library in quick
             CASES.append(Case(function, KafkaStage, library, is_quick, CHECK_MAX, also_needs, on_stock, tls))
+        return function
+
+    return register
+
+
+def cluster_scenario(
+    libraries: Sequence[Library], *, quick: bool = False
+) -> Callable[[ClusterScenario], ClusterScenario]:
+    """Registers one case, which uses all of `libraries`."""
+
+    def register(function: ClusterScenario) -> ClusterScenario:
+        first, *others = libraries
+        # A send that spans a fault is "unknown" to the checker meanwhile, and must not be parked for that.
+        CASES.append(Case(function, ClusterStage, first, quick, 1000, tuple(others), cluster=ProxiedCluster))
         return function
 
     return register

@@ -22,10 +22,10 @@ var franzCodecs = map[string]kgo.CompressionCodec{
 	"zstd":   kgo.ZstdCompression(),
 }
 
-type franzGo struct{ address string }
+type franzGo struct{ addresses []string }
 
 func (f franzGo) options(settings url.Values, more ...kgo.Opt) []kgo.Opt {
-	options := append(more, kgo.SeedBrokers(f.address), kgo.WithLogger(kgo.BasicLogger(os.Stderr, kgo.LogLevelInfo, nil)))
+	options := append(more, kgo.SeedBrokers(f.addresses...), kgo.WithLogger(kgo.BasicLogger(os.Stderr, kgo.LogLevelInfo, nil)))
 	options = append(options, login.franzOptions()...)
 	if settings.Has("id") {
 		options = append(options, kgo.TransactionalID(settings.Get("id")))

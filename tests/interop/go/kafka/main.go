@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/url"
 	"os"
+	"strings"
 
 	"halfpipe/interop/lines"
 )
@@ -42,7 +43,8 @@ type driver struct {
 }
 
 func main() {
-	libraries := map[string]library{"franz-go": franzGo{os.Args[2]}, "sarama": ibmSarama{os.Args[2:]}}
+	addresses := strings.Split(os.Args[2], ",")
+	libraries := map[string]library{"franz-go": franzGo{addresses}, "sarama": ibmSarama{addresses}}
 	d := &driver{library: libraries[os.Args[1]], producers: map[string]producer{}, consumers: map[string]io.Closer{}}
 	for {
 		lines.Answer(d.run(lines.ReadCommand()))

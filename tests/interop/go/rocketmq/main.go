@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"strings"
 
 	"github.com/apache/rocketmq-client-go/v2/primitive"
 
@@ -22,7 +23,7 @@ var login primitive.Credentials
 
 func main() {
 	// Without a resolver the client would look for a name server over HTTP.
-	resolver := primitive.NewPassthroughResolver([]string{os.Args[1]})
+	resolver := primitive.NewPassthroughResolver(strings.Split(os.Args[1], ";"))
 	d := &driver{listener: &listener{resolver: resolver, failures: map[string]int{}}, reader: &reader{resolver: resolver}}
 	d.sender = &sender{resolver: resolver, serve: d.serve}
 	d.serve()

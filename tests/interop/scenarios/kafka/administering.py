@@ -5,7 +5,7 @@ from functools import partial
 
 from support.cases import kafka_scenario
 from support.driver import refused
-from support.expect import expect_equal
+from support.expect import expect_equal, expect_same_items
 from support.kafka_client import await_shares, ends
 from support.kafka_stage import KafkaStage
 from support.libraries import KAFKA_JAVA
@@ -23,7 +23,7 @@ def await_equal(look: Callable[[], object], expected: object, what: str) -> None
 @kafka_scenario(KAFKA_JAVA)
 def admin_of_topics(stage: KafkaStage) -> None:
     client, topic = stage.client(), stage.topic
-    expect_equal(list(client.call("describe-cluster")), [stage.address], "the cluster's nodes")
+    expect_same_items(client.call("describe-cluster"), stage.broker.addresses("kafka"), "the cluster's nodes")
     with refused("UnknownTopicOrPartition"):
         client.call("describe-topic", topic=topic)
     with refused("InvalidTopic"):

@@ -31,7 +31,7 @@ def produce_list_and_consume(stage: KafkaStage) -> None:
         sent += lines
 
     listing = json.loads(kcat(stage, "-L", "-J", "-t", stage.topic).stdout)
-    expect_equal([broker["name"] for broker in listing["brokers"]], [stage.address], "brokers")
+    expect_same_items((broker["name"] for broker in listing["brokers"]), stage.broker.addresses("kafka"), "brokers")
     expect_equal([len(topic["partitions"]) for topic in listing["topics"]], [QUEUES], "partitions")
     read = kcat(stage, "-C", "-t", stage.topic, "-e", "-f", r"%h %k:%s\n").stdout.splitlines()
     expect_same_items(read, (f"region=north {line}" for line in sent), "records")

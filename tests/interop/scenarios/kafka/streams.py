@@ -30,9 +30,9 @@ def start_application(stage: KafkaStage, login: Fields) -> KafkaClient:
     return application
 
 
-def feed(producer: Producer, seed: int, stop: threading.Event) -> Counter[str]:
+def feed(producer: Producer, seed: int, stop: threading.Event, pause: float = 0.02) -> Counter[str]:
     chance, sent = random.Random(seed), Counter[str]()
-    while not stop.wait(0.02):
+    while not stop.wait(pause):
         lines = [chance.choices(WORDS, k=5) for _ in range(5)]
         producer.send([Record(f"line-{chance.random()}", " ".join(words)) for words in lines])
         sent.update(word for words in lines for word in words)
