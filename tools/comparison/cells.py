@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from harness.brokers import Broker, Kafka, ProxiedRocketMQ, RocketMQ
+from harness.brokers import Broker, Halfpipe, Kafka, ProxiedRocketMQ, RocketMQ
+from harness.cluster import Cluster
 
 BROKERS = ("halfpipe", "stock", "stock-flush")
 SMALLEST_BODY = 12  # A body starts with its number and the time at which it was due.
@@ -38,6 +39,7 @@ class Suite:
     stock_broker: Callable[[bool, str], Broker]  # Takes whether it flushes each write, and its cores.
     cells: dict[str, Cell]
     warm_up_cell: str
+    halfpipe: type[Halfpipe] = Halfpipe
     brokers: tuple[str, ...] = BROKERS
     warm: int = 25
     warm_stock: int = 90
@@ -120,4 +122,26 @@ CONSUMERS = Suite(
     warm=6,
     warm_stock=15,
 )
-SUITES = {"rocketmq": ROCKETMQ, "kafka": KAFKA, "grpc": GRPC, "consumers": CONSUMERS}
+REPLICATED = (target("cpu_us", 3, 3), Target("txn_per_s", {}))
+ROCKETMQ_CLUSTER = replace(
+    ROCKETMQ,
+    stock_broker=lambda flush, cores: RocketMQ(flush, cores, slaves=2),
+    halfpipe=Cluster,
+    cells={"many": replace(ROCKETMQ.cells["many"], targets=REPLICATED)},
+    brokers=("halfpipe", "stock-flush"),
+)
+KAFKA_CLUSTER = replace(
+    KAFKA,
+    stock_broker=lambda flush, cores: Kafka(flush, cores, nodes=3),
+    halfpipe=Cluster,
+    cells={"many": replace(KAFKA.cells["many"], targets=REPLICATED)},
+    brokers=("halfpipe", "stock"),
+)
+SUITES = {
+    "rocketmq": ROCKETMQ,
+    "kafka": KAFKA,
+    "grpc": GRPC,
+    "consumers": CONSUMERS,
+    "rocketmq-cluster": ROCKETMQ_CLUSTER,
+    "kafka-cluster": KAFKA_CLUSTER,
+}

@@ -45,7 +45,7 @@ def measure(broker: Broker, suite: Suite, cell: Cell, warm: int, seconds: int) -
 def follow(load: subprocess.Popen[str], broker: Broker, seconds: int) -> Figures:
     """Reads the CPU clocks when the load opens and closes its window, and returns its result."""
     assert load.stdout is not None
-    broker_pids = [process.pid for process in broker.processes]
+    broker_pids = broker.pids()
     clocks: dict[str, tuple[float, float]] = {}
     for line in load.stdout:
         if line in ("measuring\n", "measured\n"):

@@ -3,6 +3,7 @@ import java.time.Duration;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Optional;
 import java.util.stream.IntStream;
 import org.apache.kafka.clients.admin.Admin;
 import org.apache.kafka.clients.admin.NewTopic;
@@ -33,7 +34,7 @@ public final class KafkaLoad implements Load.Sender {
     public static void main(String[] args) throws Exception {
         Load load = new Load(args);
         try (Admin admin = Admin.create(config(load, Map.of()))) {
-            admin.createTopics(List.of(new NewTopic(load.topic, PARTITIONS, (short) 1))).all().get();
+            admin.createTopics(List.of(new NewTopic(load.topic, Optional.of(PARTITIONS), Optional.empty()))).all().get();
         }
         Thread reader = new Thread(() -> read(load));
         reader.setDaemon(true);
