@@ -59,3 +59,20 @@ impl Slate {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::runtime::fake_disk::{FakeDisk, finish};
+
+    #[test]
+    fn either_block_is_enough_and_neither_is_damage() {
+        for spoiled in [&PLACES[..1], &PLACES[1..], &PLACES] {
+            let slate = finish(Slate::create(&Folder::new(Rc::new(FakeDisk::default()), 7))).unwrap();
+            assert!(finish(slate.read()).unwrap_err().is_damage());
+            [b"old", b"new"].into_iter().for_each(|bytes| finish(slate.write(bytes)).unwrap());
+            spoiled.iter().for_each(|&place| finish(slate.file.write(place, &[1; BLOCK])).unwrap());
+            assert_eq!(finish(slate.read()).ok(), (spoiled.len() == 1).then(|| b"new".to_vec()));
+        }
+    }
+}

@@ -229,3 +229,56 @@ fn the_tail_is_read_from_the_cache_and_the_rest_from_the_disk_with_its_checksum(
     disk.flip_bit(&file_name(0), BLOCK as u64 + 500);
     assert!(matches!(load(&[1]), Err(StorageError::Damaged { offset: 4164..4200, .. })));
 }
+
+/// With the entries that it has applied.
+fn reopen_replica(disk: &FakeDisk) -> (Log, Entries, Vec<Bytes>) {
+    let (mut sieve, mut entries, mut applied) =
+        (Sieve::new(Point::default()), Entries::new(Point::default(), 0), Vec::new());
+    let recovery = Log::recover(files(disk), Point::default(), Point::default(), |frame| {
+        sieve.push(frame.clone());
+        while let Some(frame) = sieve.pop() {
+            entries.note_replayed(&frame);
+            applied.extend((frame.standing.term > LONE_TERM).then_some(frame.payload));
+        }
+        Ok(())
+    });
+    let mut log = finish(recovery).unwrap();
+    entries.resume(&mut log, sieve.into_undecided(), LONE_TERM);
+    (log, entries, applied)
+}
+
+#[test]
+fn a_replica_applies_only_the_entries_that_stay_however_they_are_replaced_and_restarted() {
+    for seed in 0..20 {
+        let (mut random, (disk, _)) = (fastrand::Rng::with_seed(seed), log_of(&[b"lone".to_vec()]));
+        let (mut log, mut entries, mut applied) = reopen_replica(&disk);
+        // The lone frame has index 1.
+        let (mut model, mut committed, mut term) = (Vec::<Bytes>::new(), 0, 2);
+        for now in (1..60).map(|step| step * 200) {
+            if random.u8(..4) == 0 {
+                term += 1;
+                model.truncate(random.usize(committed..=model.len()));
+                entries.truncate(model.len() as u64 + 2);
+            }
+            for _ in 0..random.u8(1..4) {
+                let records = Bytes::from(format!("{} of term {term}", model.len()));
+                entries.append(
+                    &mut log,
+                    LogEntry { term, index: model.len() as u64 + 2, time: now, records: records.clone() },
+                );
+                model.push(records);
+            }
+            committed = random.usize(committed..=model.len());
+            entries.commit(&mut log, committed as u64 + 1);
+            let mut cx = Context::from_waker(Waker::noop());
+            applied.extend((0..400).filter_map(|_| entries.poll(&mut log, &mut cx, now).unwrap()).map(|it| it.payload));
+            assert_eq!(applied, model[..committed], "seed {seed}");
+            if random.u8(..5) == 0 {
+                (log, entries, applied) = reopen_replica(&disk);
+                assert!(model[..committed].starts_with(&applied), "seed {seed}");
+            }
+            let read = finish(entries.read(&log, 0..u64::MAX, usize::MAX)).unwrap();
+            assert_eq!(Vec::from_iter(read.into_iter().map(|entry| entry.records)), model, "seed {seed}");
+        }
+    }
+}
