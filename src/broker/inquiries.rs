@@ -32,6 +32,9 @@ impl Client {
                 missing -= 1;
             }
         }
+        if let Some(station) = &self.core.station {
+            all.disk = station.borrow().space().or(all.disk);
+        }
         Ok((all, missing == 0))
     }
 

@@ -96,6 +96,10 @@ impl Host {
         self.life.replica.shard_id
     }
 
+    pub fn folder(&self) -> &Folder {
+        &self.life.replica.folder
+    }
+
     pub fn time(&self) -> Millis {
         self.life.replica.with_shard(|shard| shard.time()).unwrap_or(0)
     }

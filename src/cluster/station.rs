@@ -16,6 +16,7 @@ use super::network::Ways;
 use super::tasks::{self, Tasks};
 use super::{Board, Network, Pipe, Purpose, gossip, watch};
 use crate::model::{Chart, ClientId, Millis, ShardId};
+use crate::runtime::Space;
 use crate::shard::{self, Caller, Notice, Output, Request};
 use crate::state::Users;
 use crate::storage::{Folder, StorageError};
@@ -83,6 +84,11 @@ impl Station {
     /// The latest that its shards know of.
     pub fn time(&self) -> Millis {
         self.hosts.iter().map(Host::time).max().unwrap_or(0)
+    }
+
+    /// Of this node's own disk.
+    pub fn space(&self) -> Option<Space> {
+        self.hosts.first()?.folder().space().ok()
     }
 
     pub fn chart(&mut self, now: Millis) -> Rc<Chart> {

@@ -9,7 +9,7 @@ use zerocopy::IntoBytes;
 use zerocopy::little_endian::U64;
 
 use super::{Family, LogFiles, Position, StorageError};
-use crate::runtime::{Access, Disk, File};
+use crate::runtime::{Access, Disk, File, Space};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
@@ -133,6 +133,11 @@ impl Folder {
 
     pub(super) async fn sync(&self) -> Result<(), StorageError> {
         self.disk.sync().await.map_err(self.folder_failed("flush"))
+    }
+
+    /// Of its file system.
+    pub fn space(&self) -> Result<Space, StorageError> {
+        self.disk.space().map_err(self.folder_failed("measure"))
     }
 
     pub fn path(&self, id: FileId) -> PathBuf {

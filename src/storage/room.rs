@@ -55,7 +55,7 @@ impl Room {
 
     /// A shard's share of the whole disk.
     pub fn share(folder: &Folder, shards: u16) -> Result<u64, StorageError> {
-        Ok(folder.disk.space().map_err(folder.folder_failed("measure"))?.total / u64::from(shards))
+        Ok(folder.space()?.total / u64::from(shards))
     }
 
     /// Whether to refuse sends.
@@ -64,7 +64,7 @@ impl Room {
     }
 
     pub fn space(&self) -> Option<Space> {
-        self.store.folder.disk.space().ok()
+        self.store.folder.space().ok()
     }
 
     pub fn has_reserve(&self) -> bool {
@@ -92,7 +92,7 @@ impl Room {
             return Ok(());
         }
         (self.looked_at, self.logged) = (now, 0);
-        let free = folder.disk.space().map_err(folder.folder_failed("measure"))?.free;
+        let free = folder.space()?.free;
         // Enough to seal the most that can be waiting, to write a checkpoint, and to go on with the log.
         let checkpoint = self.store.view().checkpoint.map_or(0, |checkpoint| checkpoint.size);
         let wanted =
