@@ -45,8 +45,9 @@ impl Roster {
 pub(super) struct Report {
     pub id: ReplicaId,
     pub is_blank: bool,
-    /// Its disk does not keep up, so it should not lead.
-    pub is_stalled: bool,
+    /// Its disk does not keep up or is damaged, so it should not lead.
+    pub is_unfit: bool,
+    pub is_short_of_room: bool,
     pub term: u64,
     /// While it serves requests.
     pub reign: Option<Reign>,

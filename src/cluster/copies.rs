@@ -13,6 +13,8 @@ use crate::model::NodeId;
 const NEAR: u64 = 256;
 
 pub(super) struct Situation<'a> {
+    /// It keeps its vote, and hands over to one that then takes that.
+    pub leader: ReplicaId,
     pub group: &'a Group,
     /// Whether a change of voters has been left half done.
     pub is_joint: bool,
@@ -54,7 +56,9 @@ impl Situation<'_> {
         }
         let with_majority =
             |voters: &BTreeSet<_>| 2 * voters.iter().filter(|&&id| self.has_caught_up(id)).count() > voters.len();
-        let placed = BTreeSet::from_iter(wanted.iter().copied().filter(|id| self.placement.contains(&id.node())));
+        let placed = BTreeSet::from_iter(
+            wanted.iter().copied().filter(|id| self.placement.contains(&id.node()) || *id == self.leader),
+        );
         let is_whole = self.placement.iter().all(|&node| placed.iter().any(|id| id.node() == node));
         let wanted = if is_whole && with_majority(&placed) { placed } else { wanted };
         if (self.is_joint || wanted != voters) && with_majority(&wanted) {
@@ -68,5 +72,47 @@ impl Situation<'_> {
         };
         let needless = || members.iter().filter(|member| !member.is_voter).map(|member| member.id).find(is_needless);
         stranger.map(|&id| Step::AddLearner(id)).or_else(|| needless().map(Step::RemoveLearner))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::cluster::bulletin::Member;
+
+    /// Returns the voters when no step is left. Each copy catches up at once, and the lead goes to the placement's first.
+    fn settle(voters: &[ReplicaId], placement: &[u16], running: &[ReplicaId]) -> Vec<ReplicaId> {
+        let member = |id, is_voter| Member { id, is_voter, matched: running.contains(&id).then_some(9) };
+        let members = voters.iter().map(|&id| member(id, true)).collect();
+        let (mut group, mut leader) = (Group { last_index: 9, members, has_heir: false }, voters[0]);
+        let placement = &Vec::from_iter(placement.iter().map(|&node| NodeId(node)));
+        let (holders, running) =
+            (&placement.iter().copied().collect(), &running.iter().map(|&id| (id.node(), id)).collect());
+        for _ in 0..20 {
+            let situation = Situation { leader, group: &group, is_joint: false, placement, holders, running };
+            let heir = situation.voters().find(|id| id.node() == placement[0] && *id != leader);
+            match (situation.next_step(), heir) {
+                (Some(Step::AddLearner(id)), _) => group.members.push(member(id, false)),
+                (Some(Step::RemoveLearner(id)), _) => group.members.retain(|it| it.id != id),
+                (Some(Step::SetVoters(new)), _) => {
+                    assert!(new.contains(&leader));
+                    group.members.iter_mut().for_each(|it| it.is_voter = new.contains(&it.id));
+                }
+                (None, Some(heir)) => leader = heir,
+                (None, None) => return BTreeSet::from_iter(group.members.iter().map(|it| it.id)).into_iter().collect(),
+            }
+        }
+        panic!("the steps do not end");
+    }
+
+    #[test]
+    fn copies_get_to_their_nodes_and_no_voter_goes_before_all_are_there() {
+        let [a, b, c, d, e, f] = [1, 2, 3, 4, 5, 6].map(|node| ReplicaId::new(NodeId(node), 0));
+        let wiped = ReplicaId::new(c.node(), u64::MAX);
+        assert_eq!(settle(&[a], &[1, 2, 3], &[a, b, c]), [a, b, c]);
+        assert_eq!(settle(&[a, b, c], &[4, 5, 6], &[a, b, c, d, e, f]), [d, e, f]);
+        assert_eq!(settle(&[a, b, c], &[1, 2, 3], &[a, b, wiped]), [a, b, wiped]);
+        assert_eq!(settle(&[a, b, c], &[1, 2, 4], &[a, b, c]), [a, b, c]);
+        assert_eq!(settle(&[a, b, c], &[1, 2], &[a, b]), [a, b]);
     }
 }

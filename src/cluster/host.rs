@@ -12,7 +12,7 @@ use openraft::impls::ProgressResponder;
 
 use super::bulletin::Reign;
 use super::letters::{Answer, Letter};
-use super::life::Life;
+use super::life::{Life, Origin};
 use super::network::Ways;
 use super::office::{self, Office};
 use super::raft::{self, Ballot, CommittedLeaderId, LEASE, Proposal, Replica, ReplicaId};
@@ -26,8 +26,10 @@ use crate::storage::{Folder, Kind, StorageError};
 /// A reign that is to end waits until nothing has come or gone for a moment, but not for long.
 const QUIET_FOR: Millis = 15;
 const ENDING_AT_MOST: Millis = 100;
-/// A lease that has run out is most often renewed in a moment, as when the followers' disks have stalled.
+/// A lease that has run out is most often renewed in a moment, as when a machine has stalled.
 const DOUBT_FOR: Millis = 1500;
+/// Followers whose disks hang or are full still answer heartbeats. Those who wait for a write must hear of it.
+const COMMIT_LIMIT: Millis = 5000;
 /// Before a new reign in the same term, after Raft has refused an entry.
 const PAUSE: Millis = 20;
 
@@ -60,35 +62,40 @@ impl Host {
             let Some(generation) = ballot.generation else { return Ok::<_, StorageError>((ballot, None)) };
             Ok((ballot, Some(Shard::recover_replica(id, folder.generation(generation), settings).await?)))
         };
-        let kept = match opened.await {
-            Ok(kept) => Some(kept),
-            Err(error) if error.is_damage() && folder.generations(|kind| kind != Kind::Ballot)?.is_empty() => None,
-            Err(error) => Self::pass_over(&ways, error).map(|()| None)?,
+        let (origin, kept) = match opened.await {
+            Ok(kept) => (Origin::Kept, Some(kept)),
+            Err(error) if error.is_damage() && folder.generations(|kind| kind != Kind::Ballot)?.is_empty() => {
+                (Origin::Nothing, None)
+            }
+            Err(error) => (
+                Self::pass_over(error, ways.board.settings.peers.len().min(ways.board.settings.replicas.into()) > 2)?,
+                None,
+            ),
         };
-        Ok(Self::new(ways, (id, folder, settings), kept, seed, false))
+        Ok(Self::new(ways, (id, folder, settings), origin, kept, seed))
     }
 
-    fn pass_over(ways: &Ways, error: StorageError) -> Result<(), StorageError> {
-        if !error.is_damage() || ways.board.settings.replicas == 1 {
+    fn pass_over(error: StorageError, can_be_spared: bool) -> Result<Origin, StorageError> {
+        if !error.is_damage() || !can_be_spared {
             return Err(error);
         }
         tracing::error!("{error}. This copy no longer counts, and is replaced as soon as its shard has a leader");
-        Ok(())
+        Ok(Origin::Damage)
     }
 
     fn new(
         ways: Ways,
         (id, folder, settings): (ShardId, Folder, shard::Settings),
+        origin: Origin,
         kept: Option<(Ballot, Option<Shard>)>,
         seed: u64,
-        has_given_up: bool,
     ) -> Self {
-        let (tasks, is_new) = (Tasks::new(seed), kept.is_none());
+        let tasks = Tasks::new(seed);
         let blank = || (Ballot::blank(ReplicaId::new(ways.board.settings.node, tasks.enter(tasks::random))), None);
         let (ballot, mut shard) = kept.unwrap_or_else(blank);
         shard.iter_mut().for_each(Shard::announce_users);
         let life = Life::new(ways, Replica::new(id, folder, settings, ballot, shard));
-        tasks.spawn(life.clone().start(is_new, has_given_up));
+        tasks.spawn(life.clone().start(origin));
         Self { life, tasks, proposal: None, reigns: 0, pause: (0, 0), ending: None, has_begun: false }
     }
 
@@ -165,6 +172,9 @@ impl Host {
             Ok(()) if !life.is_unwanted.get() => {}
             ended => return self.start_again(cx, ended),
         }
+        if life.replica.with_shard(|shard| shard.longest_wait()) >= Some(COMMIT_LIMIT) {
+            self.resign();
+        }
         self.propose();
         if self.begin_reign(now) | self.hand_over(now) {
             cx.waker().wake_by_ref();
@@ -208,15 +218,18 @@ impl Host {
     pub fn poll_stop(&mut self, cx: &mut Context<'_>, now: Millis) -> Result<bool, StorageError> {
         self.resign();
         self.tasks = Tasks::new(0);
-        self.life.replica.with_shard(|shard| shard.poll_stop(cx, now + self.life.lead.get())).unwrap_or(Ok(true))
+        // What a full disk has kept a copy from writing was never counted on.
+        let stop = |shard: &mut Shard| Ok(shard.poll_stop(cx, now + self.life.lead.get())? || shard.is_short_of_room());
+        self.life.replica.with_shard(stop).unwrap_or(Ok(true))
     }
 
     fn start_again(&mut self, cx: &Context<'_>, ended: Result<(), StorageError>) -> Result<(), StorageError> {
-        let (ways, replica, has_given_up) = (self.life.ways.clone(), self.life.replica.clone(), ended.is_ok());
-        ended.or_else(|error| Self::pass_over(&ways, error))?;
+        let (ways, replica) = (self.life.ways.clone(), self.life.replica.clone());
+        let origin =
+            ended.err().map_or(Ok(Origin::Nothing), |error| Self::pass_over(error, self.life.can_be_spared()))?;
         ways.board.report(replica.shard_id, None);
         let seed = self.tasks.enter(tasks::random);
-        *self = Self::new(ways, (replica.shard_id, replica.folder.clone(), replica.settings), None, seed, has_given_up);
+        *self = Self::new(ways, (replica.shard_id, replica.folder.clone(), replica.settings), origin, None, seed);
         cx.waker().wake_by_ref();
         Ok(())
     }

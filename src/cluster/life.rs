@@ -1,6 +1,7 @@
 //! What a copy's tasks share with its host, and the way of a request into its shard.
 
 use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use openraft::ReadPolicy;
@@ -21,6 +22,15 @@ use crate::state::Users;
 const MARGIN: Millis = 50;
 const ASK_AGAIN_AFTER: Millis = 20;
 
+/// What a life starts from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Origin {
+    Kept,
+    /// The old ballot stays until a leader has taken the new copy in, so a restart can still go back to it.
+    Damage,
+    Nothing,
+}
+
 pub(super) struct Life {
     pub ways: Ways,
     pub replica: Rc<Replica>,
@@ -40,15 +50,14 @@ pub(super) struct Life {
     pub steward: Bell,
     /// Who is to be given the lead.
     pub heir: Cell<Option<ReplicaId>>,
-    /// Whether its disk has been at one write for long.
-    pub is_stalled: Cell<bool>,
+    pub is_unfit: Cell<bool>,
     pub is_unwanted: Cell<bool>,
 }
 
 impl Life {
     pub fn new(ways: Ways, replica: Rc<Replica>) -> Rc<Self> {
         let (raft, reign, group, lead, office, replies, barred, barrier) = Default::default();
-        let (in_doubt, steward, heir, is_stalled, is_unwanted) = Default::default();
+        let (in_doubt, steward, heir, is_unfit, is_unwanted) = Default::default();
         Rc::new(Self {
             ways,
             replica,
@@ -63,7 +72,7 @@ impl Life {
             in_doubt,
             steward,
             heir,
-            is_stalled,
+            is_unfit,
             is_unwanted,
         })
     }
@@ -130,7 +139,8 @@ impl Life {
             Some(Report {
                 id: replica.id,
                 is_blank,
-                is_stalled: self.is_stalled.get(),
+                is_unfit: self.is_unfit.get(),
+                is_short_of_room: replica.with_shard(|shard| shard.is_short_of_room()) == Some(true),
                 term: replica.term(),
                 reign,
                 group,
@@ -146,8 +156,8 @@ impl Life {
     pub fn lease(&self) -> Option<(u64, Millis)> {
         let metrics = self.raft.get()?.metrics();
         let metrics = metrics.borrow_watched();
-        let voters = metrics.committed_membership_config.voter_ids().count();
-        let is_alone = voters == 1 && metrics.membership_config.voter_ids().count() == 1;
+        let memberships = [&metrics.committed_membership_config, &metrics.membership_config];
+        let is_alone = memberships.iter().all(|membership| membership.voter_ids().eq([self.replica.id]));
         let acknowledged = metrics.last_quorum_acked.map(|at| at.into_inner().millis() + LEASE - MARGIN);
         // The first node of a new cluster is its only voter at first, and that is no majority of what it is to be.
         let Settings { replicas, peers, .. } = &self.ways.board.settings;
@@ -158,12 +168,25 @@ impl Life {
         (is_leader && is_enough).then_some((metrics.current_term, if is_alone { Millis::MAX } else { acknowledged? }))
     }
 
-    pub async fn start(self: Rc<Self>, is_new: bool, has_given_up: bool) {
+    /// Whether the voters that are heard, without this one, are a majority.
+    pub fn can_be_spared(&self) -> bool {
+        let (Self { replica, .. }, notes) = (self, self.ways.board.notes());
+        let is_there = |id: &&ReplicaId| **id != replica.id && notes.hears(replica.shard_id, **id);
+        let has_majority = |voters: &BTreeSet<ReplicaId>| 2 * voters.iter().filter(is_there).count() > voters.len();
+        replica.membership().get_joint_config().iter().all(has_majority)
+    }
+
+    pub async fn start(self: Rc<Self>, origin: Origin) {
         let (replica, ways) = (self.replica.clone(), self.ways.clone());
-        if replica.open_ballot(is_new).await.is_err() {
+        let saved = match origin {
+            Origin::Kept => replica.open_ballot().await,
+            Origin::Damage => Ok(()),
+            Origin::Nothing => replica.save_ballot(|_| {}).await,
+        };
+        if saved.is_err() {
             return;
         }
-        replica.remove_old_files(has_given_up).await;
+        replica.remove_old_files(origin == Origin::Nothing).await;
         let (storage, dialer) = (Storage(replica.clone()), Dialer { ways, replica: replica.clone() });
         let raft = match Raft::new(replica.id, raft::config(), dialer, storage.clone(), storage).await {
             Ok(raft) => self.raft.get_or_init(|| raft).clone(),

@@ -49,12 +49,12 @@ impl Steward {
             board.note_roster(Roster::of(&life.replica.membership()));
         }
         let is_stopping = board.notes().own().state == NodeState::Stopping;
-        let waited = self.time_at_one_write();
-        life.is_stalled.set(waited >= STALLED_AFTER);
-        // A follower hears no more heartbeats until its disk lets it answer the last, which is not its leader's fault.
-        self.raft.runtime_config().elect(!is_stopping && waited == 0);
+        let (is_stalled, damage) = (self.time_at_one_write() >= STALLED_AFTER, &life.replica.damage);
+        damage.borrow_mut().take_if(|_| life.can_be_spared()).into_iter().for_each(|it| _ = life.replica.fail(it));
+        life.is_unfit.set(is_stalled || damage.borrow().is_some());
+        self.raft.runtime_config().elect(!is_stopping && !is_stalled);
         match &mut group {
-            Some(group) => group.has_heir = self.govern(group, is_stopping || life.is_stalled.get()),
+            Some(group) => group.has_heir = self.govern(group, is_stopping || life.is_unfit.get()),
             None => self.heir = None,
         }
         life.set_group(group);
@@ -105,11 +105,18 @@ impl Steward {
             BTreeMap::from_iter(roster.seats.keys().filter_map(|&node| Some((node, notes.report(node, shard)?.id))));
         let membership = self.raft.metrics().borrow_watched().membership_config.clone();
         let is_joint = membership.get_joint_config().len() > 1;
-        let situation = Situation { group, is_joint, placement: &placement, holders: &holders, running: &running };
+        let situation =
+            Situation { leader: own, group, is_joint, placement: &placement, holders: &holders, running: &running };
+
+        let has_room = |id: &ReplicaId| notes.report(id.node(), shard).is_some_and(|it| !it.is_short_of_room);
+        let is_short = |id: ReplicaId| id != own && notes.hears(shard, id) && !has_room(&id);
+        let is_tight = situation.voters().any(is_short)
+            && 2 * situation.voters().filter(has_room).count() <= situation.voters().count();
+        life.replica.with_shard(|shard| shard.set_followers_short(is_tight));
 
         let rank = |id: &ReplicaId| placement.iter().position(|&node| node == id.node()).unwrap_or(usize::MAX);
         let is_able =
-            |node| notes.state(node) == NodeState::Up && notes.report(node, shard).is_some_and(|it| !it.is_stalled);
+            |node| notes.state(node) == NodeState::Up && notes.report(node, shard).is_some_and(|it| !it.is_unfit);
         let is_fit = |id: &ReplicaId| *id != own && situation.has_caught_up(*id) && is_able(id.node());
         // Another leader would have to send its snapshot from the start.
         let is_sending = group.members.iter().any(|it| notes.hears(shard, it.id) && it.matched.is_none());
@@ -124,10 +131,7 @@ impl Steward {
         if let Some((heir, _)) = self.heir.filter(is_due).filter(|_| self.step.is_none() || must_leave) {
             life.heir.set(Some(heir));
         } else if self.step.is_none() && (knows_nodes || is_joint) {
-            // A leader hands over before it loses its vote.
-            let keeps_own_vote =
-                |step: &Step| !matches!(step, Step::SetVoters(voters) if !voters.contains(&own) && heir.is_some());
-            if let Some(step) = situation.next_step().filter(keeps_own_vote) {
+            if let Some(step) = situation.next_step() {
                 self.take(step, roster);
             }
         }
@@ -167,7 +171,7 @@ impl Steward {
             notes.group(shard).is_some_and(|group| group.members.iter().all(|member| member.id != replica.id));
         let is_unplaced = notes.roster().seats.contains_key(&node)
             && !notes.roster().placement(shard, board.settings.replicas).contains(&node);
-        let is_unwanted = is_left_out && is_unplaced && shard != CATALOG && replica.ballot.get().generation.is_some();
+        let is_unwanted = is_left_out && is_unplaced && shard != CATALOG && replica.has_files.get();
         self.unwanted_since = is_unwanted.then(|| self.unwanted_since.unwrap_or(now));
         self.life.is_unwanted.set(self.unwanted_since.is_some_and(|since| since + UNWANTED_FOR <= now));
     }
@@ -180,7 +184,10 @@ impl Steward {
             real.map(|member| member.matched).min().flatten()
         };
         let followed = board.notes().group(replica.shard_id).and_then(slowest).unwrap_or(0);
-        let last = replica.with_shard(|shard| shard.last_needless_entry(followed)).unwrap_or(0);
+        replica.promised.borrow_mut().retain(|_, &mut (_, until)| tasks::now() < until);
+        let promised = replica.promised.borrow().values().map(|&(index, _)| index).min();
+        let last = replica.with_shard(|shard| shard.last_needless_entry(followed, promised)).unwrap_or(0);
+        replica.last_needless.update(|known| known.max(last));
         if last > replica.last_purged() {
             // The purge goes as far as the snapshot has come, and on from there at the next look.
             self.raft.trigger().snapshot().await.ok();

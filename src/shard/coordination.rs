@@ -121,7 +121,7 @@ impl Shard {
                 return if rest.is_empty() { Ok(ticket().map(Reply::Ticket)) } else { self.admit(rest) };
             }
             Change::Under(_) => return self.admit(rest),
-            Change::Produce(_) if self.upkeep.room.is_short() => return Err(Refusal::DiskFull),
+            Change::Produce(_) if self.refuses_sends() => return Err(Refusal::DiskFull),
             Change::Produce(partition) => {
                 let producer = Batch::stored(rest).and_then(Batch::producer);
                 let is_known = || producer.is_none_or(|producer| state.writers.knows(partition, producer.id));

@@ -109,6 +109,7 @@ pub struct Shard {
     /// No timer fires any more, and the background work is left where it is.
     is_stopping: bool,
     is_in_doubt: bool,
+    are_followers_short: bool,
     /// A lone broker's shard always is. All the fields below are empty while it is not.
     is_leading: bool,
 

@@ -106,6 +106,7 @@ impl Shard {
             wheel: Wheel::default(),
             is_stopping: false,
             is_in_doubt: false,
+            are_followers_short: false,
             is_leading: false,
             callers: VecDeque::new(),
             applied_records: 0,

@@ -87,13 +87,35 @@ impl Shard {
         self.entries().read(&self.journal.log, wanted, most_bytes)
     }
 
-    /// The last entry that can go, if the slowest follower has those up to `followed`. One that is too far behind is left.
-    pub fn last_needless_entry(&self, followed: u64) -> u64 {
-        let room = &self.upkeep.room;
-        let share = room.space().map_or(0, |space| space.total / u64::from(self.settings.shards));
+    /// The last entry that can go, if the slowest follower has those up to `followed`. One that is too far behind is left,
+    /// unless it has been `promised` the entries behind that one.
+    pub fn last_needless_entry(&self, followed: u64, promised: Option<u64>) -> u64 {
+        let share = self.upkeep.room.space().map_or(0, |space| space.total / u64::from(self.settings.shards));
         let files = share / FILES_PER_DISK_SHARE / u64::from(self.store.sizes().log_file);
-        let files = if room.is_short() { 0 } else { files.min(FILES_FOR_FOLLOWERS.into()) as u32 };
-        followed.max(self.entries().last_behind(files).unwrap_or(0)).min(self.store.view().log_start().index)
+        let files = if self.is_short_of_room() { 0 } else { files.min(FILES_FOR_FOLLOWERS.into()) as u32 };
+        let too_far = self.entries().last_behind(files).unwrap_or(0);
+        let too_far = promised.filter(|_| !self.is_short_of_room()).map_or(too_far, |promised| too_far.min(promised));
+        followed.max(too_far).min(self.store.view().log_start().index)
+    }
+
+    pub fn is_short_of_room(&self) -> bool {
+        self.upkeep.room.is_short()
+    }
+
+    /// Has sends refused as if this disk were short of room.
+    pub fn set_followers_short(&mut self, are_short: bool) {
+        self.are_followers_short = are_short;
+    }
+
+    /// About.
+    pub fn snapshot_size(&self) -> u64 {
+        let manifest = self.store.view();
+        manifest.all_segments().map(|segment| segment.size).chain(manifest.checkpoint.map(|it| it.size)).sum()
+    }
+
+    /// How long its oldest proposal has been waiting to be applied.
+    pub fn longest_wait(&self) -> Millis {
+        self.now - self.journal.earliest_time(self.now)
     }
 
     /// All entries must have been applied, the last of them in the leader's own term.

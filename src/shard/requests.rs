@@ -226,7 +226,7 @@ impl Shard {
                 Some(_) => {}
                 None => self.room_for_partitions(partitions as usize)?,
             },
-            Record::Hold { .. } | Record::Append { .. } if self.upkeep.room.is_short() => {
+            Record::Hold { .. } | Record::Append { .. } if self.refuses_sends() => {
                 return Err(Refusal::DiskFull);
             }
             Record::Hold { hold, .. } => room_to_hold(hold.group)?,
@@ -250,6 +250,10 @@ impl Shard {
             _ => {}
         }
         Ok(None)
+    }
+
+    pub(super) fn refuses_sends(&self) -> bool {
+        self.is_short_of_room() || self.are_followers_short
     }
 
     pub(super) fn room_for_partitions(&self, count: usize) -> Result<(), Refusal> {

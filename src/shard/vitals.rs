@@ -115,7 +115,7 @@ impl Shard {
             partitions: self.state.catalog.partition_counts().0 as u64,
             segment_bytes: self.store.view().all_segments().map(|segment| segment.size).sum(),
             disk: self.upkeep.room.space(),
-            is_disk_full: self.upkeep.room.is_short(),
+            is_disk_full: self.refuses_sends(),
         }
     }
 }

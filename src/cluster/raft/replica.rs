@@ -1,7 +1,7 @@
 //! One life of a shard's copy on this node: what its host, its tasks and openraft share.
 
 use std::cell::{Cell, OnceCell, RefCell};
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::future::poll_fn;
 use std::io;
 use std::rc::Rc;
@@ -53,7 +53,7 @@ pub async fn found(mut shard: Shard, settings: &Settings, seed: u64, now: Millis
         let replica = if node == settings.node { id } else { ReplicaId::placeholder(node) };
         (replica, Seat { address: address.clone(), is_being_removed: false })
     });
-    let members = openraft::Membership::new(vec![[id].into()], std::collections::BTreeMap::from_iter(seats));
+    let members = openraft::Membership::new(vec![[id].into()], BTreeMap::from_iter(seats));
     // Any index up to the last would do, as no follower is sent the lone term's entries.
     let members = Membership::new(Some(log_id(LONE_TERM, 0)), members.expect("the voter has a seat"));
     shard.found(LONE_TERM, &encode_membership(&members));
@@ -86,6 +86,14 @@ pub(in crate::cluster) struct Replica {
     pub(super) flushes: RefCell<VecDeque<(u64, IOFlushed<Types>)>>,
     /// Counts the entries with records that have been appended.
     pub proposals: Cell<u64>,
+    /// How far the log is to be purged.
+    pub last_needless: Cell<u64>,
+    /// For each follower that has been sent a snapshot: the entry that it goes on from, and until when that is kept.
+    pub promised: RefCell<BTreeMap<ReplicaId, (u64, Millis)>>,
+    /// In a file that only a snapshot has read so far. The copy can still vote.
+    pub damage: RefCell<Option<StorageError>>,
+    /// Its own, or those of its last life.
+    pub has_files: Cell<bool>,
     pub(super) is_receiving: Cell<bool>,
     failure: Cell<Option<StorageError>>,
 }
@@ -115,6 +123,10 @@ impl Replica {
             purged: Cell::new(purged),
             flushes: RefCell::default(),
             proposals: Cell::new(0),
+            last_needless: Cell::new(0),
+            promised: RefCell::default(),
+            damage: RefCell::default(),
+            has_files: Cell::new(false),
             is_receiving: Cell::new(false),
             failure: Cell::new(None),
         })
@@ -169,22 +181,26 @@ impl Replica {
         told
     }
 
-    /// Before all else. One that was there is written again, as a crash may have come between its two blocks.
-    pub async fn open_ballot(&self, is_new: bool) -> io::Result<()> {
-        let slate = loop {
-            match if is_new {
-                Slate::create(&self.folder).await
-            } else {
-                Slate::open(&self.folder, Access::Write).await
-            } {
-                Err(StorageError::Full { .. }) => tasks::sleep(RETRY_AFTER).await,
-                opened => break opened.map_err(|error| self.fail(error))?,
-            }
-        };
+    /// A snapshot is most needed when the group is short of a voter already, so this copy must not give up its vote at once.
+    pub(super) fn note_damage(&self, error: StorageError) -> io::Error {
+        if !error.is_damage() {
+            return self.fail(error);
+        }
+        let told = io::Error::other(error.to_string());
+        if self.damage.replace(Some(error)).is_none() {
+            tracing::error!("{told}. This copy is replaced as soon as its shard can do without it");
+        }
+        told
+    }
+
+    /// For one that was there. It is written again, as a crash may have come between its two blocks.
+    pub async fn open_ballot(&self) -> io::Result<()> {
+        let slate = Slate::open(&self.folder, Access::Write).await.map_err(|error| self.fail(error))?;
         self.slate.get_or_init(|| slate);
         self.save_ballot(|_| {}).await
     }
 
+    /// A new copy's first takes the place of its last life's.
     pub async fn save_ballot(&self, change: impl FnOnce(&mut Ballot)) -> io::Result<()> {
         let _turn = self.turn.lock().await;
         self.save_ballot_in_turn(change).await
@@ -194,7 +210,13 @@ impl Replica {
         let mut ballot = self.ballot.get();
         change(&mut ballot);
         self.ballot.set(ballot);
-        ballot.write(self.slate.get().expect("it has been opened")).await.map_err(|error| self.fail(error))
+        while self.slate.get().is_none() {
+            match Slate::create(&self.folder).await {
+                Err(StorageError::Full { .. }) => tasks::sleep(RETRY_AFTER).await,
+                created => _ = self.slate.set(created.map_err(|error| self.fail(error))?),
+            }
+        }
+        ballot.write(self.slate.get().expect("it has been made")).await.map_err(|error| self.fail(error))
     }
 
     /// Those that a snapshot has replaced, or that a broken one has left. A blank copy keeps the files of its last life,
@@ -203,6 +225,7 @@ impl Replica {
         let own = self.ballot.get().generation;
         let Ok(latest) = self.folder.latest_generation() else { return };
         let kept = own.or(latest.filter(|_| !given_up));
+        self.has_files.set(kept.is_some());
         if let Err(error) = self.folder.remove_generations(|number| Some(number) != kept).await {
             self.fail(error);
         }

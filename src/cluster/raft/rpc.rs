@@ -43,7 +43,8 @@ enum Call {
     Vote(VoteRequest<Types>),
     PreVote(VoteRequest<Types>),
     TakeOver(TransferLeaderRequest<Types>),
-    Snapshot(Vote),
+    /// With about its size.
+    Snapshot(Vote, u64),
 }
 
 pub(in crate::cluster) struct Dialer {
@@ -142,8 +143,14 @@ impl NetSnapshot<Types> for Caller {
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         let sending = async {
             let mut link = self.take_link().await?;
-            link.out.push(&Call::Snapshot(vote));
-            transfer::send(&self.replica, &mut link, snapshot.meta.last_log_id.map_or(0, |last| last.index)).await
+            link.out.push(&Call::Snapshot(vote, self.replica.with_shard(|shard| shard.snapshot_size()).unwrap_or(0)));
+            transfer::send(
+                &self.replica,
+                &mut link,
+                self.target,
+                snapshot.meta.last_log_id.map_or(0, |last| last.index),
+            )
+            .await
         };
         match select(pin!(sending), pin!(cancel)).await {
             Either::Left((sent, _)) => Ok(sent.map_err(unreachable)?),
@@ -179,8 +186,8 @@ struct Pipeline<'a, S> {
     /// None once it has ended.
     link: Option<Link>,
     requests: Option<S>,
-    /// The size of each request.
-    unanswered: VecDeque<usize>,
+    /// The size of each request, and the index of its first entry.
+    unanswered: VecDeque<(usize, Option<u64>)>,
     commit: Option<(AppendEntriesRequest<Types>, Sleep)>,
     has_sent_entries: bool,
 }
@@ -189,9 +196,14 @@ impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Option<StreamAppendResult<Types>>>> {
         let Some(mut link) = self.link.take() else { return Poll::Ready(Ok(None)) };
         while let Some(request) = self.next_request(cx) {
-            let before = link.out.len();
+            let (before, first) = (link.out.len(), request.entries.first().map(|entry| entry.log_id.index));
             link.out.push(&Call::Append(request));
-            self.unanswered.push_back(link.out.len() - before);
+            self.unanswered.push_back((link.out.len() - before, first));
+        }
+        // Raft purges nothing while a follower is being sent entries that are to go.
+        let oldest = self.unanswered.iter().find_map(|&(_, first)| first);
+        if oldest.is_some_and(|first| first <= self.caller.replica.last_needless.get()) {
+            return Poll::Ready(Err(io::Error::other("the follower is too far behind")));
         }
         if self.requests.is_none() && self.unanswered.is_empty() {
             self.caller.link = Some(link);
@@ -204,7 +216,9 @@ impl<S: Stream<Item = AppendEntriesRequest<Types>> + Unpin> Pipeline<'_, S> {
     }
 
     fn next_request(&mut self, cx: &mut Context<'_>) -> Option<AppendEntriesRequest<Types>> {
-        while self.unanswered.len() < WINDOW_REQUESTS && self.unanswered.iter().sum::<usize>() < WINDOW_BYTES {
+        while self.unanswered.len() < WINDOW_REQUESTS
+            && self.unanswered.iter().map(|(size, _)| size).sum::<usize>() < WINDOW_BYTES
+        {
             match self.requests.as_mut()?.poll_next_unpin(cx) {
                 Poll::Ready(Some(request)) if request.entries.is_empty() && self.has_sent_entries => {
                     let timer =
@@ -244,7 +258,7 @@ pub(in crate::cluster) async fn serve(replica: Rc<Replica>, raft: Raft, pipe: Bo
             Call::Vote(request) => answer(&mut link, raft.vote(request)).await?,
             Call::PreVote(request) => answer(&mut link, raft.pre_vote(request)).await?,
             Call::TakeOver(request) => answer(&mut link, raft.handle_transfer_leader(request)).await?,
-            Call::Snapshot(vote) => transfer::receive(&replica, &raft, &mut link, vote).await?,
+            Call::Snapshot(vote, size) => transfer::receive(&replica, &raft, &mut link, vote, size).await?,
         }
     }
 }

@@ -92,7 +92,6 @@ impl StoreBuilder<Types, Storage, Machine> for Builder {
         let shard = Shard::recover_replica(ShardId(0), folder.clone(), SETTINGS).await.unwrap();
         let ballot = Ballot { generation: Some(0), ..Ballot::blank(0.into()) };
         let storage = Storage(Replica::new(ShardId(0), folder, SETTINGS, ballot, Some(shard)));
-        storage.0.open_ballot(true).await.unwrap();
         let replica = Rc::downgrade(&storage.0);
         tasks::spawn(async move {
             while let Some(replica) = replica.upgrade() {

@@ -7,14 +7,19 @@ use std::task::Poll;
 use openraft::Snapshot;
 use openraft::raft::SnapshotResponse;
 
-use super::{Raft, Replica, SnapshotMeta, Types, Vote, snapshot_meta};
+use super::{Raft, Replica, ReplicaId, SnapshotMeta, Types, Vote, snapshot_meta};
 use crate::cluster::link::Link;
 use crate::cluster::tasks;
+use crate::model::Millis;
 use crate::shard::Shard;
 use crate::storage::{Incoming, Manifest, Outgoing, StorageError};
 
 /// What may wait for the connection while the next piece is read.
 const AHEAD_BYTES: usize = 512 << 10;
+/// A receiver that takes nothing for this long keeps the leader's files no longer.
+const STALL_LIMIT: Millis = 20_000;
+const TIMES_TO_CATCH_UP: Millis = 3;
+const NO_ROOM_PAUSE: Millis = 5000;
 
 /// Seals the shard, once it has applied the entry with that index.
 pub(super) async fn prepare(replica: &Replica, index: u64) -> (SnapshotMeta, Outgoing) {
@@ -31,20 +36,42 @@ pub(super) async fn prepare(replica: &Replica, index: u64) -> (SnapshotMeta, Out
 }
 
 /// It is later than the one that Raft has asked for, which does no harm: a follower passes over entries that it has.
-pub(super) async fn send(replica: &Replica, link: &mut Link, index: u64) -> io::Result<SnapshotResponse<Types>> {
-    // A receiver that is busy or not there must not cost a seal.
+pub(super) async fn send(
+    replica: &Replica,
+    link: &mut Link,
+    to: ReplicaId,
+    index: u64,
+) -> io::Result<SnapshotResponse<Types>> {
+    // A receiver that is busy, full or not there must not cost a seal.
     link.receive::<bool>().await?;
+    let began = tasks::now();
+    // The longer it takes, the more there is to catch up on. Without that log the follower would need another at once.
+    let promise = || {
+        let until = tasks::now() + STALL_LIMIT + TIMES_TO_CATCH_UP * (tasks::now() - began);
+        replica.promised.borrow_mut().insert(to, (index, until));
+    };
+    promise();
     let (meta, mut files) = link.during(prepare(replica, index)).await;
     link.out.push(&(meta, &*files.manifest));
-    while let Some(piece) = link.during(files.next()).await.map_err(|error| replica.fail(error))? {
+    while let Some(piece) = link.during(files.next()).await.map_err(|error| replica.note_damage(error))? {
         link.out.push(&piece);
-        link.drain(AHEAD_BYTES).await?;
+        tasks::within(STALL_LIMIT, link.drain(AHEAD_BYTES)).await.ok_or(io::ErrorKind::TimedOut)??;
+        promise();
     }
     drop(files);
     link.receive().await
 }
 
-pub(super) async fn receive(replica: &Replica, raft: &Raft, link: &mut Link, vote: Vote) -> io::Result<()> {
+pub(super) async fn receive(replica: &Replica, raft: &Raft, link: &mut Link, vote: Vote, size: u64) -> io::Result<()> {
+    if replica.folder.space().is_ok_and(|space| space.free < size + 2 * u64::from(replica.settings.sizes.log_file)) {
+        tracing::error!(
+            shard = replica.shard_id.0,
+            bytes = size,
+            "the disk has no room for the snapshot that this copy needs"
+        );
+        link.during(tasks::sleep(NO_ROOM_PAUSE)).await;
+        return Err(io::ErrorKind::StorageFull.into());
+    }
     if replica.is_receiving.replace(true) {
         return Err(io::Error::other("another snapshot is on its way"));
     }

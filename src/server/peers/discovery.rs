@@ -40,10 +40,16 @@ pub(super) fn confirm(switchboard: &Arc<Switchboard>, own: Charter) -> Result<()
 
 pub(super) fn discover(switchboard: &Arc<Switchboard>) -> Result<Course, ServerError> {
     let mut logged: Option<(Vec<NodeId>, Instant)> = None;
+    // A cluster that has grown from this node alone goes on calling it.
+    if switchboard.peers.len() == 1 {
+        std::thread::sleep(GLANCE);
+    }
     loop {
         let survey = Survey::take(switchboard, PATIENCE)?;
-        if let Some(course) = survey.course()? {
-            return Ok(course);
+        match (survey.course()?, switchboard.calling_member.get()) {
+            (Some(Course::Found), Some(&member)) => return Err(PeersError::Unlisted(member).into()),
+            (Some(course), _) => return Ok(course),
+            (None, _) => {}
         }
         let silent = Vec::from_iter(survey.silent.keys().copied());
         if logged.as_ref().is_none_or(|(before, time)| *before != silent || time.elapsed() > REMINDER) {

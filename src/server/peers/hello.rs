@@ -61,6 +61,8 @@ pub(super) enum Failure {
     Stranger,
     #[error("it is not on loopback, which needs --cluster-secret-file")]
     NotOnLoopback,
+    #[error("it is a process of another user, which needs --cluster-secret-file")]
+    OtherUser,
     #[error("it speaks version {0} of the nodes' protocol, and this release speaks version {VERSION}")]
     OtherVersion(u8),
     #[error("its hello is malformed")]

@@ -35,6 +35,11 @@ impl Link {
         Ok(Self { wire: Wire { stream, deadline }, tls })
     }
 
+    /// Whether the other end has the secret, or else is a process of this user.
+    pub(super) fn is_trusted(&self) -> io::Result<bool> {
+        if self.tls.is_some() { Ok(true) } else { super::owner::is_same_user(&self.wire.stream) }
+    }
+
     /// On the core that is to use it.
     pub fn into_pipe(self) -> io::Result<Box<dyn Pipe>> {
         Ok(Box::new(Transport::established(Socket::adopt(self.wire.stream)?, self.tls)))

@@ -6,6 +6,7 @@ mod hello;
 mod key;
 mod link;
 mod list;
+mod owner;
 mod reception;
 mod start;
 mod switchboard;
@@ -54,6 +55,8 @@ pub enum PeersError {
         "this directory has a lone broker's data, and {0} is in a cluster already. Join it with an empty --data-dir"
     )]
     HasData(String),
+    #[error("node {0} of a cluster takes this node for one of its own, and --peers does not list it. Add its entry")]
+    Unlisted(NodeId),
     #[error("both {0} and {1} have a lone broker's data or users. All nodes but one need an empty --data-dir")]
     TwoWithData(String, String),
     #[error(

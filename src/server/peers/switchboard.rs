@@ -31,6 +31,8 @@ pub struct Arrival {
 pub(super) struct Switchboard {
     pub node: NodeId,
     pub peers: Addresses,
+    /// The first member of a cluster that has called for this node.
+    pub calling_member: OnceLock<NodeId>,
     key: Option<Key>,
     standing: Mutex<Standing>,
     /// One for each core, once they all run.
@@ -40,7 +42,8 @@ pub(super) struct Switchboard {
 
 impl Switchboard {
     pub fn new(node: NodeId, peers: Addresses, key: Option<Key>, standing: Standing) -> Self {
-        Self { node, peers, key, standing: standing.into(), doors: OnceLock::new(), complaints: Mutex::default() }
+        let (calling_member, doors, complaints) = Default::default();
+        Self { node, peers, calling_member, key, standing: standing.into(), doors, complaints }
     }
 
     pub fn standing(&self) -> Standing {
@@ -82,6 +85,7 @@ impl Switchboard {
             let mut link = Link::new(stream, tls, deadline)?;
             hello::exchange_preambles(&mut link)?;
             let theirs = hello::receive(&mut link)?;
+            link.is_trusted()?.ok_or(Failure::OtherUser)?;
             let call = Call { caller: self.hello(), callee, purpose };
             hello::send(&mut link, &call)?;
             call.judge(&theirs).map(|()| (theirs, link))
@@ -98,10 +102,14 @@ impl Switchboard {
             let tls = self.key.as_ref().map(Key::for_answering).transpose().map_err(io::Error::other)?;
             let mut link = Link::new(stream, tls, Instant::now() + PATIENCE)?;
             hello::exchange_preambles(&mut link)?;
+            link.is_trusted()?.ok_or(Failure::OtherUser)?;
             let ours = self.hello();
             hello::send(&mut link, &ours)?;
             let call: Call = hello::receive(&mut link)?;
             caller = Some(call.caller.node);
+            if matches!(call.caller.standing, Standing::Member(_)) && call.callee == self.node {
+                self.calling_member.get_or_init(|| call.caller.node);
+            }
             call.judge(&ours)?;
             if let (Some(purpose), Some(doors)) = (call.purpose, self.doors.get()) {
                 let door = &doors[usize::from(purpose.shard().0) % doors.len()];
