@@ -1,38 +1,93 @@
 //! Whose process is at the other end of a connection on loopback. Without a secret, that is all that tells a node from
 //! another account's program, which must not get past the users.
 
-use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io;
 use std::net::{IpAddr, SocketAddr, TcpStream};
+
+use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
+use zerocopy::big_endian::U16 as Port;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+// From the kernel's sock_diag(7).
+const SOCK_DIAG_BY_FAMILY: u16 = 20;
+const NLM_F_REQUEST: u16 = 1;
+const IPPROTO_TCP: u8 = 6;
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Header {
+    len: u32,
+    kind: u16,
+    flags: u16,
+    sequence_and_port: [u32; 2],
+}
+
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct SocketId {
+    /// Its own first.
+    ports: [Port; 2],
+    addresses: [[u8; 16]; 2],
+    interface: u32,
+    cookie: [u32; 2],
+}
+
+#[derive(IntoBytes, Immutable)]
+#[repr(C)]
+struct Question {
+    header: Header,
+    family_and_protocol: [u8; 4],
+    states: u32,
+    id: SocketId,
+}
+
+#[derive(FromBytes)]
+#[repr(C)]
+struct Answer {
+    header: Header,
+    _state: [u8; 4],
+    id: SocketId,
+    _queues: [u32; 3],
+    user: u32,
+    inode: u32,
+}
 
 /// The other end must have been accepted.
 pub(super) fn is_same_user(stream: &TcpStream) -> io::Result<bool> {
-    let (theirs, ours) = (stream.peer_addr()?, stream.local_addr()?);
-    // An IPv4 connection is listed with IPv6's if its socket could have taken either.
-    for (table, is_v6) in [("/proc/self/net/tcp", false), ("/proc/self/net/tcp6", true)] {
-        let (Ok(file), ends) = (File::open(table), [theirs, ours].map(|end| listed(end, is_v6))) else { continue };
-        for line in BufReader::new(file).lines() {
-            // A socket that no process has any more is listed as root's, without an inode.
-            if let [_, local, remote, _, _, _, _, user, _, inode, ..] = Vec::from_iter(line?.split_whitespace())[..]
-                && [local, remote] == ends
-                && inode != "0"
-            {
-                return Ok(user.parse() == Ok(rustix::process::geteuid().as_raw()));
-            }
-        }
+    let ends = [stream.peer_addr()?, stream.local_addr()?];
+    let (ports, addresses) = (ends.map(|end| Port::new(end.port())), ends.map(padded));
+    let family = if ends[0].ip().to_canonical().is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let len = size_of::<Question>() as u32;
+    let question = Question {
+        header: Header { len, kind: SOCK_DIAG_BY_FAMILY, flags: NLM_F_REQUEST, sequence_and_port: [0; 2] },
+        family_and_protocol: [family.as_raw() as u8, IPPROTO_TCP, 0, 0],
+        states: u32::MAX,
+        id: SocketId { ports, addresses, interface: 0, cookie: [u32::MAX; 2] },
+    };
+    let kernel = rustix::net::socket_with(
+        AddressFamily::NETLINK,
+        SocketType::DGRAM,
+        SocketFlags::CLOEXEC,
+        Some(netlink::SOCK_DIAG),
+    )?;
+    let mut bytes = [0; 1024];
+    rustix::net::send(&kernel, question.as_bytes(), SendFlags::empty())?;
+    rustix::net::recv(&kernel, &mut bytes, RecvFlags::empty())?;
+    let (answer, _) = Answer::read_from_prefix(&bytes).expect("the buffer is larger");
+    // For a connection that is gone it may name a listener. One that no process has any more is root's, without an inode.
+    match answer.header.kind == SOCK_DIAG_BY_FAMILY && answer.id.ports == ports && answer.inode != 0 {
+        true => Ok(answer.user == rustix::process::geteuid().as_raw()),
+        false => Err(io::Error::other(
+            "the kernel does not say whose its connection is; --cluster-secret-file needs no such word",
+        )),
     }
-    Err(io::ErrorKind::NotConnected.into())
 }
 
-/// The kernel prints an address in words of its own byte order.
-fn listed(address: SocketAddr, is_v6: bool) -> String {
-    let bytes = match address.ip().to_canonical() {
-        IpAddr::V4(ip) if is_v6 => ip.to_ipv6_mapped().octets().to_vec(),
-        IpAddr::V4(ip) => ip.octets().to_vec(),
-        IpAddr::V6(ip) => ip.octets().to_vec(),
-    };
-    let words = bytes.as_chunks().0.iter().map(|&word| format!("{:08X}", u32::from_ne_bytes(word)));
-    format!("{}:{:04X}", String::from_iter(words), address.port())
+fn padded(address: SocketAddr) -> [u8; 16] {
+    match address.ip().to_canonical() {
+        IpAddr::V4(ip) => (u128::from(ip.to_bits()) << 96).to_be_bytes(),
+        IpAddr::V6(ip) => ip.octets(),
+    }
 }
 
 #[cfg(test)]
