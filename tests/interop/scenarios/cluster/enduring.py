@@ -1,5 +1,6 @@
 """Applications on many clients share one cluster, which suffers one fault after another."""
 
+import os
 import random
 import time
 from collections.abc import Iterator, Sequence
@@ -50,7 +51,8 @@ class Trial:
     def __init__(self, stage: ClusterStage, libraries: Sequence[Library]) -> None:
         self._stage = stage
         self._story = stage.cleanup.enter_context((stage.logs / "faults.log").open("w", buffering=1))
-        with ThreadPoolExecutor() as pool:
+        # Clients inherit their thread's priority. Their many threads would starve the nodes of a small machine.
+        with ThreadPoolExecutor(2, initializer=os.nice, initargs=(5,)) as pool:
             self._applications = list(pool.map(self._application, libraries))
         for application in self._applications:
             application.start()
