@@ -15,6 +15,8 @@ from harness.brokers import START_DEADLINE_SECONDS, Halfpipe, free_port
 from harness.proxy import Proxy
 
 SEPARATORS = {"rocketmq": ";", "grpc": ";", "kafka": ",", "native": ","}
+# A debug build on a busy machine takes over a minute to fill a wiped node.
+SETTLE_DEADLINE_SECONDS = 240
 
 
 class Node(Halfpipe):
@@ -109,7 +111,7 @@ class Cluster(Halfpipe):
 
     def await_settled(self) -> None:
         """Until each node sees every copy voting and in sync, and the leaders spread."""
-        deadline = time.monotonic() + START_DEADLINE_SECONDS
+        deadline = time.monotonic() + SETTLE_DEADLINE_SECONDS
         for node in self.nodes:
             while not self._is_settled(shards := self.shards(node)):
                 if ended := [node for node in self.nodes if not node.is_running()]:

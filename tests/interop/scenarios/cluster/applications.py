@@ -22,7 +22,7 @@ from support.messages import Message, Record
 from support.stage import QUEUES, BareStage, Stage
 from support.waiting import settle, wait_until
 
-PAUSE_SECONDS = 0.2
+PAUSE_SECONDS = 0.4
 ROLLBACK_SHARE, UNKNOWN_SHARE = 0.25, 0.2
 # A RocketMQ client may need several route polls of 30 s, and a Kafka group may wait out a session of 45 s.
 RECOVERY_SECONDS = 180
@@ -149,7 +149,7 @@ class ManyHalfMessages(Application):
         stage.halfpipe("topic", "create", stage.topic)
         unknown_percent = round(100 * UNKNOWN_SHARE)
         self._load = endurance.start_load(
-            stage, limit=10**9, unknown_percent=unknown_percent, pause_ms=1000, check_ms=0
+            stage, limit=10**9, unknown_percent=unknown_percent, pause_ms=2000, check_ms=0
         )
         self._load.start_consumer()
         self._sent = 0

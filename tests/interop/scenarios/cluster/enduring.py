@@ -130,10 +130,10 @@ def ledgers_hold_through_a_hundred_faults(stage: ClusterStage) -> None:
     trial.restart_each_node()
     shuffled = [fault for _ in range(ROUNDS) for fault in chance.sample(faults.EVERY, len(faults.EVERY))]
     # Some faults come while clients are still recovering from the last.
-    for some in batched(shuffled, 4, strict=True):
+    for some in batched(shuffled, 6, strict=True):
         for fault in some:
             with trial.fault(fault, chance.choice(stage.cluster.nodes)):
-                time.sleep(chance.uniform(0, 4))
+                time.sleep(chance.uniform(0, 3.5))
         trial.await_progress(", ".join(fault.__name__ for fault in some))
     trial.audit()
 

@@ -23,7 +23,7 @@ def await_equal(look: Callable[[], object], expected: object, what: str) -> None
 @kafka_scenario(KAFKA_JAVA)
 def admin_of_topics(stage: KafkaStage) -> None:
     client, topic = stage.client(), stage.topic
-    expect_same_items(client.call("describe-cluster"), stage.broker.addresses("kafka"), "the cluster's nodes")
+    expect_same_items(list(client.call("describe-cluster")), stage.broker.addresses("kafka"), "the cluster's nodes")
     with refused("UnknownTopicOrPartition"):
         client.call("describe-topic", topic=topic)
     with refused("InvalidTopic"):
