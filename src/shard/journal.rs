@@ -22,6 +22,8 @@ pub(super) struct Replica {
 #[derive(Default)]
 pub(super) struct Proposals {
     staged: VecDeque<Vec<u8>>,
+    /// Kept for its capacity.
+    reusable: Vec<u8>,
     is_urgent: bool,
     /// The times of those that Raft has been given, and of the latest of them.
     under_way: VecDeque<Millis>,
@@ -46,9 +48,9 @@ impl Journal {
     /// Stages a record. It rides with the next frame; [`Self::hurry`] asks for that frame.
     pub fn append(&mut self, record: &[u8]) {
         let Some(replica) = &mut self.replica else { return self.log.append(record) };
-        let staged = &mut replica.proposals.staged;
+        let Proposals { staged, reusable, .. } = &mut replica.proposals;
         if staged.back().is_none_or(|frame| frame.len() + record.len() > self.log.frame_bytes()) {
-            staged.push_back(Vec::new());
+            staged.push_back(std::mem::take(reusable));
         }
         push_record(staged.back_mut().expect("a frame is staged"), record);
     }
@@ -68,13 +70,13 @@ impl Journal {
         {
             return None;
         }
-        let mut records = proposals.staged.pop_front()?;
-        // The cache keeps it, and counts only its length.
-        records.shrink_to_fit();
+        proposals.reusable = proposals.staged.pop_front()?;
+        let records = Bytes::copy_from_slice(&proposals.reusable);
+        proposals.reusable.clear();
         proposals.under_way.push_back(now);
         proposals.last_time = now;
         self.hurry();
-        Some(records.into())
+        Some(records)
     }
 
     /// No frame that [`Self::poll`] returns from `now` on has an earlier time.
