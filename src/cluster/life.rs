@@ -22,6 +22,9 @@ use crate::state::Users;
 const MARGIN: Millis = 50;
 const ASK_AGAIN_AFTER: Millis = 20;
 
+/// Each with its bytes.
+type Letters = Vec<(Letter, Vec<u8>)>;
+
 /// What a life starts from.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Origin {
@@ -46,7 +49,7 @@ pub(super) struct Life {
     pub barred: RefCell<Vec<(Caller, Query)>>,
     barrier: Bell,
     /// What has come since the lease ran out.
-    in_doubt: RefCell<Option<Vec<(Letter, Vec<u8>)>>>,
+    in_doubt: RefCell<Option<Letters>>,
     pub steward: Bell,
     /// Who is to be given the lead.
     pub heir: Cell<Option<ReplicaId>>,

@@ -130,10 +130,11 @@ impl Steward {
         let knows_nodes = roster.version > 0 && (shard != CATALOG || *roster == Roster::of(&membership));
         if let Some((heir, _)) = self.heir.filter(is_due).filter(|_| self.step.is_none() || must_leave) {
             life.heir.set(Some(heir));
-        } else if self.step.is_none() && (knows_nodes || is_joint) {
-            if let Some(step) = situation.next_step() {
-                self.take(step, roster);
-            }
+        } else if self.step.is_none()
+            && (knows_nodes || is_joint)
+            && let Some(step) = situation.next_step()
+        {
+            self.take(step, roster);
         }
         heir.is_some()
     }
