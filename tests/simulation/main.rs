@@ -48,9 +48,9 @@ fn simulate<B: Broker>(seed: u64, trace: Trace, totals: &mut Totals) -> Trace {
     world.trace
 }
 
-fn short_run<B: Broker>(seeds: u64) {
+fn short_run<B: Broker>(seeds: impl Iterator<Item = u64>) {
     let mut totals = Totals::default();
-    for seed in 0..seeds {
+    for seed in seeds {
         simulate::<B>(seed, Trace::Off, &mut totals);
     }
     println!("{totals}");
@@ -65,18 +65,18 @@ fn replay<B: Broker>(seed: u64) {
 
 #[test]
 fn a_lone_broker_keeps_the_promises_through_a_short_run() {
-    short_run::<Lone>(40);
+    short_run::<Lone>(0..40);
 }
 
 #[test]
 fn a_cluster_keeps_the_promises_through_a_short_run() {
-    short_run::<Cluster>(1);
+    short_run::<Cluster>(cluster::cheap_seeds().take(2));
 }
 
 #[test]
 fn a_seed_gives_the_same_trace_twice() {
     (0..3).for_each(replay::<Lone>);
-    replay::<Cluster>(3);
+    cluster::cheap_seeds().take(1).for_each(replay::<Cluster>);
 }
 
 #[test]

@@ -25,6 +25,7 @@ pub enum Fault {
     Blackout,
     Stop,
     Stall,
+    FillDisk,
     DiskError,
     Wipe,
     Damage,
@@ -32,7 +33,7 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub const WEIGHTS: [(u32, Self); 15] = [
+    pub const WEIGHTS: [(u32, Self); 16] = [
         (4, Self::Reset),
         (2, Self::HoldUp),
         (3, Self::Isolate),
@@ -44,6 +45,7 @@ impl Fault {
         (1, Self::Blackout),
         (2, Self::Stop),
         (1, Self::Stall),
+        (1, Self::FillDisk),
         (1, Self::DiskError),
         (3, Self::Wipe),
         (3, Self::Damage),
@@ -106,6 +108,7 @@ impl World<Cluster> {
                 let shard = self.random.usize(..usize::from(self.plan.settings.shards));
                 self.broker.machine(node).drives[shard].busy_until = until.min(self.now + LONGEST_STALL);
             }
+            Fault::FillDisk => self.fill_disk(node, until.min(self.now + LONGEST_STALL)),
             Fault::CrashAtMilestone | Fault::DiskError => self.broker.faults.armed = Some((node, fault)),
             Fault::Wipe | Fault::Damage => self.destroy_data(node, fault),
             Fault::ChangeNodes => self.change_nodes(node),
@@ -152,6 +155,21 @@ impl World<Cluster> {
         let only = self.random.one_in(4).then(|| self.random.usize(..cores.len()));
         for (_, core) in cores.iter_mut().enumerate().filter(|(index, _)| only.is_none_or(|only| only == *index)) {
             core.paused_until = core.paused_until.max(until);
+        }
+    }
+
+    fn fill_disk(&mut self, node: NodeId, until: Millis) {
+        self.record("faults: full disk");
+        let drive = self.random.choice(&mut self.broker.machine(node).drives).expect("there is a shard");
+        drive.disk.set_capacity(drive.disk.used() + self.random.pick(&[0, 16 << 10, 128 << 10]));
+        (drive.full_until, self.model.may_be_full) = (Some(until), true);
+    }
+
+    pub(super) fn free_disks(&mut self) {
+        for drive in self.broker.machines.values_mut().flat_map(|machine| &mut machine.drives) {
+            if drive.full_until.take_if(|until| *until <= self.now).is_some() {
+                drive.disk.set_capacity(self.broker.plan.capacity(&self.plan.settings));
+            }
         }
     }
 

@@ -171,6 +171,7 @@ pub struct Drive {
     pub disk: FakeDisk,
     /// It completes nothing before then.
     pub busy_until: Millis,
+    pub full_until: Option<Millis>,
 }
 
 pub struct Machine {
@@ -188,7 +189,9 @@ pub struct Machine {
 
 impl Machine {
     pub fn new(id: NodeId, peers: Vec<NodeId>, plan: &Plan) -> Self {
-        let drives = (0..plan.settings.shards).map(|_| Drive { disk: new_disk(plan), busy_until: 0 }).collect();
+        let drives = (0..plan.settings.shards)
+            .map(|_| Drive { disk: new_disk(plan), busy_until: 0, full_until: None })
+            .collect();
         Self { id, peers, drives, process: None, down_until: 0, has_power: true }
     }
 

@@ -65,6 +65,7 @@ impl World<Cluster> {
         self.broker.oversight.next_look = self.now + LOOK_EVERY;
         self.ensure_answers_in_time();
         self.pursue_change();
+        self.free_disks();
         Vec::from_iter(self.broker.machines.keys().copied()).into_iter().for_each(|node| self.advance(node));
         self.look_at_disks();
 

@@ -11,6 +11,8 @@ use crate::workload::Action;
 
 /// Of a shard's share of its disk, a leader keeps this part for followers that are behind.
 const SHARE_FOR_FOLLOWERS: u64 = 8;
+const SHORTEST_SPAN: Millis = 8 * SECOND;
+const LONGEST_THINKING: Millis = 600;
 
 #[derive(Clone, Copy, Debug)]
 pub struct ClusterPlan {
@@ -42,6 +44,15 @@ impl ClusterPlan {
     }
 }
 
+/// Those that take a second or two in a build that is not optimised.
+pub fn cheap_seeds() -> impl Iterator<Item = u64> {
+    (0..).filter(|&seed| {
+        let plan = new(&mut Random::new(seed));
+        let is_cheap = |it: ClusterPlan| it.nodes == 3 && it.span <= SHORTEST_SPAN && it.thinking >= LONGEST_THINKING;
+        plan.settings.shards == 2 && plan.cluster.is_some_and(is_cheap)
+    })
+}
+
 pub fn new(random: &mut Random) -> Plan {
     let mut plan = Plan::new(random);
     let (shards, skew) = (random.pick(&[1, 2, 2, 2, 3]), random.pick(&[0, 0, 3 * SECOND]));
@@ -69,11 +80,11 @@ pub fn new(random: &mut Random) -> Plan {
         nodes: random.pick(&[3, 3, 3, 4, 5]),
         replicas: random.pick(&[3, 3, 3, 3, 5]),
         skew: skew + super::machine::RESTARTS_GAIN,
-        span: random.pick(&[8, 15, 30]) * SECOND,
+        span: random.pick(&[SHORTEST_SPAN, 15 * SECOND, 30 * SECOND]),
         faults: Fault::WEIGHTS.map(|(weight, fault)| (weight * random.pick(&[0, 1, 1, 4]), fault)),
         lull: random.pick(&[SECOND, 3 * SECOND, 6 * SECOND]),
         outage: random.pick(&[SECOND, 4 * SECOND, 4 * SECOND, 25 * SECOND]),
-        thinking: random.pick(&[200, 600]),
+        thinking: random.pick(&[200, LONGEST_THINKING]),
         latency: random.pick(&[0, 2, 2, 30]),
         disk_latency: random.pick(&[0, 2, 10]),
         window: random.pick(&[2 << 10, 64 << 10, 1 << 20]),
