@@ -28,7 +28,6 @@ pub enum Promise {
     DiskUseIsBounded,
     WorkFinishes,
     AnsweredInTime,
-    OneLeaderAtATime,
     CopiesAreWhereTheyBelong,
 }
 

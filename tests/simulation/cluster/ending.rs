@@ -50,6 +50,7 @@ impl World<Cluster> {
     pub(super) fn skip(&mut self, span: Millis) -> Flow {
         if span > LONGEST_WAIT {
             self.pass_time(span + self.plan.skew());
+            self.wait_until(SECOND / 4, |_| false)?;
         } else if span > 0 {
             self.wait_until(span + self.plan.skew(), |_| false)?;
         }

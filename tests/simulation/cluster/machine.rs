@@ -65,7 +65,7 @@ impl Core {
         if self.woken.is_set() { Some(self.paused_until) } else { Some(self.deadline?.max(self.paused_until)) }
     }
 
-    pub fn station(&mut self) -> Option<&mut Station> {
+    fn station(&mut self) -> Option<&mut Station> {
         if let Stage::Open(station) = &mut self.stage { Some(station) } else { None }
     }
 }

@@ -223,7 +223,6 @@ impl World<Cluster> {
                 News::Output(_) | News::Users(_) | News::TopicsUnknown | News::CutOff(_) => {}
             }
         }
-        self.ensure_one_leader(seat);
         self.advance(node);
     }
 

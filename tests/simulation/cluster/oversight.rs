@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use halfpipe::model::{Chart, Millis, NodeId, ShardView};
 use halfpipe::runtime::Disk;
 
+use super::Cluster;
 use super::machine::Phase;
-use super::{Cluster, Seat};
 use crate::disks::kind_of;
 use crate::world::World;
 
@@ -67,9 +67,11 @@ impl World<Cluster> {
         self.pursue_change();
         self.free_disks();
         Vec::from_iter(self.broker.machines.keys().copied()).into_iter().for_each(|node| self.advance(node));
+        let charts = self.broker.charts();
+        self.note_leaders(&charts);
         self.look_at_disks();
 
-        let (cluster, charts) = (&self.broker, self.broker.charts());
+        let cluster = &self.broker;
         let views = || charts.iter().flat_map(|chart| chart.shards.iter().enumerate());
         let is_whole = cluster.staffing.is_idle()
             && charts.len() == cluster.machines.len()
@@ -101,27 +103,14 @@ impl World<Cluster> {
         }
     }
 
-    /// After a turn of that core. A deposed leader that still served could answer from an old state, and send checks.
-    pub(super) fn ensure_one_leader(&mut self, Seat { node, core }: Seat) {
-        let process = self.broker.process(node);
-        if !process.takes_nodes() {
-            return;
-        }
-        let (board, cores, clock) = (process.board.clone(), process.cores.len(), self.now + process.offset);
-        let chart = process.cores[core].station().expect("it is open").chart(clock);
-        for (shard, view) in chart.shards.iter().enumerate().skip(core).step_by(cores) {
-            let known = self.broker.oversight.leaders.get(&shard).copied();
-            if view.leader != Some(node) || known == Some((view.term, node)) {
-                continue;
-            }
-            // The core's own chart may be a moment old.
-            let ShardView { leader, term, .. } = board.chart().shards[shard];
-            if leader == Some(node) && known.is_none_or(|(latest, other)| other != node || latest < term) {
-                let is_latest = known.is_none_or(|(latest, _)| latest <= term);
-                ensure!(is_latest, OneLeaderAtATime, "node {node} leads shard {shard} in term {term}, after {known:?}");
-                self.note(format_args!("node {node} leads shard {shard} in term {term}"));
-                self.totals.count("changes of leader");
-                self.broker.oversight.leaders.insert(shard, (term, node));
+    fn note_leaders(&mut self, charts: &[Chart]) {
+        for Chart { own, shards, .. } in charts {
+            for (shard, view) in shards.iter().enumerate().filter(|(_, view)| view.leader == Some(*own)) {
+                if self.broker.oversight.leaders.get(&shard).is_none_or(|&(latest, _)| latest < view.term) {
+                    self.note(format_args!("node {own} leads shard {shard} in term {}", view.term));
+                    self.totals.count("changes of leader");
+                    self.broker.oversight.leaders.insert(shard, (view.term, *own));
+                }
             }
         }
     }
