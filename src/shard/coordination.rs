@@ -23,7 +23,7 @@ pub(super) struct Coordination {
     /// By the number of the transaction.
     timeouts: HashMap<u64, TimerKey>,
     /// Records that came too early. Each waits for the markers up to that number.
-    repeats: VecDeque<(u64, Caller, Vec<u8>)>,
+    pub repeats: VecDeque<(u64, Caller, Vec<u8>)>,
     next_sweep: Option<(Millis, TimerKey)>,
     swept_at: Millis,
 }

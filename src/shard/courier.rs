@@ -9,7 +9,7 @@ use bytes::Bytes;
 use foldhash::HashMap;
 use zerocopy::little_endian::U32;
 
-use super::Output;
+use super::{Caller, Output};
 use crate::model::{Batch, ShardId};
 use crate::state::change::Change;
 use crate::state::record::Record;
@@ -36,6 +36,8 @@ pub(super) struct Courier {
     peers: HashMap<ShardId, Peer>,
     /// Each waits for the markers up to that number.
     held: VecDeque<(u64, Output)>,
+    /// Whether a timer limits the wait.
+    pub has_timer: bool,
 }
 
 impl Courier {
@@ -96,6 +98,19 @@ impl Courier {
 
     pub fn holds_any(&self) -> bool {
         !self.held.is_empty()
+    }
+
+    /// Those who wait for a reply, and are not to get it.
+    pub fn take_callers(&mut self) -> Vec<Caller> {
+        let mut callers = Vec::new();
+        self.held.retain(|(_, output)| match output {
+            Output::Reply(caller, _) => {
+                callers.push(*caller);
+                false
+            }
+            _ => true,
+        });
+        callers
     }
 
     pub fn confirmed(&mut self, by: ShardId, number: u64) {

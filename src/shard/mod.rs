@@ -91,6 +91,8 @@ enum Timer {
     Group(u32),
     Transaction(u64),
     Sweep,
+    /// The markers up to this one should have been confirmed.
+    Markers(u64),
     Feed(u32),
     Pause(u32),
     /// With its source and its offset.

@@ -5,8 +5,8 @@ use std::ops::Range;
 use bytes::Bytes;
 
 use super::journal::Replica;
-use super::{Output, PeerMessage, Shard};
-use crate::model::{Millis, ShardId};
+use super::{Output, PeerMessage, Shard, Timer};
+use crate::model::{Millis, Refusal, ShardId};
 use crate::state::record::Record;
 use crate::state::{Effect, RaftState};
 use crate::storage::{Entries, Folder, Frame, Log, LogEntry, Outgoing, StorageError};
@@ -14,6 +14,8 @@ use crate::storage::{Entries, Folder, Frame, Log, LogEntry, Outgoing, StorageErr
 /// How far behind a follower may be, in files of the log, before it needs a snapshot.
 const FILES_FOR_FOLLOWERS: u32 = 128;
 const FILES_PER_DISK_SHARE: u64 = 8;
+/// Longer than another shard's election.
+const MARKERS_WITHIN: Millis = 4000;
 
 impl Shard {
     fn replica(&self) -> &Replica {
@@ -145,6 +147,23 @@ impl Shard {
     pub(super) fn start_anew_with(&mut self, other: ShardId) {
         self.courier.send_again(other);
         self.call_in_for(other);
+    }
+
+    /// Another shard may be without a majority for any time, and those who wait for its markers must not be.
+    pub(super) fn limit_wait_for_markers(&mut self) {
+        let is_waiting = self.courier.holds_any() || !self.coordination.repeats.is_empty();
+        if self.journal.replica.is_some() && is_waiting && !std::mem::replace(&mut self.courier.has_timer, true) {
+            self.wheel.set(self.now + MARKERS_WITHIN, Timer::Markers(self.state.markers.last_number()));
+        }
+    }
+
+    pub(super) fn stop_waiting_for_markers(&mut self, number: u64) {
+        self.courier.has_timer = false;
+        if self.courier.first_unconfirmed(&self.state.markers) <= number {
+            let repeaters = self.coordination.repeats.drain(..).map(|(_, caller, _)| caller);
+            let callers = self.courier.take_callers().into_iter().chain(repeaters);
+            self.outputs.extend(callers.map(|caller| Output::Reply(caller, Err(Refusal::OutcomeUnknown))));
+        }
     }
 
     /// Asks for a seal with a checkpoint, which [`Self::take_snapshot`] then gives out.

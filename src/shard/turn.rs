@@ -72,6 +72,7 @@ impl Shard {
         }
         self.outputs.extend(self.courier.free(&self.state.markers));
         self.repeat_due();
+        self.limit_wait_for_markers();
         // What has been staged since the log's turn needs another.
         if self.callers.len() > staged {
             cx.waker().wake_by_ref();
@@ -134,6 +135,7 @@ impl Shard {
                 Timer::Feed(key) => self.tend(key),
                 Timer::Pause(key) => self.end_pause(key),
                 Timer::Lease(source, offset) => self.lapse(source, offset),
+                Timer::Markers(number) => self.stop_waiting_for_markers(number),
                 Timer::Sweep => self.sweep(),
                 Timer::Fetch(key) => self.woken.push(self.waiters.remove(key, &mut self.wheel)),
             }
