@@ -16,7 +16,7 @@ use crate::plan::SECOND;
 use crate::world::{Answer, World};
 
 /// With the longest that a client asks to wait, and the longest stall of a disk.
-const ANSWERED_WITHIN: Millis = 15 * SECOND;
+pub const ANSWERED_WITHIN: Millis = 15 * SECOND;
 /// Clients are busiest just before a fault, so that it meets requests under way.
 const RUSH: Millis = 15;
 

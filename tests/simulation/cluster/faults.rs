@@ -4,6 +4,7 @@ use halfpipe::model::{Millis, NodeId};
 use halfpipe::runtime::fake_disk::FakeDisk;
 
 use super::Cluster;
+use super::clients::ANSWERED_WITHIN;
 use super::machine::{Phase, new_disk};
 use crate::disks::kind_of;
 use crate::plan::SECOND;
@@ -23,6 +24,8 @@ pub enum Fault {
     /// At the next operation that changes names or flushes. Those are few, and their order matters most.
     CrashAtMilestone,
     Blackout,
+    /// Of one shard, for longer than any request may wait.
+    LoseMajority,
     Stop,
     Stall,
     FillDisk,
@@ -33,7 +36,7 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub const WEIGHTS: [(u32, Self); 16] = [
+    pub const WEIGHTS: [(u32, Self); 17] = [
         (4, Self::Reset),
         (2, Self::HoldUp),
         (3, Self::Isolate),
@@ -43,6 +46,7 @@ impl Fault {
         (4, Self::Crash),
         (2, Self::CrashAtMilestone),
         (1, Self::Blackout),
+        (1, Self::LoseMajority),
         (2, Self::Stop),
         (1, Self::Stall),
         (1, Self::FillDisk),
@@ -102,6 +106,7 @@ impl World<Cluster> {
             Fault::Pause => self.pause(node, until),
             Fault::Crash => self.crash(node),
             Fault::Blackout => self.black_out(),
+            Fault::LoseMajority => self.lose_majority(),
             Fault::Stop => self.stop(node),
             Fault::Stall => {
                 self.record("faults: stalled disk");
@@ -183,6 +188,19 @@ impl World<Cluster> {
         Vec::from_iter(self.broker.machines.keys().copied())
             .into_iter()
             .for_each(|node| self.end_process(node, Ending::PowerCut));
+    }
+
+    fn lose_majority(&mut self) {
+        let mut voters = self.broker.placement(self.random.usize(..usize::from(self.plan.settings.shards)));
+        // Otherwise all shards would be down, and the seed would be spent on waiting.
+        if voters.len() < self.broker.machines.len() && self.broker.plan.span > ANSWERED_WITHIN {
+            self.record("faults: a shard loses its majority for long");
+            self.random.shuffle(&mut voters);
+            for &node in &voters[..=voters.len() / 2] {
+                self.crash(node);
+                self.broker.machine(node).down_until = self.now + ANSWERED_WITHIN + 2 * SECOND;
+            }
+        }
     }
 
     fn stop(&mut self, node: NodeId) {

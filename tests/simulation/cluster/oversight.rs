@@ -42,7 +42,7 @@ impl Oversight {
 
 impl Cluster {
     /// The nodes that are to vote on a shard. The first is to lead it.
-    fn placement(&self, shard: usize) -> Vec<NodeId> {
+    pub(super) fn placement(&self, shard: usize) -> Vec<NodeId> {
         let count = self.machines.len();
         self.machines.keys().cycle().skip(shard % count).take(count.min(self.plan.replicas.into())).copied().collect()
     }

@@ -77,7 +77,7 @@ pub fn new(random: &mut Random) -> Plan {
     });
     (plan.longest_delay, plan.longest_clock_step) = (random.pick(&[SECOND, SECOND, 30 * MINUTE]), 10 * SECOND);
     plan.cluster = Some(ClusterPlan {
-        nodes: random.pick(&[3, 3, 3, 4, 5]),
+        nodes: random.pick(&[3, 3, 4, 5]),
         replicas: random.pick(&[3, 3, 3, 3, 5]),
         skew: skew + super::machine::RESTARTS_GAIN,
         span: random.pick(&[SHORTEST_SPAN, 15 * SECOND, 30 * SECOND]),
