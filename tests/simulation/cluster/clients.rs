@@ -96,7 +96,9 @@ impl World<Cluster> {
         seating.lanes.extend(lane.zip(Some(seat)));
         seating.clients.extend(matches!(command, Command::Receive(_)).then_some((caller.client, seat)));
         seating.calls.insert(caller.token, Call { seat, shard: requests[0].0, lane, since });
-        let caller = Caller { client: caller.client.on_core(seat.core as u16), ..caller };
+        // Only what costs nothing may go unanswered when its client has gone.
+        let cost = (!matches!(command, Command::Receive(_))).into();
+        let caller = Caller { client: caller.client.on_core(seat.core as u16), cost, ..caller };
         for (shard, request, bytes) in requests {
             self.post_at(seat, Post::Request(shard, caller, request, bytes));
         }
