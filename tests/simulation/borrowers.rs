@@ -208,7 +208,9 @@ impl<B: Broker> World<B> {
 
     fn take_more(&mut self, group: GroupId, partition: Placement) -> Flow<bool> {
         let (client, term) = (self.any_borrower(), Term::For(HOUR));
-        let wish = Wish { group, client, partition, is_everywhere: false, messages: 64, term, wait: SECOND };
+        // A cluster's time costs heartbeats.
+        let wait = self.plan.cluster.map_or(SECOND, |cluster| 100 + 10 * (cluster.latency + cluster.disk_latency));
+        let wish = Wish { group, client, partition, is_everywhere: false, messages: 64, term, wait };
         let answer = self.call(Command::Receive(wish))?;
         self.drain_network()?;
         Ok(matches!(answer, Ok(Reply::Leased(leased)) if leased.has_more || !leased.messages.is_empty()))

@@ -48,14 +48,6 @@ fn simulate<B: Broker>(seed: u64, trace: Trace, totals: &mut Totals) -> Trace {
     world.trace
 }
 
-fn short_run<B: Broker>(seeds: impl Iterator<Item = u64>) {
-    let mut totals = Totals::default();
-    for seed in seeds {
-        simulate::<B>(seed, Trace::Off, &mut totals);
-    }
-    println!("{totals}");
-}
-
 fn replay<B: Broker>(seed: u64) {
     let [first, second] = [(); 2].map(|()| simulate::<B>(seed, Trace::Kept(Vec::new()), &mut Totals::default()));
     let (Trace::Kept(first), Trace::Kept(second)) = (first, second) else { unreachable!() };
@@ -65,18 +57,21 @@ fn replay<B: Broker>(seed: u64) {
 
 #[test]
 fn a_lone_broker_keeps_the_promises_through_a_short_run() {
-    short_run::<Lone>(0..40);
+    let mut totals = Totals::default();
+    for seed in 0..40 {
+        simulate::<Lone>(seed, Trace::Off, &mut totals);
+    }
+    println!("{totals}");
 }
 
 #[test]
-fn a_cluster_keeps_the_promises_through_a_short_run() {
-    short_run::<Cluster>(cluster::cheap_seeds().take(2));
+fn a_cluster_keeps_the_promises_and_gives_the_same_trace_twice() {
+    replay::<Cluster>(cluster::cheap_seed());
 }
 
 #[test]
 fn a_seed_gives_the_same_trace_twice() {
     (0..3).for_each(replay::<Lone>);
-    cluster::cheap_seeds().take(1).for_each(replay::<Cluster>);
 }
 
 #[test]

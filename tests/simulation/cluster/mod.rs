@@ -16,7 +16,7 @@ use halfpipe::cluster::News;
 use halfpipe::model::{ClientId, Millis, NodeId, ShardId};
 use halfpipe::shard::{Caller, Notice, Output, Request};
 use halfpipe::storage::StorageError;
-pub use plan::{ClusterPlan, cheap_seeds};
+pub use plan::{ClusterPlan, cheap_seed};
 
 use crate::command::Command;
 use crate::plan::{Plan, SECOND};

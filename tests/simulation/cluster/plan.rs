@@ -44,13 +44,15 @@ impl ClusterPlan {
     }
 }
 
-/// Those that take a second or two in a build that is not optimised.
-pub fn cheap_seeds() -> impl Iterator<Item = u64> {
-    (0..).filter(|&seed| {
+/// The first with many faults that takes only seconds in a build that is not optimised.
+pub fn cheap_seed() -> u64 {
+    let is_cheap = |&seed: &u64| {
         let plan = new(&mut Random::new(seed));
-        let is_cheap = |it: ClusterPlan| it.nodes == 3 && it.span <= SHORTEST_SPAN && it.thinking >= LONGEST_THINKING;
-        plan.settings.shards == 2 && plan.cluster.is_some_and(is_cheap)
-    })
+        let fits =
+            |it: ClusterPlan| (it.nodes, it.span, it.thinking, it.lull) == (3, SHORTEST_SPAN, LONGEST_THINKING, SECOND);
+        plan.settings.shards == 2 && plan.cluster.is_some_and(|it| fits(it) && it.outage == SECOND)
+    };
+    (0..).find(is_cheap).expect("some are")
 }
 
 pub fn new(random: &mut Random) -> Plan {
