@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 
 from scenarios import endurance
 from scenarios.kafka import streams
@@ -223,13 +224,18 @@ class WordCount(Application):
         client = stage.client_with_topic(KAFKA_JAVA_4)
         client.create_topic(streams.COUNTS)
         self._producer, self._reader = client.producer(), client.consumer(streams.COUNTS)
-        self._application = streams.start_application(stage, {})
+        self._start_application = partial(streams.start_application, stage, {})
+        self._application = self._start_application()
 
     def _send(self) -> None:
         self._sent = streams.feed(self._producer, self.stage.seed, self._stop, 5 * PAUSE_SECONDS)
 
     def _counts(self) -> Sequence[int]:
-        assert "ERROR" not in self._application.call("state")["state"], "Kafka Streams gave up"
+        # That fails the audit, and a successor lets the other checks go on until then.
+        if "ERROR" in self._application.call("state")["state"]:
+            self.errors.append("Kafka Streams gave up")
+            self._application.kill()
+            self._application = self._start_application()
         return [len(self._reader.deliveries)]
 
     def _audit(self) -> None:
@@ -242,3 +248,4 @@ class WordCount(Application):
         )
         settle()
         expect_equal(streams.latest_counts(self._reader), self._sent, "the counts")
+        expect_equal(self.errors, [], "errors")

@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import batched
 
 from harness.cluster import Node
 from scenarios.cluster import faults
@@ -128,13 +127,12 @@ def ledgers_hold_through_a_few_faults(stage: ClusterStage) -> None:
 def ledgers_hold_through_a_hundred_faults(stage: ClusterStage) -> None:
     chance, trial = random.Random(stage.seed), Trial(stage, MORE)
     trial.restart_each_node()
-    shuffled = [fault for _ in range(ROUNDS) for fault in chance.sample(faults.EVERY, len(faults.EVERY))]
-    # Some faults come while clients are still recovering from the last.
-    for some in batched(shuffled, 6, strict=True):
-        for fault in some:
+    for number in range(1, ROUNDS + 1):
+        # Some faults come while clients are still recovering from the last.
+        for fault in chance.sample(faults.EVERY, len(faults.EVERY)):
             with trial.fault(fault, chance.choice(stage.cluster.nodes)):
-                time.sleep(chance.uniform(0, 3.5))
-        trial.await_progress(", ".join(fault.__name__ for fault in some))
+                time.sleep(chance.uniform(0, 3))
+        trial.await_progress(f"round {number}")
     trial.audit()
 
 
