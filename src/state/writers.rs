@@ -130,7 +130,8 @@ impl Writers {
         }
         let participant = self.participants.entry(ticket.producer.id).or_default();
         if ticket.number < participant.ended_below {
-            return Err(ProducerFault::NotEnlisted);
+            // As the coordinator would say by now. Kafka Streams recovers from this, and not from `NotEnlisted`.
+            return Err(ProducerFault::Fenced);
         }
         if *participant.open.get_or_insert(ticket.number) != ticket.number {
             return Err(ProducerFault::Concurrent);

@@ -3,6 +3,7 @@
 use super::*;
 use crate::model::batch::BatchWriter;
 use crate::model::{Placement, ProducerEpoch, ProducerFault, Ticket, TxnVersion};
+use crate::state::Committed;
 use crate::state::change::{Change, End, Enlist, Named, Speaker};
 
 const WRITE: Request = Request::Write { urgent: true };
@@ -87,4 +88,15 @@ fn a_ticket_given_while_the_end_is_written_is_refused_when_that_end_is_forgotten
 
     rig.wait(5000);
     assert_eq!(rig.write_under(late, &["late"]).unwrap_err(), ProducerFault::Concurrent.into());
+}
+
+#[test]
+fn a_write_whose_transaction_timed_out_after_its_ticket_is_fenced() {
+    let mut rig = Rig::new();
+    let producer = rig.init_producer();
+    let ticket = rig.ticket_for(producer);
+    rig.wait(60_001);
+    let offsets = Change::CommitOffsets { group: "g", offsets: vec![(PARTITION, Some(Committed::at(5)))] };
+    let refusal = rig.ask(client(0), WRITE, &[Change::Under(ticket), offsets].map(record).concat()).unwrap();
+    assert_eq!(refusal.unwrap_err(), ProducerFault::Fenced.into());
 }
