@@ -135,8 +135,8 @@ impl Session for RocketMq {
         let progress = match frame::parse(input, &mut fields)? {
             None => Progress::NeedsInput,
             Some(frame) if frame.header.flag & RESPONSE != 0 => Progress::Consumed(frame.len),
-            // A client goes on to its next name server only when the connection fails.
-            Some(frame) if frame.header.code == request::ROUTE && self.is_cut_off() => Progress::Ends,
+            // Java keeps its name server while it has a connection to that address, even one that a send has opened.
+            Some(_) if self.is_cut_off() => Progress::Ends,
             Some(frame) => {
                 let Header { code, opaque, flag } = frame.header;
                 let origin = Origin { form: frame.form, code, opaque, wants_answer: flag & ONE_WAY == 0 };

@@ -49,19 +49,28 @@ fn a_half_message_is_committed_at_another_node_after_its_own_has_died() {
 }
 
 #[test]
-fn without_a_quorum_no_answer_is_definite_and_a_route_sends_the_client_on() {
-    let mut cluster = Cluster::start(3, "");
-    settled(&cluster);
-    let mut client = connect(cluster.node(1));
+fn without_a_leader_no_answer_is_definite_and_a_node_that_is_cut_off_sends_its_clients_on() {
+    let mut cluster = Cluster::start(3, "--shards 1 --replicas 1");
+    wait_for("all nodes to be up", || {
+        chart(cluster.node(2)).nodes.iter().all(|it| it.state == NodeState::Up).then_some(())
+    });
+    let [mut client, mut router] = [(); 2].map(|()| connect(cluster.node(2)));
     client.send("t", 0, &[], "kept");
-    lose_quorum(&mut cluster);
+    cluster.node_mut(1).kill();
+    wait_for("node 2 to miss the leader", || (chart(cluster.node(2)).shards_without_leader() == 1).then_some(()));
     let offset = client.post(14, &queue(0), &[]);
     let lock = json!({"consumerGroup": "readers", "clientId": "a", "mqSet": [{"topic": "other", "queueId": 0}]});
     assert_eq!(client.call(310, &send_fields("t", 0, &[]), b"lost").code, 14);
     assert_eq!(client.call(41, &vec![], lock.to_string().as_bytes()).code, 14);
     assert_eq!(client.unclaimed(), 0, "request {offset} for the group's offset is left to time out");
-    client.post(105, &fields![topic = "t"], &[]);
-    assert!(client.read().is_err());
+
+    cluster.node_mut(3).kill();
+    wait_for("node 2 to be cut off", || chart(cluster.node(2)).is_cut_off().then_some(()));
+    // Each core's chart may be a moment old.
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    router.post(105, &fields![topic = "t"], &[]);
+    client.post(310, &send_fields("t", 0, &[]), b"lost");
+    assert!(router.read().is_err() && client.read().is_err());
 }
 
 #[tokio::test]
