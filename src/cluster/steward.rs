@@ -188,7 +188,8 @@ impl Steward {
         replica.promised.borrow_mut().retain(|_, &mut (_, until)| tasks::now() < until);
         let promised = replica.promised.borrow().values().map(|&(index, _)| index).min();
         let last = replica.with_shard(|shard| shard.last_needless_entry(followed, promised)).unwrap_or(0);
-        replica.last_needless.update(|known| known.max(last));
+        // It may fall, as under a new leader. What is not being purged must be sent.
+        replica.last_needless.set(last);
         if last > replica.last_purged() {
             // The purge goes as far as the snapshot has come, and on from there at the next look.
             self.raft.trigger().snapshot().await.ok();
