@@ -110,8 +110,8 @@ pub(super) fn config() -> Arc<Config> {
         heartbeat_interval: HEARTBEAT_EVERY,
         heartbeat_min_interval: Some(HEARTBEAT_EVERY / 2),
         enable_pre_vote: Some(true),
-        // Otherwise a leader that can send and not receive would keep its followers from electing another.
-        quorum_loss_probe_interval: Some(3 * LEASE),
+        // Its pauses would break off a snapshot at each late heartbeat. A leader that cannot receive loses its links anyway.
+        quorum_loss_probe_interval: None,
         // The steward says when to purge, and a snapshot is made only when it is sent.
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: u64::MAX / 2,
