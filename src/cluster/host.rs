@@ -226,7 +226,7 @@ impl Host {
     fn start_again(&mut self, cx: &Context<'_>, ended: Result<(), StorageError>) -> Result<(), StorageError> {
         let (ways, replica) = (self.life.ways.clone(), self.life.replica.clone());
         let origin =
-            ended.err().map_or(Ok(Origin::Nothing), |error| Self::pass_over(error, self.life.can_be_spared()))?;
+            ended.err().map_or(Ok(Origin::Nothing), |error| Self::pass_over(error, self.life.may_be_spared()))?;
         ways.board.report(replica.shard_id, None);
         let seed = self.tasks.enter(tasks::random);
         *self = Self::new(ways, (replica.shard_id, replica.folder.clone(), replica.settings), origin, None, seed);

@@ -173,8 +173,17 @@ impl Life {
 
     /// Whether the voters that are heard, without this one, are a majority.
     pub fn can_be_spared(&self) -> bool {
-        let (Self { replica, .. }, notes) = (self, self.ways.board.notes());
-        let is_there = |id: &&ReplicaId| **id != replica.id && notes.hears(replica.shard_id, **id);
+        self.are_others_a_majority(|id| self.ways.board.notes().hears(self.replica.shard_id, id))
+    }
+
+    /// With those that may come back. A node that has just started has heard nobody yet.
+    pub fn may_be_spared(&self) -> bool {
+        self.are_others_a_majority(|id| self.ways.board.may_be_there(self.replica.shard_id, id))
+    }
+
+    fn are_others_a_majority(&self, counts: impl Fn(ReplicaId) -> bool) -> bool {
+        let replica = &self.replica;
+        let is_there = |id: &&ReplicaId| **id != replica.id && counts(**id);
         let has_majority = |voters: &BTreeSet<ReplicaId>| 2 * voters.iter().filter(is_there).count() > voters.len();
         replica.membership().get_joint_config().iter().all(has_majority)
     }

@@ -241,7 +241,10 @@ impl World<Cluster> {
     fn stop_for(&mut self, node: NodeId, error: &StorageError) {
         self.note(format_args!("node {node} stops: {error}"));
         let has_cause = self.broker.process(node).has_disk_error && matches!(error, StorageError::Io { .. });
-        ensure!(has_cause, OnlyAFaultStopsTheBroker, "node {node} stops: {error}");
+        // A copy whose vote cannot be spared keeps it, and stops at its damage as a lone broker does.
+        let is_damaged =
+            error.is_damage() && self.broker.faults.harm.is_some_and(|it| it.node == node && it.may_be_hidden);
+        ensure!(has_cause || is_damaged, OnlyAFaultStopsTheBroker, "node {node} stops: {error}");
         self.end_process(node, Ending::Kill);
     }
 
