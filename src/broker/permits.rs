@@ -93,6 +93,7 @@ impl Client {
             | Record::Trim { .. }
             | Record::DropPartitions { .. }
             | Record::Decide(_)
+            | Record::Dismiss(_)
             | Record::Release { .. }
             | Record::Wake { .. }
             | Record::Lapse { .. }

@@ -11,6 +11,7 @@ use crate::model::{
     Batch, Decider, Envelope, Message, Millis, Refusal, ShardId, Topic, TxnId, Verdict, limits, names, properties,
 };
 use crate::shard::Request;
+use crate::state::Fingerprint;
 use crate::state::record::{Hold, Once, Record};
 
 /// What a producer calls a message.
@@ -113,10 +114,10 @@ impl<'a> Shipment<'a> {
     }
 
     /// Twins differ in nothing that a retry keeps. Properties count too, because an application that reuses one message
-    /// object sends new content under the old id. Without an id there are no twins, which zero stands for.
-    fn fingerprint(&self, topics: &[Rc<Topic>]) -> u128 {
+    /// object sends new content under the old id. Without an id there are no twins.
+    fn fingerprint(&self, topics: &[Rc<Topic>]) -> Fingerprint {
         if self.messages[0].labels.message_id.is_none() {
-            return 0;
+            return Fingerprint::NONE;
         }
         let digest = |earlier, (outgoing, topic): (&Outgoing<'_>, &Rc<Topic>)| {
             let Message { body, properties, user_flag, .. } = outgoing.message;
@@ -131,7 +132,7 @@ impl<'a> Shipment<'a> {
             });
             xxh3_128([earlier, group, topic, properties, body, place].as_bytes())
         };
-        self.messages.iter().zip(topics).fold(0, digest)
+        Fingerprint::new(self.messages.iter().zip(topics).fold(0, digest), self.messages[0].message.born_at)
     }
 
     /// The partition for some of the messages, which go to one together. `spread` decides if nothing else does.

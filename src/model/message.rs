@@ -19,7 +19,7 @@ pub struct Message<'a> {
     pub transactional: bool,
     pub user_flag: i32,
     pub redeliveries: u32,
-    /// By the producer's clock. It is handed on to consumers and decides nothing.
+    /// By the producer's clock. It is handed on to consumers, and only ever compared with that of a twin.
     pub born_at: i64,
     pub born_host: SocketAddr,
 }

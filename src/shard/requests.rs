@@ -308,7 +308,7 @@ impl Shard {
 
     pub(super) fn stage_verdict(&mut self, txn: TxnId, verdict: Verdict, by: Decider, caller: Option<Caller>) {
         let (TxnId { sequence, nonce, .. }, check_max) = (txn, self.settings.check_max);
-        self.stage(Record::Decide(Decide { sequence, nonce, verdict, by, check_max }), caller);
+        self.stage(self.state.transactions.record_for(Decide { sequence, nonce, verdict, by, check_max }), caller);
     }
 
     pub(super) fn fetch(&mut self, Waiter { caller, fetch, deadline }: Waiter) {

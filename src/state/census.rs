@@ -102,7 +102,12 @@ mod tests {
         for step in 0..6000 {
             let (mut envelopes, mut bytes) = (Vec::new(), Vec::new());
             Envelope { delay: 60_000 * random.u64(0..2), ..Envelope::plain(b"") }.encode(&mut envelopes);
-            let hold = Hold { group: ["a", "b"][random.usize(..2)], nonce: 0, fingerprint: 0, check_after: None };
+            let hold = Hold {
+                group: ["a", "b"][random.usize(..2)],
+                nonce: 0,
+                fingerprint: crate::state::Fingerprint::NONE,
+                check_after: None,
+            };
             let verdict = [Verdict::Commit, Verdict::Rollback, Verdict::Unknown][random.usize(..3)];
             let by = [Decider::Checker, Decider::Operator][random.usize(..2)];
             match random.choice(&txns).filter(|_| step > 1500) {

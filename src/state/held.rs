@@ -9,13 +9,13 @@ use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 use serde::{Deserialize, Serialize};
 
-use super::Stored;
 use super::census::{Census, Tally};
 use super::names::{NameKey, Names};
 use super::reach::Reach;
 use super::record::Hold;
 use super::table::{CHUNK, Table};
 use super::transactions::Part;
+use super::{Fingerprint, Stored};
 use crate::model::{Millis, PartitionId, TxnState};
 use crate::storage::{Location, Position};
 
@@ -72,7 +72,7 @@ pub struct Held {
     group: NameKey,
     #[serde(skip)]
     topic: NameKey,
-    fingerprint: [u64; 2],
+    pub(super) fingerprint: Fingerprint,
     /// Undecided twins form a ring.
     #[serde(skip)]
     previous_twin: HeldKey,
@@ -206,7 +206,7 @@ impl HeldMessages {
             check_after: hold.check_after.unwrap_or(Millis::MAX),
             group,
             topic: topic_key,
-            fingerprint: [hold.fingerprint as u64, (hold.fingerprint >> 64) as u64],
+            fingerprint: hold.fingerprint,
             previous_twin,
             next_twin,
         };
@@ -215,7 +215,7 @@ impl HeldMessages {
 
     fn add(&mut self, held: Held, group: &str, topic: &str) -> HeldKey {
         let (hash, body) = (self.hash(held.sequence), held.envelopes.location.position);
-        let may_have_twins = held.fingerprint != [0, 0] && held.status != Status::Delayed;
+        let may_have_twins = held.fingerprint.may_have_twins() && held.status != Status::Delayed;
         let (group, topic) = (self.groups.acquire(group), self.topics.acquire(topic));
         let alone =
             |key| Held { group, topic, previous_twin: HeldKey(key as u32), next_twin: HeldKey(key as u32), ..held };
@@ -261,10 +261,12 @@ impl HeldMessages {
 
     pub(super) fn leave_twins(&mut self, key: HeldKey) {
         let Held { previous_twin, next_twin, fingerprint, .. } = self[key];
-        if fingerprint == [0, 0] {
+        if !fingerprint.may_have_twins() {
             return;
         }
-        if let Ok(mut ring) = self.rings.find_entry(spread(self.hash(fingerprint)), |&(_, member)| member == key) {
+        if let Ok(mut ring) =
+            self.rings.find_entry(spread(self.hash(fingerprint.digest())), |&(_, member)| member == key)
+        {
             match next_twin == key {
                 true => drop(ring.remove()),
                 false => ring.get_mut().1 = next_twin,
@@ -275,8 +277,9 @@ impl HeldMessages {
     }
 
     fn join_twins(&mut self, key: HeldKey) {
-        let (hash, fingerprint) = (self.hash(self[key].fingerprint), self[key].fingerprint);
-        let is_twin = |&(_, other): &(u32, HeldKey)| self.messages[other.index()].fingerprint == fingerprint;
+        let digest = self[key].fingerprint.digest();
+        let hash = self.hash(digest);
+        let is_twin = |&(_, other): &(u32, HeldKey)| self.messages[other.index()].fingerprint.digest() == digest;
         match self.rings.entry(spread(hash), is_twin, |&(hash, _)| spread(hash)) {
             Entry::Vacant(ring) => drop(ring.insert((hash, key))),
             Entry::Occupied(ring) => {

@@ -10,9 +10,11 @@ pub mod change;
 mod changes;
 mod coordinator;
 mod counts;
+mod fingerprint;
 mod held;
 mod history;
 mod isolation;
+mod latecomers;
 mod markers;
 mod names;
 mod offsets;
@@ -41,6 +43,7 @@ use serde::{Deserialize, Serialize};
 pub use catalog::Catalog;
 pub use census::Tally;
 pub use coordinator::{Coordinator, Session};
+pub use fingerprint::Fingerprint;
 pub use held::{Held, HeldKey, HeldMessages, Status};
 pub use history::History;
 pub use isolation::Aborted;
@@ -222,6 +225,7 @@ impl State {
             Record::Append { group, envelopes } => return self.append(group, envelopes, source, effects),
             Record::Hold { hold, envelopes } => return self.hold(&hold, envelopes, source, effects),
             Record::Decide(decide) => return Ok(transactions.decide(decide, &mut step).map(Applied::Decided)),
+            Record::Dismiss(decide) => return Ok(transactions.dismiss(decide, &mut step).map(Applied::Decided)),
             Record::CreateTopic { name, partitions, shards, retention, settings } => {
                 return Ok(Ok(Applied::Topic(self.create_topic(name, partitions, shards, retention, settings))));
             }

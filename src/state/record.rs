@@ -5,6 +5,7 @@
 use zerocopy::little_endian::{U16, U32, U64, U128};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes, Unaligned};
 
+use super::Fingerprint;
 use crate::model::{Decider, Millis, PartitionId, Retention, ShardId, Verdict};
 use crate::storage::Mark;
 
@@ -65,6 +66,8 @@ pub enum Record<'a> {
     },
     /// The operation record, which settles a half record by reference.
     Decide(Decide),
+    /// A commit that delivers nothing, because a twin was committed before this half record came.
+    Dismiss(Decide),
     /// A delayed message's time has come.
     Release {
         sequence: u64,
@@ -108,8 +111,7 @@ pub enum Record<'a> {
 pub struct Hold<'a> {
     pub group: &'a str,
     pub nonce: u64,
-    /// Equal for twins, and for no others. Zero has no twins.
-    pub fingerprint: u128,
+    pub fingerprint: Fingerprint,
     /// None leaves it to the broker's setting.
     pub check_after: Option<Millis>,
 }
@@ -154,6 +156,7 @@ enum Kind {
     Wake = 17,
     Change = 18,
     Raft = 19,
+    Dismiss = 20,
 }
 
 #[derive(TryFromBytes, IntoBytes, KnownLayout, Immutable, Unaligned)]
@@ -218,15 +221,13 @@ impl<'a> Record<'a> {
             Self::Hold { hold, envelopes } => {
                 let header = HoldHeader {
                     nonce: hold.nonce.into(),
-                    fingerprint: hold.fingerprint.into(),
+                    fingerprint: hold.fingerprint.bits().into(),
                     check_after: hold.check_after.map_or(u64::MAX, |after| after.min(u64::MAX - 1)).into(),
                 };
                 out.put(Kind::Hold).put(header).name(hold.group).rest(envelopes)
             }
-            Self::Decide(Decide { sequence, nonce, verdict, by, check_max }) => {
-                let (sequence, nonce, check_max) = (sequence.into(), nonce.into(), check_max.into());
-                out.put(Kind::Decide).put(DecideHeader { sequence, nonce, verdict, by, check_max })
-            }
+            Self::Decide(decide) => out.put(Kind::Decide).decide(decide),
+            Self::Dismiss(decide) => out.put(Kind::Dismiss).decide(decide),
             Self::Release { sequence } => out.put(Kind::Release).put(U64::new(sequence)),
             Self::Lapse { sequence } => out.put(Kind::Lapse).put(U64::new(sequence)),
             Self::CommitOffset { group, partition, offset } => {
@@ -277,15 +278,12 @@ impl<'a> Record<'a> {
             Kind::Hold => {
                 let HoldHeader { nonce, fingerprint, check_after } = bytes.take()?;
                 let check_after = Some(check_after.get()).filter(|&after| after != u64::MAX);
-                let hold =
-                    Hold { group: bytes.name()?, nonce: nonce.get(), fingerprint: fingerprint.get(), check_after };
+                let fingerprint = Fingerprint::from_bits(fingerprint.get());
+                let hold = Hold { group: bytes.name()?, nonce: nonce.get(), fingerprint, check_after };
                 Self::Hold { hold, envelopes: bytes.0 }
             }
-            Kind::Decide => {
-                let DecideHeader { sequence, nonce, verdict, by, check_max } = bytes.take()?;
-                let (sequence, nonce, check_max) = (sequence.get(), nonce.get(), check_max.get());
-                Self::Decide(Decide { sequence, nonce, verdict, by, check_max })
-            }
+            Kind::Decide => Self::Decide(bytes.decide()?),
+            Kind::Dismiss => Self::Dismiss(bytes.decide()?),
             Kind::Release => Self::Release { sequence: bytes.u64()? },
             Kind::Lapse => Self::Lapse { sequence: bytes.u64()? },
             Kind::CommitOffset => {
@@ -316,6 +314,16 @@ impl Writer<'_> {
 
     fn name(self, name: &str) -> Self {
         self.put(u8::try_from(name.len()).expect("names are checked before the log")).rest(name.as_bytes())
+    }
+
+    fn decide(self, Decide { sequence, nonce, verdict, by, check_max }: Decide) -> Self {
+        self.put(DecideHeader {
+            sequence: sequence.into(),
+            nonce: nonce.into(),
+            verdict,
+            by,
+            check_max: check_max.into(),
+        })
     }
 
     fn retention(self, Retention { time, bytes, compact }: Retention) -> Self {
@@ -349,6 +357,11 @@ impl<'a> Reader<'a> {
 
     fn u64(&mut self) -> Option<u64> {
         self.take().map(U64::get)
+    }
+
+    fn decide(&mut self) -> Option<Decide> {
+        let DecideHeader { sequence, nonce, verdict, by, check_max } = self.take()?;
+        Some(Decide { sequence: sequence.get(), nonce: nonce.get(), verdict, by, check_max: check_max.get() })
     }
 
     fn retention(&mut self) -> Option<Retention> {

@@ -28,6 +28,9 @@ enum Kind {
     Audit,
     /// Left out by a shard that has never been in a cluster.
     Raft,
+    /// Left out if there are none.
+    Latecomers,
+    Commits,
 }
 
 fn piece(kind: Kind, contents: impl Serialize) -> Vec<u8> {
@@ -78,6 +81,9 @@ impl State {
             piece.extend_from_slice(page.as_bytes());
             piece
         });
+        let latecomers = Some(&transactions.latecomers.held).filter(|all| !all.is_empty());
+        let latecomers = latecomers.map(|all| piece(Kind::Latecomers, all));
+        let commits = transactions.latecomers.snapshot().map(|commits| [piece(Kind::Commits, ()), commits].concat());
         Snapshot {
             vital: Box::new(
                 [core, kafka]
@@ -89,7 +95,7 @@ impl State {
                     .chain(held)
                     .chain(shelves),
             ),
-            forgettable: Box::new(outcomes),
+            forgettable: Box::new(outcomes.chain(latecomers).chain(commits)),
         }
     }
 
@@ -123,6 +129,8 @@ impl State {
                 sleepers.iter().for_each(|sleeper| transactions.others.add(&sleeper.group, 1));
                 transactions.shelves.put(name, &sleepers);
             }
+            Kind::Latecomers => transactions.latecomers.held = whole(bytes)?,
+            Kind::Commits => transactions.latecomers.restore(bytes)?,
             Kind::Outcomes => {
                 let ((number, last_decision), outcomes) = postcard::take_from_bytes(bytes).ok()?;
                 transactions.outcomes.restore(number, last_decision, outcomes)?;

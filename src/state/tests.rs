@@ -7,7 +7,7 @@ use crate::model::{Decider, Retention, Verdict, limits};
 use crate::storage::Mark;
 
 const PARTITION: PartitionId = PartitionId(0);
-const HOLD: Hold<'static> = Hold { group: "g", nonce: 99, fingerprint: 1, check_after: None };
+const HOLD: Hold<'static> = Hold { group: "g", nonce: 99, fingerprint: Fingerprint::new(1, 0), check_after: None };
 
 fn envelope(delay: Millis) -> Vec<u8> {
     let mut bytes = Vec::new();
@@ -97,7 +97,8 @@ fn the_table_of_outcomes() {
 #[test]
 fn a_withdrawn_message_lapses_unless_a_commit_came_first() {
     let mut machine = Machine::new();
-    let (lapses, commits) = (machine.hold(HOLD), machine.hold_with_delay(Hold { fingerprint: 2, ..HOLD }, 50));
+    let (lapses, commits) =
+        (machine.hold(HOLD), machine.hold_with_delay(Hold { fingerprint: Fingerprint::new(2, 0), ..HOLD }, 50));
     for txn in [lapses, commits] {
         machine.decide(txn, Rollback, Checker).unwrap();
     }
@@ -145,7 +146,11 @@ fn twins_are_delivered_once_whatever_happens_to_them() {
         for _ in 0..60 {
             if model.is_empty() || random.u8(..5) < 2 {
                 let fingerprint = u128::from(random.u8(1..4)) << (random.u8(..2) * 64);
-                model.push((machine.hold(Hold { fingerprint, ..HOLD }), fingerprint, None));
+                model.push((
+                    machine.hold(Hold { fingerprint: Fingerprint::new(fingerprint, random.i64(..)), ..HOLD }),
+                    fingerprint,
+                    None,
+                ));
                 continue;
             }
             let index = random.usize(..model.len());
@@ -262,7 +267,7 @@ fn deleting_a_topic_parks_its_pending_messages_and_takes_the_rest() {
 
 #[test]
 fn records_keep_their_bytes() {
-    let hold = Hold { fingerprint: 5, check_after: Some(6), ..HOLD };
+    let hold = Hold { fingerprint: Fingerprint::new(5, 7), check_after: Some(6), ..HOLD };
     let decide = Decide { sequence: 1, nonce: 2, verdict: Rollback, by: Checker, check_max: 15 };
     let (partition, shard, once) = (PartitionId(3), ShardId(2), Once { producer: 1, sequence: 2, floor: 3 });
     let retention = Retention { time: Some(7), bytes: None, compact: true };
@@ -284,9 +289,10 @@ fn records_keep_their_bytes() {
         (Record::Append { group: "g", envelopes: b"m" }, "03 0167 6d"),
         (
             Record::Hold { hold, envelopes: b"m" },
-            "04 6300000000000000 05000000000000000000000000000000 0600000000000000 0167 6d",
+            "04 6300000000000000 050000000000000000000000 07000000 0600000000000000 0167 6d",
         ),
         (Record::Decide(decide), "05 0100000000000000 0200000000000000 02 02 0f00"),
+        (Record::Dismiss(decide), "14 0100000000000000 0200000000000000 02 02 0f00"),
         (Record::Release { sequence: 8 }, "06 0800000000000000"),
         (Record::Lapse { sequence: 9 }, "07 0900000000000000"),
         (Record::CommitOffset { group: "g", partition, offset: 1 }, "08 03000000 0100000000000000 0167"),

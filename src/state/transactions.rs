@@ -17,11 +17,13 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::counts::Counts;
+use super::latecomers::Latecomers;
 use super::outcomes::Outcomes;
-use super::record::{Decide, Hold};
+use super::record::{Decide, Hold, Record};
 use super::shelves::NEAR;
 use super::{
-    Content, Effect, Held, HeldKey, HeldMessages, History, Markers, Partitions, Sent, Shelves, Sleeper, Status, Stored,
+    Content, Effect, Fingerprint, Held, HeldKey, HeldMessages, History, Markers, Partitions, Sent, Shelves, Sleeper,
+    Status, Stored,
 };
 use crate::model::{
     Answer, Conflict, Decider, Millis, Outcome, PartitionId, Placement, Refusal, ShardId, TxnId, Verdict,
@@ -68,13 +70,14 @@ pub struct Transactions {
     /// The messages on the shelves, and the parts beyond the first of each transaction.
     pub(super) others: Counts,
     pub(super) outcomes: Outcomes,
+    pub(super) latecomers: Latecomers,
     pub(super) history: History,
 }
 
 impl Transactions {
     pub(super) fn new(shard: ShardId) -> Self {
-        let (held, parts, shelves, others, outcomes, history) = Default::default();
-        Self { shard, next_sequence: 0, held, parts, shelves, others, outcomes, history }
+        let (held, parts, shelves, others, outcomes, latecomers, history) = Default::default();
+        Self { shard, next_sequence: 0, held, parts, shelves, others, outcomes, latecomers, history }
     }
 
     pub fn shelves(&self) -> &Shelves {
@@ -113,6 +116,16 @@ impl Transactions {
         self.parts.contains_key(&self.held[key].sequence)
     }
 
+    /// The record for a verdict. A latecomer's sender has stopped waiting for it, so one that does decide shows that it is
+    /// none, whatever its clock has said.
+    pub fn record_for(&self, decide: Decide) -> Record<'static> {
+        let is_inferred = decide.verdict == Verdict::Commit && decide.by != Decider::Sender;
+        match is_inferred && self.latecomers.held.contains(&decide.sequence) {
+            true => Record::Dismiss(decide),
+            false => Record::Decide(decide),
+        }
+    }
+
     /// Whether one of its topics has been deleted.
     pub fn is_stranded(&self, key: HeldKey, partitions: &Partitions) -> bool {
         let held = &self.held[key];
@@ -142,7 +155,7 @@ impl Transactions {
 
     fn hold_until_its_time(&mut self, sleeper: &Sleeper, step: &mut Step<'_>) {
         let Sleeper { sequence, ref group, partition, stored, sent_at, release_at } = *sleeper;
-        let hold = Hold { group, nonce: 0, fingerprint: 0, check_after: None };
+        let hold = Hold { group, nonce: 0, fingerprint: Fingerprint::NONE, check_after: None };
         let part = Part { placement: Placement { id: partition, shard: self.shard }, stored, release_at };
         let key = self.held.insert(sequence, &hold, "", part, sent_at);
         self.held.set_status(key, Status::Delayed);
@@ -181,6 +194,7 @@ impl Transactions {
         }
         let sequence = self.take_sequence();
         let key = self.held.insert(sequence, hold, topic, whole, step.time);
+        self.latecomers.note_half(sequence, hold.fingerprint);
         if !parts.is_empty() {
             self.add_parts(key, parts.into());
         }
@@ -247,6 +261,14 @@ impl Transactions {
         Ok(None)
     }
 
+    /// Its undecided twins stay, as one of them may have been sent again on purpose.
+    pub(super) fn dismiss(&mut self, decide: Decide, step: &mut Step<'_>) -> Result<Option<Outcome>, Refusal> {
+        if let Ok(key) = self.find(decide.sequence, decide.nonce)? {
+            self.finish(key, Outcome::Committed, step);
+        }
+        self.decide(decide, step)
+    }
+
     pub(super) fn release(&mut self, sequence: u64, step: &mut Step<'_>) {
         if let Some(key) = self.find_with(sequence, Status::Delayed) {
             self.deliver(key, step);
@@ -287,7 +309,9 @@ impl Transactions {
 
     /// Twins are copies from a send that the client retried: one delivery settles them all.
     fn commit(&mut self, key: HeldKey, step: &mut Step<'_>) {
+        self.latecomers.note_commit(self.held[key].fingerprint);
         while let Some(twin) = self.held.twin_of(key) {
+            self.latecomers.note_commit(self.held[twin].fingerprint);
             self.finish(twin, Outcome::Committed, step);
         }
         if let Some(parts) = self.take_parts(key) {
@@ -330,6 +354,7 @@ impl Transactions {
     pub(super) fn finish(&mut self, key: HeldKey, outcome: Outcome, step: &mut Step<'_>) {
         self.take_parts(key);
         let held = self.held.remove(key);
+        self.latecomers.held.remove(&held.sequence);
         self.outcomes.remember(held.sequence, held.nonce, outcome, step.time);
         step.effects.push(Effect::Removed(key));
     }

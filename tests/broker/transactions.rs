@@ -78,6 +78,33 @@ fn a_retried_send_is_delivered_once_and_a_reused_id_with_new_content_is_not_lost
 }
 
 #[test]
+fn an_attempt_that_comes_after_its_retry_was_committed_is_not_delivered_again() {
+    let mut broker = Broker::start("");
+    let send = |broker: &Broker, id: &str, born_at: i64| {
+        broker.client().ok(310, &with(half_fields("orders", id, &[]), fields![g = born_at]), id.as_bytes())
+    };
+    for id in ["given up", "sent again", "clock set back"] {
+        assert_eq!(broker.client().end(&send(&broker, id, 5000), COMMIT), 0);
+    }
+    broker.restart("");
+    send(&broker, "given up", 2000);
+    send(&broker, "sent again", 5001);
+    assert_eq!(broker.client().end(&send(&broker, "clock set back", 2000), COMMIT), 0);
+    broker.restart(QUICK);
+    let mut checker = broker.client();
+    checker.offer_checks();
+    for check in [(); 2].map(|()| checker.request(CHECK)) {
+        assert_eq!(checker.end(&check, COMMIT), 0);
+    }
+    for _ in 0..2 {
+        let mut bodies = broker.client().bodies("orders");
+        bodies.sort();
+        assert_eq!(bodies, ["clock set back", "clock set back", "given up", "sent again", "sent again"]);
+        broker.restart("");
+    }
+}
+
+#[test]
 fn a_producer_that_returns_after_a_restart_is_checked_with_the_whole_message() {
     let mut broker = Broker::start("");
     let fields = with(half_fields("orders", "id", &[("mine", "é\"\n")]), fields![h = -7, g = i64::MAX]);

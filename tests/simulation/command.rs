@@ -247,7 +247,12 @@ fn encode_send(model: &Model, id: SendId, nonce: u64, within: &[u8]) -> Vec<u8> 
         bytes.extend_from_slice(&send.batch_bytes);
         return bytes;
     }
-    let hold = Hold { group, nonce, fingerprint: id as u128 + 1, check_after: None };
+    let hold = Hold {
+        group,
+        nonce,
+        fingerprint: halfpipe::state::Fingerprint::new(xxhash_rust::xxh3::xxh3_128(&id.to_le_bytes()), 0),
+        check_after: None,
+    };
     let head = if send.is_half { Record::Hold { hold, envelopes } } else { Record::Append { group, envelopes } };
     head.encode(&mut bytes);
     model.letters_of(id).iter().for_each(|letter| bytes.extend_from_slice(&letter.envelope));

@@ -34,7 +34,8 @@ const SETTINGS: Settings = Settings {
     shards: 1,
 };
 const TOPIC: &str = "orders";
-const HOLD: Hold<'static> = Hold { group: "payments", nonce: 7, fingerprint: 0, check_after: None };
+const HOLD: Hold<'static> =
+    Hold { group: "payments", nonce: 7, fingerprint: crate::state::Fingerprint::NONE, check_after: None };
 
 const APPEND: Record<'static> = Record::Append { group: HOLD.group, envelopes: &[] };
 
