@@ -1,15 +1,17 @@
 //! Getting this shard's markers to the others, in order and at a bounded rate.
 //!
 //! The reply to a commit waits here until its markers are confirmed. So whatever its sender does next comes behind
-//! the transaction's messages in every partition. A topic waits too, so that no message comes before its retention.
+//! the transaction's messages in every partition.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use foldhash::HashMap;
 use zerocopy::little_endian::U32;
 
-use super::{Caller, Output};
+use super::held_topics::HeldTopics;
+use super::{Caller, Output, Reply};
 use crate::model::{Batch, ShardId};
 use crate::state::change::Change;
 use crate::state::record::Record;
@@ -35,7 +37,8 @@ struct Peer {
 pub(super) struct Courier {
     peers: HashMap<ShardId, Peer>,
     /// Each waits for the markers up to that number.
-    held: VecDeque<(u64, Output)>,
+    held: VecDeque<(u64, Caller, Reply)>,
+    topics: HeldTopics,
     /// Whether a timer limits the wait.
     pub has_timer: bool,
 }
@@ -97,19 +100,13 @@ impl Courier {
     }
 
     pub fn holds_any(&self) -> bool {
-        !self.held.is_empty()
+        !self.held.is_empty() || !self.topics.is_empty()
     }
 
-    /// Those who wait for a reply, and are not to get it.
-    pub fn take_callers(&mut self) -> Vec<Caller> {
-        let mut callers = Vec::new();
-        self.held.retain(|(_, output)| match output {
-            Output::Reply(caller, _) => {
-                callers.push(*caller);
-                false
-            }
-            _ => true,
-        });
+    /// Those who wait for a reply, and are not to get it, as a marker up to that number is overdue.
+    pub fn take_callers(&mut self, number: u64) -> Vec<Caller> {
+        let mut callers = Vec::from_iter(self.held.drain(..).map(|(_, caller, _)| caller));
+        self.topics.take_callers(number, &mut callers);
         callers
     }
 
@@ -119,11 +116,19 @@ impl Courier {
         while let Some((_, size)) = peer.under_way.pop_front_if(|(sent, _)| *sent <= number) {
             peer.bytes -= size;
         }
+        self.topics.confirmed(by, number);
     }
 
     /// What is held comes free in its order.
-    pub fn hold(&mut self, markers: &Markers, output: Output) {
-        self.held.push_back((markers.last_number(), output));
+    pub fn hold(&mut self, markers: &Markers, caller: Caller, reply: Reply) {
+        self.held.push_back((markers.last_number(), caller, reply));
+    }
+
+    /// For what tells of the topic with that name.
+    pub fn hold_topic(&mut self, state: &State, name: Arc<str>, output: Output) {
+        let markers = state.catalog.topic(&name).into_iter().flat_map(|topic| state.markers.with_retention_of(topic));
+        let awaited = markers.filter(|(to, number)| self.peers.get(to).is_none_or(|peer| peer.confirmed < *number));
+        self.topics.hold(name, awaited.collect(), output);
     }
 
     /// The number of the oldest marker that no confirmation has come for.
@@ -135,9 +140,11 @@ impl Courier {
         markers.unconfirmed().iter().filter_map(first_unconfirmed).min().unwrap_or(u64::MAX)
     }
 
-    pub fn free(&mut self, markers: &Markers) -> impl Iterator<Item = Output> {
+    /// The cores hear that a topic is gone before the one who deleted it does.
+    pub fn free(&mut self, markers: &Markers, outputs: &mut Vec<Output>) {
+        self.topics.free(outputs);
         let oldest = self.first_unconfirmed(markers);
         let free = self.held.partition_point(|&(number, ..)| number < oldest);
-        self.held.drain(..free).map(|(_, output)| output)
+        outputs.extend(self.held.drain(..free).map(|(_, caller, reply)| Output::Reply(caller, Ok(reply))));
     }
 }

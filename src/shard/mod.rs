@@ -13,6 +13,7 @@ mod coordination;
 mod courier;
 mod fetches;
 mod groups;
+mod held_topics;
 mod journal;
 mod leases;
 mod locks;
@@ -28,7 +29,7 @@ mod requests;
 mod roster;
 mod stories;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod turn;
 mod unpacking;
 mod upkeep;

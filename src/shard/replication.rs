@@ -161,7 +161,7 @@ impl Shard {
         self.courier.has_timer = false;
         if self.courier.first_unconfirmed(&self.state.markers) <= number {
             let repeaters = self.coordination.repeats.drain(..).map(|(_, caller, _)| caller);
-            let callers = self.courier.take_callers().into_iter().chain(repeaters);
+            let callers = self.courier.take_callers(number).into_iter().chain(repeaters);
             self.outputs.extend(callers.map(|caller| Output::Reply(caller, Err(Refusal::OutcomeUnknown))));
         }
     }

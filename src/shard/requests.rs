@@ -72,7 +72,9 @@ impl Shard {
 
     pub(super) fn reply(&mut self, caller: Caller, reply: Result<Reply, Refusal>) {
         match reply {
-            Ok(Reply::Topic(_)) => self.courier.hold(&self.state.markers, Output::Reply(caller, reply)),
+            Ok(Reply::Topic(ref topic)) => {
+                self.courier.hold_topic(&self.state, topic.name.clone(), Output::Reply(caller, reply))
+            }
             _ => self.outputs.push(Output::Reply(caller, reply)),
         }
     }

@@ -70,7 +70,7 @@ impl Shard {
                 break;
             }
         }
-        self.outputs.extend(self.courier.free(&self.state.markers));
+        self.courier.free(&self.state.markers, &mut self.outputs);
         self.repeat_due();
         self.limit_wait_for_markers();
         // What has been staged since the log's turn needs another.
@@ -170,9 +170,7 @@ impl Shard {
             }
             match (caller, applied.map(Reply::from)) {
                 (Some(caller), _) if repeats => self.repeat_later(caller, record),
-                (Some(caller), reply @ Ok(_)) if awaits_markers => {
-                    self.courier.hold(&self.state.markers, Output::Reply(caller, reply));
-                }
+                (Some(caller), Ok(reply)) if awaits_markers => self.courier.hold(&self.state.markers, caller, reply),
                 (Some(caller), reply) => self.reply(caller, reply),
                 (None, _) => {}
             }
@@ -211,7 +209,9 @@ impl Shard {
                 self.outputs.push(Output::Peer(to, PeerMessage::Confirmed { by: self.state.shard, number }));
             }
             // Behind any reply with the topic, which a core would otherwise take for news.
-            Effect::TopicChanged(name) => self.courier.hold(&self.state.markers, Output::TopicChanged(name)),
+            Effect::TopicChanged(name) => {
+                self.courier.hold_topic(&self.state, name.clone(), Output::TopicChanged(name))
+            }
             Effect::UsersChanged => self.outputs.push(Output::Users(self.state.users.clone())),
             Effect::AwaitsMarkers | Effect::Repeat => {}
         }

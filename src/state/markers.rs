@@ -11,7 +11,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::change::Closing;
-use crate::model::{Millis, PartitionId, Retention, ShardId};
+use crate::model::{Millis, PartitionId, Retention, ShardId, Topic};
 use crate::storage::Location;
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -68,6 +68,17 @@ impl Markers {
     /// For each shard that has any, in the order of their numbers.
     pub fn unconfirmed(&self) -> &BTreeMap<ShardId, VecDeque<Marker>> {
         &self.unconfirmed
+    }
+
+    /// For each shard, the number of the last unconfirmed marker with that topic's retention.
+    pub fn with_retention_of(&self, topic: &Topic) -> impl Iterator<Item = (ShardId, u64)> {
+        self.unconfirmed.iter().filter_map(|(&to, markers)| {
+            let first = topic.partitions.iter().find(|placement| placement.shard == to)?.id;
+            let is_its = |marker: &&Marker| {
+                matches!(&marker.content, Content::SetRetention { partitions, .. } if partitions.first() == Some(&first))
+            };
+            Some((to, markers.iter().rfind(is_its)?.number))
+        })
     }
 
     pub(super) fn first_unconfirmed(&self) -> u64 {

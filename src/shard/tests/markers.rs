@@ -50,6 +50,34 @@ fn a_commit_and_its_repeat_are_answered_only_when_every_shard_has_its_messages_o
 }
 
 #[test]
+fn a_topic_waits_for_the_markers_with_its_own_retention_and_for_no_others() {
+    let mut rigs = rigs(SEVERAL);
+    let told = |rigs: &mut [Rig], request, record: &[u8]| {
+        rigs[0].submit(client(1), request, record);
+        rigs[0].poll();
+        // Shard 1 is down.
+        rigs[0].mail.retain(|(to, _)| *to != ShardId(1));
+        carry_all(rigs);
+        rigs[0].replies.pop_front().is_some_and(|reply| matches!(reply, Ok(Reply::Topic(_))))
+    };
+    let create = |rigs: &mut [Rig], name, time| {
+        let retention = Retention { time, ..Retention::default() };
+        let record = Record::CreateTopic { name, partitions: 1, shards: SHARDS, retention, settings: "" };
+        told(rigs, Request::Write { urgent: true }, &encode(record, &[]))
+    };
+    let look_up = |rigs: &mut [Rig], name: &str| told(rigs, Request::Query(Query::Topic(name.into())), &[]);
+    assert!(create(&mut rigs, "on-0", None) && !create(&mut rigs, "on-1", Some(1)));
+    assert!(create(&mut rigs, "on-2", Some(1)) && look_up(&mut rigs, "on-2") && look_up(&mut rigs, "on-0"));
+    assert!(create(&mut rigs, "on-0-too", None) && create(&mut rigs, "on-1-too", None) && !look_up(&mut rigs, "on-1"));
+
+    rigs[0].shard.greet(ShardId(1));
+    rigs[0].poll();
+    carry_all(&mut rigs);
+    assert_eq!(rigs[0].replies.drain(..).filter(Result::is_ok).count(), 2);
+    assert!(look_up(&mut rigs, "on-1"));
+}
+
+#[test]
 fn each_message_has_its_own_delay_from_the_send_on_any_shard() {
     let mut rigs = rigs(SEVERAL);
     let delayed = |shard, delay| Envelope { delay, ..to_shard(shard, "late") };

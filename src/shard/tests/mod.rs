@@ -21,9 +21,9 @@ use crate::state::record::Hold;
 use crate::state::{Sent, Status};
 use crate::storage::Folder;
 
-const START: Millis = 1_800_000_000_000;
+pub(crate) const START: Millis = 1_800_000_000_000;
 const PARTITION: PartitionId = PartitionId(0);
-const SETTINGS: Settings = Settings {
+pub(crate) const SETTINGS: Settings = Settings {
     check_after: 6000,
     check_interval: 30_000,
     check_max: 3,
