@@ -2,6 +2,8 @@
 
 mod replica;
 mod rpc;
+#[cfg(test)]
+mod rpc_tests;
 mod storage;
 #[cfg(test)]
 mod tests;

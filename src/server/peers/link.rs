@@ -6,6 +6,7 @@ use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use rustix::net::sockopt;
+use rustix::process::Uid;
 use rustls::{Connection, Stream};
 
 use crate::cluster::Pipe;
@@ -35,9 +36,9 @@ impl Link {
         Ok(Self { wire: Wire { stream, deadline }, tls })
     }
 
-    /// Whether the other end has the secret, or else is a process of this user.
-    pub(super) fn is_trusted(&self) -> io::Result<bool> {
-        if self.tls.is_some() { Ok(true) } else { super::owner::is_same_user(&self.wire.stream) }
+    /// Whether the other end has the secret, or else is a process of that user.
+    pub(super) fn is_trusted(&self, user: Uid) -> io::Result<bool> {
+        Ok(self.tls.is_some() || super::owner::user_at(&self.wire.stream)? == user)
     }
 
     /// On the core that is to use it.

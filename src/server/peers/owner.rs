@@ -5,6 +5,7 @@ use std::io;
 use std::net::{IpAddr, SocketAddr, TcpStream};
 
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
+use rustix::process::Uid;
 use zerocopy::big_endian::U16 as Port;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -53,7 +54,7 @@ struct Answer {
 }
 
 /// The other end must have been accepted.
-pub(super) fn is_same_user(stream: &TcpStream) -> io::Result<bool> {
+pub(super) fn user_at(stream: &TcpStream) -> io::Result<Uid> {
     let ends = [stream.peer_addr()?, stream.local_addr()?];
     let (ports, addresses) = (ends.map(|end| Port::new(end.port())), ends.map(padded));
     let family = if ends[0].ip().to_canonical().is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
@@ -76,7 +77,7 @@ pub(super) fn is_same_user(stream: &TcpStream) -> io::Result<bool> {
     let (answer, _) = Answer::read_from_prefix(&bytes).expect("the buffer is larger");
     // For a connection that is gone it may name a listener. One that no process has any more is root's, without an inode.
     match answer.header.kind == SOCK_DIAG_BY_FAMILY && answer.id.ports == ports && answer.inode != 0 {
-        true => Ok(answer.user == rustix::process::geteuid().as_raw()),
+        true => Ok(Uid::from_raw(answer.user)),
         false => Err(io::Error::other(
             "the kernel does not say whose its connection is; --cluster-secret-file needs no such word",
         )),
@@ -101,8 +102,8 @@ mod tests {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let caller = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
         let (callee, _) = listener.accept().unwrap();
-        assert!(is_same_user(&caller).unwrap() && is_same_user(&callee).unwrap());
+        assert_eq!([&caller, &callee].map(|end| user_at(end).unwrap()), [rustix::process::geteuid(); 2]);
         drop(caller);
-        assert!(is_same_user(&callee).is_err());
+        assert!(user_at(&callee).is_err());
     }
 }

@@ -7,6 +7,7 @@ use std::sync::{Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use futures_channel::mpsc::UnboundedSender;
+use rustix::process::{Uid, geteuid};
 
 use super::hello::{self, Call, Failure, Hello, Standing};
 use super::key::Key;
@@ -34,6 +35,8 @@ pub(super) struct Switchboard {
     /// The first member of a cluster that has called for this node.
     pub calling_member: OnceLock<NodeId>,
     key: Option<Key>,
+    /// Whose processes are trusted, if there is no key.
+    user: Uid,
     standing: Mutex<Standing>,
     /// One for each core, once they all run.
     doors: OnceLock<Vec<UnboundedSender<Arrival>>>,
@@ -43,7 +46,7 @@ pub(super) struct Switchboard {
 impl Switchboard {
     pub fn new(node: NodeId, peers: Addresses, key: Option<Key>, standing: Standing) -> Self {
         let (calling_member, doors, complaints) = Default::default();
-        Self { node, peers, calling_member, key, standing: standing.into(), doors, complaints }
+        Self { node, peers, calling_member, key, user: geteuid(), standing: standing.into(), doors, complaints }
     }
 
     pub fn standing(&self) -> Standing {
@@ -85,7 +88,7 @@ impl Switchboard {
             let mut link = Link::new(stream, tls, deadline)?;
             hello::exchange_preambles(&mut link)?;
             let theirs = hello::receive(&mut link)?;
-            link.is_trusted()?.ok_or(Failure::OtherUser)?;
+            link.is_trusted(self.user)?.ok_or(Failure::OtherUser)?;
             let call = Call { caller: self.hello(), callee, purpose };
             hello::send(&mut link, &call)?;
             call.judge(&theirs).map(|()| (theirs, link))
@@ -102,7 +105,7 @@ impl Switchboard {
             let tls = self.key.as_ref().map(Key::for_answering).transpose().map_err(io::Error::other)?;
             let mut link = Link::new(stream, tls, Instant::now() + PATIENCE)?;
             hello::exchange_preambles(&mut link)?;
-            link.is_trusted()?.ok_or(Failure::OtherUser)?;
+            link.is_trusted(self.user)?.ok_or(Failure::OtherUser)?;
             let ours = self.hello();
             hello::send(&mut link, &ours)?;
             let call: Call = hello::receive(&mut link)?;
@@ -140,5 +143,37 @@ impl Switchboard {
             tracing::warn!("{subject}: {cause}");
             complaints.insert(subject, Instant::now());
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+
+    use super::*;
+
+    /// Both are in this process, so to one that trusts another user, the other end is a stranger's.
+    fn node(id: u16, is_of_this_user: bool) -> Switchboard {
+        let user = Uid::from_raw(geteuid().as_raw() + u32::from(!is_of_this_user));
+        Switchboard { user, ..Switchboard::new(NodeId(id), Addresses::new(), None, Standing::Empty) }
+    }
+
+    fn probe(caller: &Switchboard, callee: &Switchboard) -> Result<(), Failure> {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        std::thread::scope(|scope| {
+            scope.spawn(|| callee.answer(listener.accept().unwrap().0, address.ip()));
+            caller.call(callee.node, &address.to_string(), None, Instant::now() + 20 * PATIENCE).map(drop)
+        })
+    }
+
+    #[test]
+    fn without_a_secret_another_users_process_is_neither_called_nor_answered() {
+        assert!(probe(&node(1, true), &node(2, true)).is_ok());
+        assert!(matches!(probe(&node(1, false), &node(2, true)), Err(Failure::OtherUser)));
+        let callee = node(2, false);
+        assert!(matches!(probe(&node(1, true), &callee), Err(Failure::Unreachable(_))));
+        let complaints = callee.complaints.into_inner().unwrap();
+        assert_eq!(Vec::from_iter(complaints.keys()), ["refused a connection from 127.0.0.1 to the port for peers"]);
     }
 }
