@@ -23,13 +23,14 @@ from support.messages import Message, Record
 from support.stage import QUEUES, BareStage, Stage
 from support.waiting import settle, wait_until
 
-PAUSE_SECONDS = 0.4
 ROLLBACK_SHARE, UNKNOWN_SHARE = 0.25, 0.2
 # A RocketMQ client may need several route polls of 30 s, and a Kafka group may wait out a session of 45 s.
 RECOVERY_SECONDS = 180
 
 
 class Application(ABC):
+    PAUSE_SECONDS = 0.4
+
     def __init__(self, stage: BareStage) -> None:
         self.stage = stage
         self.name = stage.library.name
@@ -113,7 +114,7 @@ class HalfMessages(Application):
 
     def _send(self) -> None:
         for key in map(str, itertools.count()):
-            if self._stop.wait(PAUSE_SECONDS):
+            if self._stop.wait(self.PAUSE_SECONDS):
                 return
             self._transact(self._client, Message(key, body_of(key)))
 
@@ -156,7 +157,7 @@ class ManyHalfMessages(Application):
         self._sent = 0
 
     def _send(self) -> None:
-        while not self._stop.wait(PAUSE_SECONDS):
+        while not self._stop.wait(self.PAUSE_SECONDS):
             self._sent = endurance.count(self._load, "sent")
 
     def _counts(self) -> Sequence[int]:
@@ -181,7 +182,7 @@ class KafkaTransactions(Application):
 
     def _send(self) -> None:
         for number in itertools.count():
-            if self._stop.wait(PAUSE_SECONDS):
+            if self._stop.wait(self.PAUSE_SECONDS):
                 return
             keys = [f"{number}-{part}" for part in range(QUEUES)]
             try:
@@ -228,7 +229,7 @@ class WordCount(Application):
         self._application = self._start_application()
 
     def _send(self) -> None:
-        self._sent = streams.feed(self._producer, self.stage.seed, self._stop, 5 * PAUSE_SECONDS)
+        self._sent = streams.feed(self._producer, self.stage.seed, self._stop, 5 * self.PAUSE_SECONDS)
 
     def _counts(self) -> Sequence[int]:
         # That fails the audit, and a successor lets the other checks go on until then.
