@@ -16,7 +16,7 @@ from support.cases import Outcome
 from support.programs import installed
 from support.waiting import wait_until
 
-CARGO_TEST = ["cargo", "test", "--quiet", "--features", "postgres,mysql", "--test", "broker"]
+CARGO_TEST = ["cargo", "test", "--quiet", "--all-features", "--test", "broker"]
 # Neither server runs as root.
 USER = "nobody" if os.geteuid() == 0 else None
 

@@ -8,7 +8,7 @@ from typing import Any
 from support.cases import scenario
 from support.client import Answer
 from support.expect import expect_equal, expect_same_items
-from support.libraries import EVERY, EXAMPLE_4, EXAMPLE_5
+from support.libraries import EVERY, EXAMPLE_4
 from support.messages import Message
 from support.stage import Stage
 from support.waiting import CHECK_MAX, wait_until
@@ -36,9 +36,9 @@ def defining_example(stage: Stage) -> None:
     expect_equal(Counter(check.key for check in client.checks), CHECKS, "checks")
 
 
-@scenario((EXAMPLE_5, EXAMPLE_4), quick=(EXAMPLE_5, EXAMPLE_4))
+@scenario((EXAMPLE_4,), quick=(EXAMPLE_4,))
 def published_example(stage: Stage) -> None:
-    """The program in examples/rocketmq, as it is. It is told to go on answering checks until it is killed."""
+    """examples/rocketmq on the older client; the README runs it on the newer. It answers checks until it is killed."""
     output = stage.logs / "example.log"
     with output.open("w") as log:
         example = subprocess.Popen([*stage.library.command(stage.logs), stage.address, "600"], stdout=log, stderr=log)

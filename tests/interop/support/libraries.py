@@ -112,7 +112,6 @@ JAVA_5_BINARY = JavaLibrary("java5-binary", "rocketmq-5", BINARY_HEADERS)
 JAVA_4_BINARY = JavaLibrary("java4-binary", "rocketmq-4-acl", BINARY_HEADERS)
 SPRING = JavaLibrary("spring", "rocketmq-spring", main="SpringDriver", sources=(PROGRAMS / "java", PROGRAMS / "spring"))
 GO = GoLibrary("go", "rocketmq")
-EXAMPLE_5 = JavaLibrary("java5", "rocketmq-5", main="HalfMessages", sources=(EXAMPLE / "src",))
 EXAMPLE_4 = JavaLibrary("java4", "rocketmq-4", main="HalfMessages", sources=(EXAMPLE / "src",))
 
 EVERY: tuple[Library, ...] = (JAVA_5, JAVA_4, GO, SPRING, JAVA_5_BINARY, JAVA_4_BINARY)

@@ -1,5 +1,7 @@
 import static java.nio.charset.StandardCharsets.UTF_8;
 
+import java.util.List;
+import java.util.concurrent.CopyOnWriteArrayList;
 import java.util.concurrent.CountDownLatch;
 import java.util.concurrent.Executors;
 import org.apache.rocketmq.client.consumer.DefaultMQPushConsumer;
@@ -50,6 +52,7 @@ public final class HalfMessages {
         producer.setExecutorService(Executors.newFixedThreadPool(2));
         producer.setTransactionListener(new Orders());
 
+        List<String> delivered = new CopyOnWriteArrayList<>();
         CountDownLatch deliveries = new CountDownLatch(3);
         DefaultMQPushConsumer consumer = new DefaultMQPushConsumer(topic + "-warehouse");
         consumer.setNamesrvAddr(address);
@@ -58,6 +61,7 @@ public final class HalfMessages {
             for (MessageExt message : messages) {
                 String body = new String(message.getBody(), UTF_8);
                 IO.println("received " + message.getKeys() + " tag=" + message.getTags() + " body=" + body);
+                delivered.add(message.getKeys());
                 deliveries.countDown();
             }
             return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
@@ -79,5 +83,6 @@ public final class HalfMessages {
             consumer.shutdown();
             producer.shutdown();
         }
+        IO.println("delivered: " + delivered.stream().sorted().toList());
     }
 }
