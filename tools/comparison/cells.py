@@ -2,12 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from harness.brokers import Broker, Halfpipe, Kafka, ProxiedRocketMQ, RocketMQ
 from harness.cluster import Cluster
 
 BROKERS = ("halfpipe", "stock", "stock-flush")
 SMALLEST_BODY = 12  # A body starts with its number and the time at which it was due.
+# The fields of a cell that Load.java reads, and those that a variation may change.
+LOAD_SETTINGS = (
+    *("senders", "bytes", "messages_per_transaction", "rate", "partitions", "connections", "groups"),
+    *("plain", "rollbacks", "checks", "messages"),
+)
+VARIABLE = (*LOAD_SETTINGS, "tls", "cores", "slow_disk", "run_in")
+AT_LEAST_ONE = ("senders", "messages_per_transaction", "partitions", "connections", "groups", "cores")
 
 
 @dataclass(frozen=True)
@@ -23,18 +31,32 @@ class Target:
 class Cell:
     program: str
     senders: int
-    targets: tuple[Target, ...]
+    targets: tuple[Target, ...] = ()
     bytes: int = 1024
     messages_per_transaction: int = 1
     rate: int = 0  # Transactions a second; 0 is as fast as the senders can.
     can_be_paced: bool = True
+    partitions: int = 4
+    connections: int = 1  # Of the programs that make their own.
+    groups: int = 1
+    plain: int = 0  # 1 sends without transactions.
+    rollbacks: int = 0  # Percent.
+    checks: int = 0  # The percentage that is left to a check.
+    messages: int = 0  # All are sent before any is read, and the rate is in messages.
+    tls: int = 0
+    # The rest is for sweeps only.
+    cores: int = 1
+    slow_disk: int = 0
+    run_in: int = 2  # Unmeasured seconds.
+    beside: str = ""  # Where there is no stock rival: the cell to compare with.
+    times_the_work: float = 1  # Of a transaction here, to one there.
 
 
 @dataclass(frozen=True)
 class Suite:
     """Everything that is particular to one comparison. Its last fields are the defaults of options."""
 
-    protocol: str
+    load_folders: tuple[str, ...]
     jar_set: str
     stock_broker: Callable[[bool, str], Broker]  # Takes whether it flushes each write, and its cores.
     cells: dict[str, Cell]
@@ -52,18 +74,21 @@ class Suite:
         cell = self.cells[name]
         if not changes:
             return cell
-        values = {"senders": cell.senders, "bytes": cell.bytes, "rate": cell.rate}
+        values: dict[str, Any] = {}
         for change in changes:
             key, _, value = change.partition("=")
-            if key not in values or not value.isdecimal():
-                raise ValueError(f"{change!r} is not senders=N, bytes=N or rate=N")
+            if key not in VARIABLE or not value.isdecimal():
+                raise ValueError(f"{change!r} is not NAME=NUMBER, with a name of {', '.join(VARIABLE)}")
+            if key in AT_LEAST_ONE and int(value) < 1:
+                raise ValueError(f"{key} must be at least 1")
             values[key] = int(value)
-        if values["senders"] < 1 or values["bytes"] < SMALLEST_BODY:
-            raise ValueError(f"{spec!r} needs at least 1 sender and {SMALLEST_BODY} bytes")
-        if values["rate"] and not cell.can_be_paced:
-            raise ValueError(f"{name!r} cannot run at a fixed rate")
         figures = tuple(Target(figure, {}) for figure in ("txn_per_s", "cpu_us", "p50_us", "p99_us"))
-        return replace(cell, senders=values["senders"], bytes=values["bytes"], rate=values["rate"], targets=figures)
+        cell = replace(cell, targets=figures, **values)
+        if cell.bytes < SMALLEST_BODY:
+            raise ValueError(f"{spec!r} needs at least {SMALLEST_BODY} bytes")
+        if cell.rate and not cell.can_be_paced:
+            raise ValueError(f"{name!r} cannot run at a fixed rate")
+        return cell
 
 
 def target(figure: str, stock: float, flush: float | None = None) -> Target:
@@ -71,7 +96,7 @@ def target(figure: str, stock: float, flush: float | None = None) -> Target:
 
 
 ROCKETMQ = Suite(
-    protocol="rocketmq",
+    load_folders=("rocketmq",),
     jar_set="rocketmq-load",
     stock_broker=RocketMQ,
     cells={
@@ -84,7 +109,7 @@ ROCKETMQ = Suite(
     warm_up_cell="many",
 )
 KAFKA = Suite(
-    protocol="kafka",
+    load_folders=("kafka",),
     jar_set="kafka-load",
     stock_broker=Kafka,
     cells={
@@ -96,7 +121,7 @@ KAFKA = Suite(
     warm_up_cell="many",
 )
 GRPC = Suite(
-    protocol="grpc",
+    load_folders=("grpc",),
     jar_set="grpc-load",
     stock_broker=ProxiedRocketMQ,
     cells={
@@ -108,7 +133,7 @@ GRPC = Suite(
 )
 ON_TIME = (Target("p99_us", {}, at_most=10_000),)
 CONSUMERS = Suite(
-    protocol="rocketmq",
+    load_folders=("rocketmq",),
     jar_set="rocketmq-load",
     stock_broker=lambda flush, cores: RocketMQ(flush, cores, enablePropertyFilter="true"),
     cells={

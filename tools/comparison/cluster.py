@@ -3,9 +3,10 @@
 import json
 import signal
 import subprocess
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import cycle, islice, pairwise
@@ -13,7 +14,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from comparison.measure import GRACE_SECONDS, memory_mib
+from comparison.measure import GRACE_SECONDS
+from comparison.meter import memory_mib
 from harness.brokers import Halfpipe
 from harness.cluster import Cluster, Node
 
@@ -26,6 +28,8 @@ OUTAGES: tuple[tuple[str, Callable[[Node], None], int], ...] = (
 )
 # For the client to learn the way to each leader.
 LEAD_IN_SECONDS = 2
+# Of a slow follower. A pause is too short for the others to take it for dead.
+STOPPED_SECONDS, RUNNING_SECONDS = 0.18, 0.02
 
 
 @dataclass(frozen=True)
@@ -95,20 +99,56 @@ def endless_bench(broker: Halfpipe, load: str) -> Iterator[None]:
 
 
 def follower(binary: Path, seconds: int, runs: int) -> Iterator[Finding]:
+    return leader_beside(binary, seconds, runs, "one down", down)
+
+
+def slow_follower(binary: Path, seconds: int, runs: int) -> Iterator[Finding]:
+    return leader_beside(binary, seconds, runs, "one slow", slow)
+
+
+def leader_beside(
+    binary: Path, seconds: int, runs: int, state: str, trouble: Callable[[Node], AbstractContextManager[None]]
+) -> Iterator[Finding]:
     with Cluster(binary, *ONE_THREAD) as cluster:
         leader = cluster.leader(0)
         load = f"{PIPELINED} --size 16KiB --rollbacks 100 --topic void"
         sent_mib = 0.0
-        for step in range(3 * runs):
-            if step == 1:
-                cluster.others(leader)[0].kill()
-            [run] = halfpipe(leader, f"bench {load} --warm-up 1ms --duration {seconds}s")
-            sent_mib += run["transactions"] * run["size"] / 2**20
-            held = f"{memory_mib(leader.pids()):.0f} MiB resident, {disk_mib(leader):.0f} MiB on disk"
-            yield Finding(f"{'one down' if step else 'all up'}: {sent_mib:.0f} MiB sent, {held}")
+        with ExitStack() as troubled:
+            for step in range(3 * runs):
+                if step == 1:
+                    troubled.enter_context(trouble(cluster.others(leader)[0]))
+                [run] = halfpipe(leader, f"bench {load} --warm-up 1ms --duration {seconds}s")
+                sent_mib += run["transactions"] * run["size"] / 2**20
+                held = f"{memory_mib(leader.pids()):.0f} MiB resident, {disk_mib(leader):.0f} MiB on disk"
+                yield Finding(f"{state if step else 'all up'}: {sent_mib:.0f} MiB sent, {held}")
         began = time.monotonic()
         cluster.start()
-        yield Finding(f"in sync {time.monotonic() - began:.1f} s after its start")
+        yield Finding(f"in sync {time.monotonic() - began:.1f} s after it was back")
+
+
+@contextmanager
+def down(node: Node) -> Iterator[None]:
+    node.kill()
+    yield
+
+
+@contextmanager
+def slow(node: Node) -> Iterator[None]:
+    ended = threading.Event()
+
+    def stutter() -> None:
+        while not ended.wait(RUNNING_SECONDS):
+            node.signal(signal.SIGSTOP)
+            time.sleep(STOPPED_SECONDS)
+            node.signal(signal.SIGCONT)
+
+    thread = threading.Thread(target=stutter)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
 
 
 def disk_mib(node: Node) -> float:
@@ -119,4 +159,4 @@ def disk_mib(node: Node) -> float:
     return blocks * 512 / 2**20
 
 
-PARTS = {"speed": speed, "failover": failover, "follower": follower}
+PARTS = {"speed": speed, "failover": failover, "follower": follower, "slow": slow_follower}

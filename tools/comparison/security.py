@@ -20,7 +20,6 @@ GRANTS = (
 
 def load_environment(broker: Broker) -> dict[str, str]:
     """Load.java reads it."""
-    if not isinstance(broker, Halfpipe):
+    if not isinstance(broker, Halfpipe) or not broker.secrets:
         return {}
-    tls = {"LOAD_AUTHORITY": str(broker.certificate.authority)} if broker.certificate else {}
-    return tls | ({"LOAD_USER": USER, "LOAD_SECRET": broker.secrets[USER]} if broker.secrets else {})
+    return {"LOAD_USER": USER, "LOAD_SECRET": broker.secrets[USER]}

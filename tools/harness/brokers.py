@@ -11,7 +11,7 @@ import subprocess
 import tempfile
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
@@ -36,12 +36,26 @@ def is_listening(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+@contextlib.contextmanager
+def folders_in(parent: Path) -> Iterator[None]:
+    """For the brokers that are made meanwhile."""
+    before, Broker.parent = Broker.parent, parent
+    try:
+        yield
+    finally:
+        Broker.parent = before
+
+
 class Broker(ABC):
     """A broker that keeps its ports, data and log across `kill` and `start`."""
 
-    def __init__(self, cores: str | None) -> None:
-        self.folder = Path(tempfile.mkdtemp(prefix="broker-"))
+    parent: Path | None = None
+
+    def __init__(self, cores: str | None, tls: bool = False) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="broker-", dir=Broker.parent))
         self.address: dict[str, str] = {}  # By protocol.
+        self.tls_address: dict[str, str] = {}  # Where TLS has a port of its own.
+        self.certificate = certificates.issue(self.folder) if tls else None
         self.processes: list[subprocess.Popen[bytes]] = []
         self._pinning = ["taskset", "-c", cores] if cores else []
         self._log = self.folder / "output.log"
@@ -63,6 +77,12 @@ class Broker(ABC):
 
     def pids(self) -> list[int]:
         return [process.pid for process in self.processes]
+
+    def pin(self, cores: str) -> None:
+        """Moves its running threads."""
+        for thread in (thread for pid in self.pids() for thread in Path(f"/proc/{pid}/task").iterdir()):
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(int(thread.name), map(int, cores.split(",")))
 
     def addresses(self, protocol: str) -> list[str]:
         """Those of all its nodes."""
@@ -106,11 +126,10 @@ class Halfpipe(Broker):
 
     def __init__(self, binary: Path, *flags: str, cores: str | None = None, tls: bool = False) -> None:
         usage = subprocess.run([binary, "serve", "--help"], capture_output=True, text=True, check=True).stdout
-        super().__init__(cores)
+        super().__init__(cores, tls)
         self.binary = binary.resolve()
         self._flags = list(flags)
         self.secrets: dict[str, str] = {}  # By user.
-        self.certificate = certificates.issue(self.folder) if tls else None
         if self.certificate:
             self._flags += ["--tls-cert", str(self.certificate.chain), "--tls-key", str(self.certificate.key)]
             self._flags += ["--plaintext", "nobody"]
@@ -148,14 +167,16 @@ class Halfpipe(Broker):
 class RocketMQ(Broker):
     """Name server and broker. `flush` turns on SYNC_FLUSH, which covers the half message but not its commit.
 
-    With `slaves`, the master acknowledges what a majority has.
+    With `slaves`, the master acknowledges what a majority has. With `tls`, its ports take TLS too.
     """
 
     OPENED_PACKAGES = ("java.lang", "java.nio", "sun.nio.ch", "jdk.internal.ref", "jdk.internal.misc")
 
-    def __init__(self, flush: bool, cores: str | None = None, slaves: int = 0, **settings: object) -> None:
+    def __init__(
+        self, flush: bool, cores: str | None = None, slaves: int = 0, tls: bool = False, **settings: object
+    ) -> None:
         self._jars = java.jars("rocketmq-server")
-        super().__init__(cores)
+        super().__init__(cores, tls)
         port = free_port()
         self.address["rocketmq"] = f"127.0.0.1:{port}"
         write_properties(self.folder / "names.conf", listenPort=port, bindAddress="127.0.0.1")
@@ -188,7 +209,11 @@ class RocketMQ(Broker):
     def _jvm(self, jars: str) -> list[str]:
         opens = [f"--add-opens=java.base/{package}=ALL-UNNAMED" for package in self.OPENED_PACKAGES]
         homes = [f"-Duser.home={self.folder}", f"-Drocketmq.home.dir={self.folder}"]
-        return [*java.JAVA, *opens, *homes, "-XX:+UseG1GC", "-cp", jars]
+        tls = []
+        if self.certificate:
+            tls = [f"-Dtls.server.certPath={self.certificate.chain}", f"-Dtls.server.keyPath={self.certificate.key}"]
+            tls += ["-Dtls.test.mode.enable=false"]
+        return [*java.JAVA, *opens, *homes, *tls, "-XX:+UseG1GC", "-cp", jars]
 
 
 class ProxiedRocketMQ(RocketMQ):
@@ -219,9 +244,10 @@ class ProxiedRocketMQ(RocketMQ):
         proxy = ["-Xms2g", "-Xmx2g", "org.apache.rocketmq.proxy.ProxyStartup", "-pc", "proxy.json"]
         self._spawn([*self._jvm(self._proxy_jars), *proxy], lambda output: "startup successfully" in output)
 
-    def create_topic(self, topic: str, message_type: str) -> None:
+    def create_topic(self, topic: str, message_type: str, queues: int = 4) -> None:
         """The proxy creates none, and takes only the one type of message that a topic is made for."""
-        shape = ["-c", "DefaultCluster", "-t", topic, "-r", "4", "-w", "4", "-a", f"+message.type={message_type}"]
+        counts = ["-r", str(queues), "-w", str(queues)]
+        shape = ["-c", "DefaultCluster", "-t", topic, *counts, "-a", f"+message.type={message_type}"]
         if "success" not in (output := self._mqadmin("updateTopic", *shape)):
             raise RuntimeError(f"mqadmin did not create {topic}: {output}")
 
@@ -234,14 +260,14 @@ class ProxiedRocketMQ(RocketMQ):
 class Kafka(Broker):
     """Each node is a controller too, and has every partition.
 
-    `flush` syncs every write, the transaction log's included.
+    `flush` syncs every write, the transaction log's included. With `tls`, each node has a port for TLS too.
     """
 
     CLUSTER_ID = "aGFsZnBpcGUtc3RvY2stMQ"
 
-    def __init__(self, flush: bool, cores: str | None = None, nodes: int = 1) -> None:
+    def __init__(self, flush: bool, cores: str | None = None, nodes: int = 1, tls: bool = False) -> None:
         self._jvm = [*java.JAVA, "-XX:+UseG1GC", "-Xms1g", "-Xmx1g", "-cp", java.jars("kafka-server")]
-        super().__init__(cores)
+        super().__init__(cores, tls)
         self._ports = {node: free_port() for node in range(1, nodes + 1)}
         self.address["kafka"] = f"127.0.0.1:{self._ports[1]}"
         controllers = {node: f"127.0.0.1:{free_port()}" for node in self._ports}
@@ -262,6 +288,12 @@ class Kafka(Broker):
                 "group.initial.rebalance.delay.ms": 0,
                 **({"log.flush.interval.messages": 1} if flush else {}),
             }
+            if self.certificate:
+                address, keys = f"127.0.0.1:{free_port()}", self.folder / "keys.pem"
+                self.tls_address.setdefault("kafka", address)
+                keys.write_text(self.certificate.key.read_text() + self.certificate.chain.read_text())
+                settings["listeners"] = f"{settings['listeners']},SSL://{address}"
+                settings |= {"ssl.keystore.type": "PEM", "ssl.keystore.location": keys}
             write_properties(self.folder / f"{node}.properties", **settings)
 
     def start(self) -> None:

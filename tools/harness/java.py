@@ -34,6 +34,7 @@ JAR_SETS = {
     "rocketmq-spring": ["org.apache.rocketmq:rocketmq-spring-boot-starter:2.3.6"],
     "kafka-server": [KAFKA.format("kafka_2.13"), *NO_LOG],
     "kafka-load": [KAFKA.format("kafka-clients"), *NO_LOG, HISTOGRAM],
+    "cross-load": ["org.apache.rocketmq:rocketmq-client:5.5.1", KAFKA.format("kafka-clients"), *NO_LOG, HISTOGRAM],
     "kafka-4": [KAFKA.format("kafka-clients"), *PLAIN_LOG],
     "kafka-3": ["org.apache.kafka:kafka-clients:3.9.2", *PLAIN_LOG],
     "kafka-streams": [KAFKA.format("kafka-streams"), *PLAIN_LOG],

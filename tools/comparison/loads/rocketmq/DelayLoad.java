@@ -65,7 +65,7 @@ abstract class DelayLoad {
         Load load = new Load(args);
         load.allowBacklogOf(5);
         DefaultMQProducer producer = new DefaultMQProducer(load.topic + "-senders");
-        producer.setNamesrvAddr(load.address);
+        producer.setNamesrvAddr(load.address("rocketmq"));
         producer.start();
         RocketLoad.createTopic(producer, load.topic);
         Load.Sender sender = bodies -> {
@@ -75,7 +75,7 @@ abstract class DelayLoad {
         };
 
         DefaultMQPushConsumer consumer = new DefaultMQPushConsumer(load.topic + "-readers");
-        consumer.setNamesrvAddr(load.address);
+        consumer.setNamesrvAddr(load.address("rocketmq"));
         consumer.setPollNameServerInterval(2000);
         consumer.setConsumeFromWhere(ConsumeFromWhere.CONSUME_FROM_FIRST_OFFSET);
         consumer.setConsumeThreadMin(4);
@@ -86,7 +86,7 @@ abstract class DelayLoad {
             MessageExt message = messages.getFirst();
             context.setDelayLevelWhenNextConsume(1);
             if (!accept(message)) return ConsumeConcurrentlyStatus.RECONSUME_LATER;
-            if (reading.getCount() == 0) load.received(ByteBuffer.wrap(message.getBody()));
+            if (reading.getCount() == 0) load.received(0, ByteBuffer.wrap(message.getBody()));
             reading.countDown();
             return ConsumeConcurrentlyStatus.CONSUME_SUCCESS;
         });
@@ -94,6 +94,6 @@ abstract class DelayLoad {
         sender.commit(new byte[][] {load.body(-1, 0)});
         reading.await();
 
-        load.run(index -> sender);
+        load.run(_ -> sender, load::markReading);
     }
 }

@@ -40,7 +40,7 @@ final class FilterLoad {
     }
 
     private void run() throws Exception {
-        producer.setNamesrvAddr(load.address);
+        producer.setNamesrvAddr(load.address("rocketmq"));
         producer.setSendMsgTimeout(20_000);
         producer.start();
         RocketLoad.createTopic(producer, load.topic);
@@ -48,7 +48,7 @@ final class FilterLoad {
         List<MessageQueue> queues = producer.fetchPublishMessageQueues(load.topic);
         int perQueue = BACKLOG_BYTES / Math.max(body.length, 256) / queues.size();
         for (MessageQueue queue : queues) fill(queue, perQueue);
-        consumer.setNamesrvAddr(load.address);
+        consumer.setNamesrvAddr(load.address("rocketmq"));
         consumer.start();
         // A stock broker indexes in the background.
         for (MessageQueue queue : queues) while (consumer.maxOffset(queue) < perQueue) Thread.sleep(100);
