@@ -66,19 +66,22 @@ class JavaClient:
             settings |= broker.tls_address | {"authority": broker.certificate.authority}
         jvm = self._jvm = self._jvm or self._start(broker)
         print(cell.program, *(f"{name}={value}" for name, value in settings.items()), sep="\t", file=jvm.stdin)
+        stage = "setting up or running in"
         with killed_after(jvm, warm + seconds + grace), Meter(broker, jvm.pid) as meter:
             for line in jvm.stdout or ():
                 if line == "measuring\n":
                     meter.open()
+                    stage = "measuring"
                 elif line == "measured\n":
                     meter.close()
+                    stage = "draining"
                 elif line.startswith("{"):
                     figures: Figures = json.loads(line)
                     return figures | meter.figures(figures["txn_per_s"])
                 else:
                     sys.stderr.write(line)
         self._stop()
-        raise UnfinishedError(f"the load ended without a result; the broker's log ends:\n{broker.log()[-1500:]}")
+        raise UnfinishedError(f"the load failed or ran out of time in {stage}; the broker's log ends:\n{broker.log()[-1500:]}")
 
     def _start(self, broker: Broker) -> subprocess.Popen[str]:
         sources = (LOADS / name for name in ("Load.java", "Loads.java", *self._suite.load_folders))

@@ -69,7 +69,11 @@ class Sweeper:
             return
         with on_disk(is_slow=flush), self._suite.stock_broker(flush, BROKER_CORE) as broker:
             warm = self._suite.warm_stock if self._options.warm_stock is None else self._options.warm_stock
-            self._client.measure(broker, self._suite.cells[self._suite.warm_up_cell], warm, 1)
+            try:
+                self._client.measure(broker, self._suite.cells[self._suite.warm_up_cell], warm, 1)
+            except UnfinishedError as error:
+                print(f"warming the stock broker: {error}", file=sys.stderr)
+                broker.kill()
             for name, cell in cells.items():
                 if not broker.is_running():
                     print(f"{name}: the stock broker has ended", file=sys.stderr)

@@ -96,7 +96,7 @@ def limit_of(figures: Figures) -> str:
 
 def judge_beside_stock(name: str, ours: Figures, against: str, theirs: Figures) -> Verdict:
     if not theirs or not theirs["txn_per_s"]:
-        return Verdict(name, "txn_per_s", against, 0, None, None, f"{against} choked")
+        return Verdict(name, "txn_per_s", against, 0, None, None, f"{against} did not finish, or delivered nothing")
     ratios = {figure: round(times_better(figure, ours, theirs), 2) for figure in ("txn_per_s", "cpu_us")}
     limit = limit_of(ours)
     figure = "cpu_us" if limit and ratios["txn_per_s"] < SWEEP_TARGET else "txn_per_s"

@@ -293,6 +293,7 @@ class Kafka(Broker):
                 self.tls_address.setdefault("kafka", address)
                 keys.write_text(self.certificate.key.read_text() + self.certificate.chain.read_text())
                 settings["listeners"] = f"{settings['listeners']},SSL://{address}"
+                settings["listener.security.protocol.map"] = "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SSL:SSL"
                 settings |= {"ssl.keystore.type": "PEM", "ssl.keystore.location": keys}
             write_properties(self.folder / f"{node}.properties", **settings)
 
