@@ -81,7 +81,8 @@ class JavaClient:
                 else:
                     sys.stderr.write(line)
         self._stop()
-        raise UnfinishedError(f"the load failed or ran out of time in {stage}; the broker's log ends:\n{broker.log()[-1500:]}")
+        log = broker.log()[-1500:]
+        raise UnfinishedError(f"the load failed or ran out of time in {stage}; the broker's log ends:\n{log}")
 
     def _start(self, broker: Broker) -> subprocess.Popen[str]:
         sources = (LOADS / name for name in ("Load.java", "Loads.java", *self._suite.load_folders))
