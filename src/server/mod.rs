@@ -171,7 +171,10 @@ impl Server {
         }
         tracing::info!(cores, shards = directory.shards(), directory = ?settings.data_dir, "started");
         let (addresses, seats) = (listeners.iter().map(|each| (each.protocol, each.address)).collect(), Arc::new(()));
-        listeners.into_iter().try_for_each(|listener| listener.spawn(doors.clone(), seats.clone(), max_connections))?;
+        for listener in listeners {
+            let board = node.as_ref().map(|node| node.board.clone());
+            listener.spawn(doors.clone(), seats.clone(), max_connections, board)?;
+        }
         Ok(Self { addresses, doors, node, reporter, news })
     }
 

@@ -128,6 +128,10 @@ impl Session for RocketMq {
     }
 
     fn receive(&mut self, input: &[u8], out: &mut Vec<u8>) -> Result<Progress, FrameError> {
+        // Java keeps its name server while it has a connection to that address, even an idle one.
+        if self.is_cut_off() {
+            return Ok(Progress::Ends);
+        }
         if self.calls.is_waiting() || self.task_bytes >= TASKS_BYTES {
             return Ok(Progress::Waits);
         }
@@ -135,8 +139,6 @@ impl Session for RocketMq {
         let progress = match frame::parse(input, &mut fields)? {
             None => Progress::NeedsInput,
             Some(frame) if frame.header.flag & RESPONSE != 0 => Progress::Consumed(frame.len),
-            // Java keeps its name server while it has a connection to that address, even one that a send has opened.
-            Some(_) if self.is_cut_off() => Progress::Ends,
             Some(frame) => {
                 let Header { code, opaque, flag } = frame.header;
                 let origin = Origin { form: frame.form, code, opaque, wants_answer: flag & ONE_WAY == 0 };

@@ -1,4 +1,5 @@
 use std::io::Write;
+use std::net::TcpStream;
 
 use halfpipe::protocol::grpc::types::{Address, Endpoints, RouteRequest, RouteResponse};
 use serde_json::json;
@@ -71,6 +72,12 @@ fn without_a_leader_no_answer_is_definite_and_a_node_that_is_cut_off_sends_its_c
     router.post(105, &fields![topic = "t"], &[]);
     client.post(310, &send_fields("t", 0, &[]), b"lost");
     assert!(router.read().is_err() && client.read().is_err());
+
+    let ports = ["rocketmq", "grpc"].map(|listener| cluster.node(2).address_of(listener));
+    wait_for("node 2 to refuse", || ports.iter().all(|port| TcpStream::connect(port).is_err()).then_some(()));
+    cluster.start_all();
+    wait_for("node 2 to listen", || ports.iter().all(|port| TcpStream::connect(port).is_ok()).then_some(()));
+    assert_eq!(connect(cluster.node(2)).bodies("t"), ["kept"]);
 }
 
 #[tokio::test]
