@@ -1,3 +1,4 @@
 mod clients;
 mod copies;
+mod markers;
 mod start_up;

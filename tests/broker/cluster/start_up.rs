@@ -194,6 +194,23 @@ fn a_wiped_founder_waits_for_a_member_and_joins_it_also_after_a_join_that_was_cu
 }
 
 #[test]
+fn a_list_of_one_founds_a_cluster_that_can_grow_and_then_founds_no_second() {
+    let mut cluster = Cluster::start(1, "--shards 1");
+    cluster.node(1).logged("founded the cluster");
+    Client::connect(cluster.node(1).address_of("rocketmq")).send("t", 0, &[], "kept");
+    let second = cluster.plan_node("").entry();
+    let (status, _, errors) = output(&mut cluster.node(1).command(&format!("cluster add {second}")), b"");
+    assert_eq!(status, Some(0), "{errors}");
+    cluster.start_all();
+    assert_eq!(charter(cluster.node(2)), charter(cluster.node(1)));
+    assert_eq!(Client::connect(cluster.node(2).address_of("rocketmq")).bodies("t"), ["kept"]);
+
+    cluster.node_mut(1).wipe();
+    assert_says(&failure(&mut cluster.node(1).serve(), 1), &["node 2 of a cluster", "--peers does not list it"]);
+    assert_eq!(fs::read_dir(cluster.node(1).data()).unwrap().count(), 0);
+}
+
+#[test]
 fn a_cluster_that_lets_other_machines_in_is_founded_only_with_a_user() {
     let mut cluster = Cluster::plan(1, "--host 0.0.0.0");
     let node = cluster.node_mut(1);
