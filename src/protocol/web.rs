@@ -50,6 +50,16 @@ impl Web {
     }
 
     pub fn receive(&mut self, input: &[u8], out: &mut Vec<u8>) -> hyper::Result<Progress> {
+        self.receive_mended(input, out, |_| {})
+    }
+
+    /// `mend` gets each byte once, before hyper does.
+    pub fn receive_mended(
+        &mut self,
+        input: &[u8],
+        out: &mut Vec<u8>,
+        mend: impl FnOnce(&mut [u8]),
+    ) -> hyper::Result<Progress> {
         if let Some(ending) = self.ending.take() {
             return ending.map(|()| Progress::Ends);
         }
@@ -62,6 +72,7 @@ impl Web {
         }
         let step = &input[..input.len().min(STEP_BYTES)];
         ends.input.extend_from_slice(step);
+        mend(&mut ends.input);
         ends.reader.take().into_iter().for_each(Waker::wake);
         drop(ends);
         self.advance(out);

@@ -1,5 +1,6 @@
 //! RocketMQ 5's gRPC service, `apache.rocketmq.v2.MessagingService`.
 
+mod authority;
 mod consume;
 mod framing;
 mod message;

@@ -13,6 +13,7 @@ use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper::{HeaderMap, Request, Uri};
 
+use super::authority::Blanker;
 use super::framing::{self, Answer, Requests};
 use super::peers::Peers;
 use super::types::{Outcome, Status};
@@ -60,6 +61,7 @@ pub(super) struct Call {
 
 pub struct Grpc {
     web: Web,
+    blanker: Blanker,
     line: Rc<Line>,
 }
 
@@ -79,7 +81,7 @@ impl Session for Grpc {
             let cause = std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string);
             format!("{}; is the client speaking gRPC?", excerpt(&cause))
         };
-        self.web.receive(input, out).map_err(explain)
+        self.web.receive_mended(input, out, |bytes| self.blanker.blank(bytes)).map_err(explain)
     }
 
     fn on_event(&mut self, event: Event, out: &mut Vec<u8>) {
@@ -128,7 +130,7 @@ impl Grpc {
                 .auto_date_header(false)
                 .serve_connection(pipe, service_fn(move |request| serve(line.clone(), request)))
         });
-        Self { web, line: shared.expect("the connection has been made") }
+        Self { web, blanker: Blanker::default(), line: shared.expect("the connection has been made") }
     }
 }
 

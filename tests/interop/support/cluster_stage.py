@@ -7,7 +7,7 @@ from harness.cluster import ProxiedCluster
 from harness.proxy import Proxy
 from support.grpc_stage import GrpcStage
 from support.kafka_stage import KafkaStage
-from support.libraries import GRPC_EVERY, GRPC_NODE, GRPC_PYTHON, Library
+from support.libraries import GRPC_EVERY, GRPC_NODE, Library
 from support.stage import BareStage, Stage
 
 
@@ -32,7 +32,7 @@ class ClusterStage(BareStage):
         logs.mkdir()
         stage = kind(self.cluster, library, f"{self.topic}-{library.name}", logs, self.cleanup, self.seed)
         stage.address = self.cluster.address_list(kind.PROTOCOL)
-        if library in (GRPC_PYTHON, GRPC_NODE):  # They cannot be given a list.
+        if library is GRPC_NODE:  # It cannot be given a list.
             balancer = Proxy(*self.cluster.addresses(kind.PROTOCOL))
             self.cleanup.callback(balancer.close)
             stage.address = balancer.address

@@ -2,12 +2,13 @@
 
 import time
 
+from harness.proxy import Proxy
 from scenarios.sending import MAX_BODY_BYTES
 from support.cases import grpc_scenario
 from support.driver import refused
 from support.expect import expect_equal
 from support.grpc_stage import GrpcStage
-from support.libraries import GRPC_NODE
+from support.libraries import GRPC_NODE, GRPC_PYTHON
 from support.messages import FifoMessage, Message, TimerMessage
 
 NODE_HEADROOM_BYTES = 1024
@@ -44,6 +45,18 @@ def broker_is_known_by_a_host_name(stage: GrpcStage) -> None:
     client.transact(message, "unknown")
     client.start_consumer()
     client.expect_deliveries([message])
+
+
+@grpc_scenario((GRPC_PYTHON,))
+def broker_is_known_by_two_addresses(stage: GrpcStage) -> None:
+    """Python's SDK sends the whole list as each call's authority."""
+    message, second = Message("listed"), Proxy(stage.address)
+    stage.cleanup.callback(second.close)
+    stage.address += f";{second.address}"
+    client = stage.producer()
+    client.transact(message, "commit")
+    client.open_reader()
+    client.expect_leases([message])
 
 
 @grpc_scenario(quick=())
