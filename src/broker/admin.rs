@@ -10,8 +10,6 @@ use crate::shard::{Lookup, Query, Request, Search};
 use crate::state::change::Change;
 use crate::state::record::Record;
 
-const CATALOG: ShardId = ShardId(0);
-
 impl Client {
     pub fn shards(&self) -> u16 {
         self.core.settings.shards
@@ -41,7 +39,7 @@ impl Client {
             return self.create_for_use(token, name, limits::NEW_TOPIC_PARTITIONS);
         }
         names::check_topic(name)?;
-        self.query(CATALOG, token, Query::Topic(name.into()));
+        self.query(ShardId::CATALOG, token, Query::Topic(name.into()));
         Ok(())
     }
 
@@ -55,7 +53,7 @@ impl Client {
         names::check_topic(name).and_then(|()| self.may_use(name))?;
         let (shards, retention, mut record) = (self.shards(), Retention::default(), Vec::new());
         Record::CreateTopic { name, partitions, shards, retention, settings: "" }.encode(&mut record);
-        self.submit_permitted(CATALOG, token, Request::Write { urgent: true }, &record);
+        self.submit_permitted(ShardId::CATALOG, token, Request::Write { urgent: true }, &record);
         Ok(())
     }
 
@@ -80,7 +78,7 @@ impl Client {
         names::check_topic(name).and(Topic::check_partitions(partitions)).and(retention.check())?;
         let record = Record::CreateTopic { name, partitions, shards: self.shards(), retention, settings };
         let action = format!("create topic {name} with {partitions} partitions, {retention}");
-        self.audited_change(CATALOG, token, |bytes| record.encode(bytes), action);
+        self.audited_change(ShardId::CATALOG, token, |bytes| record.encode(bytes), action);
         Ok(())
     }
 
@@ -95,7 +93,7 @@ impl Client {
         retention.check()?;
         let action = format!("configure topic {}: {retention}", self.topic_named(id));
         self.audited_change(
-            CATALOG,
+            ShardId::CATALOG,
             token,
             |bytes| Record::ConfigureTopic { id, retention, settings }.encode(bytes),
             action,
@@ -108,7 +106,7 @@ impl Client {
         Topic::check_partitions(total)?;
         let change = Change::AddPartitions { topic, total, shards: self.shards() };
         let action = format!("grow topic {} to {total} partitions", self.topic_named(topic));
-        self.audited_change(CATALOG, token, |bytes| change.encode(bytes), action);
+        self.audited_change(ShardId::CATALOG, token, |bytes| change.encode(bytes), action);
         Ok(())
     }
 
@@ -132,7 +130,7 @@ impl Client {
     pub fn delete_topic(&self, token: u32, id: PartitionId) {
         let record = Record::DeleteTopic { id, shards: self.shards() };
         self.audited_change(
-            CATALOG,
+            ShardId::CATALOG,
             token,
             |bytes| record.encode(bytes),
             format!("delete topic {}", self.topic_named(id)),
@@ -140,15 +138,15 @@ impl Client {
     }
 
     pub fn look_up_topic_of(&self, token: u32, partition: PartitionId) {
-        self.query(CATALOG, token, Query::TopicOf(partition));
+        self.query(ShardId::CATALOG, token, Query::TopicOf(partition));
     }
 
     pub fn look_up_topics_of(&self, token: u32, partitions: Vec<PartitionId>) {
-        self.query(CATALOG, token, Query::TopicsOf(partitions));
+        self.query(ShardId::CATALOG, token, Query::TopicsOf(partitions));
     }
 
     pub fn list_topics(&self, token: u32, after: &str) {
-        self.query(CATALOG, token, Query::Topics { after: page_start(after).into() });
+        self.query(ShardId::CATALOG, token, Query::Topics { after: page_start(after).into() });
     }
 
     pub fn list_groups(&self, token: u32, shard: u16, after: &str) -> Result<(), Refusal> {

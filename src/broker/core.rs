@@ -13,12 +13,12 @@ use std::task::{Context, Poll};
 use foldhash::HashMap;
 
 use super::Gate;
-use super::inbox::{Bell, Event, Inbox};
+use super::inbox::{Event, Inbox};
 use super::meters::Metering;
 use super::router::{Mail, Router};
 use crate::cluster::{News, Pipe, Purpose, Station};
-use crate::model::{ClientId, Millis, PartitionId, Refusal, ShardId, Topic};
-use crate::runtime::{Alarm, Clock};
+use crate::model::{ClientId, Millis, PartitionId, ShardId, Topic};
+use crate::runtime::{Alarm, Bell, Clock};
 use crate::shard::{Caller, Notice, Output, Reply, Request, Shard};
 use crate::storage::StorageError;
 
@@ -343,7 +343,7 @@ impl Core {
         }
         if let Some(inbox) = self.clients.borrow().get(&client) {
             inbox.in_flight.set(inbox.in_flight.get() - cost);
-            if let Event::Reply(_, Err(Refusal::NoLeader | Refusal::OutcomeUnknown)) = event {
+            if matches!(&event, Event::Reply(_, Err(refusal)) if refusal.is_leader_lost()) {
                 inbox.interrupt();
             }
             post(inbox, event);

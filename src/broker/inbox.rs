@@ -1,9 +1,9 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::task::Waker;
 
 use crate::model::Refusal;
+use crate::runtime::Bell;
 use crate::shard::{Check, Moved, Reply};
 
 #[derive(Debug)]
@@ -37,21 +37,5 @@ impl Inbox {
     pub fn interrupt(&self) {
         self.is_interrupted.set(true);
         self.bell.ring();
-    }
-}
-
-/// Wakes a task on this thread, once for each time that it listens.
-#[derive(Default)]
-pub(super) struct Bell(Cell<Option<Waker>>);
-
-impl Bell {
-    pub fn listen(&self, waker: &Waker) {
-        self.0.set(self.0.take().or_else(|| Some(waker.clone())));
-    }
-
-    pub fn ring(&self) {
-        if let Some(waker) = self.0.take() {
-            waker.wake();
-        }
     }
 }

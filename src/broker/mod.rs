@@ -58,5 +58,5 @@ pub use producers::Within;
 pub use retries::{Fate, Original};
 pub use router::Router;
 pub use send::{Labels, Outgoing, Shipment};
-pub use surveys::{Progress, Standing};
+pub use surveys::{PartitionProgress, Progress};
 pub use users::describe_edit;

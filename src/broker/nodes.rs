@@ -21,7 +21,7 @@ impl Client {
             }
             NodeChange::Remove(node) => (format!("remove node {node}"), change),
         };
-        self.audited(ShardId(0), token, Request::Nodes(change), Vec::new(), action);
+        self.audited(ShardId::CATALOG, token, Request::Nodes(change), Vec::new(), action);
         Ok(())
     }
 }

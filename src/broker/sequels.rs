@@ -67,7 +67,7 @@ impl Client {
         let (user, peer, mut record) = (self.user_name(), self.door.peer.get(), Vec::new());
         tracing::info!(?user, %peer, ?action, "audit");
         Change::Audit(Deed::new(&user, &peer.to_string(), action)).encode(&mut record);
-        self.submit_permitted(ShardId(0), token, Request::Write { urgent: true }, &record);
+        self.submit_permitted(ShardId::CATALOG, token, Request::Write { urgent: true }, &record);
     }
 
     pub(super) fn decide_as_operator(&self, token: u32, txn: TxnId, verdict: Verdict) {
@@ -133,11 +133,10 @@ impl Client {
 /// Nobody knows any more whose it was, so this answer goes neither into the trail nor among the conflicts.
 fn as_decided(state: TxnState, verdict: Verdict) -> Result<Reply, Refusal> {
     let outcome = if state == TxnState::Committed { Outcome::Committed } else { Outcome::RolledBack };
-    match (outcome, verdict) {
-        (Outcome::Committed, Verdict::Rollback) | (Outcome::RolledBack, Verdict::Commit) => {
-            Err(Refusal::Conflict(outcome))
-        }
-        _ => Ok(Reply::Decided(Some(outcome))),
+    if outcome.is_contradicted_by(verdict) {
+        Err(Refusal::Conflict(outcome))
+    } else {
+        Ok(Reply::Decided(Some(outcome)))
     }
 }
 

@@ -19,17 +19,17 @@ pub(super) const LISTS_AT_ONCE: usize = 4;
 pub struct Progress {
     pub topic: Topic,
     /// By their numbers, and also those in which it has no offset.
-    pub partitions: Vec<Standing>,
+    pub partitions: Vec<PartitionProgress>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Standing {
+pub struct PartitionProgress {
     /// The next that the group will read, if it has committed one here.
     pub offset: Option<u64>,
     pub bounds: Bounds,
 }
 
-impl Standing {
+impl PartitionProgress {
     /// The offsets that are left up to the last committed message, with any markers and aborted messages among them.
     pub fn lag(&self) -> u64 {
         self.bounds.messages_end.saturating_sub(self.offset.unwrap_or(0).max(self.bounds.start))
@@ -38,7 +38,7 @@ impl Standing {
 
 impl Progress {
     pub fn lag(&self) -> u64 {
-        self.partitions.iter().map(Standing::lag).sum()
+        self.partitions.iter().map(PartitionProgress::lag).sum()
     }
 }
 
@@ -154,8 +154,9 @@ impl Client {
                 Err(Refusal::TopicDeleted) => continue,
                 bounds => bounds?,
             };
-            let standing = |(it, bounds): (&Placement, _)| Standing { offset: offsets.get(&it.id).copied(), bounds };
-            all.push(Progress { partitions: topic.partitions.iter().zip(bounds).map(standing).collect(), topic });
+            let progress =
+                |(it, bounds): (&Placement, _)| PartitionProgress { offset: offsets.get(&it.id).copied(), bounds };
+            all.push(Progress { partitions: topic.partitions.iter().zip(bounds).map(progress).collect(), topic });
         }
         Ok(all)
     }

@@ -27,7 +27,7 @@ pub fn describe_edit(name: &str, edit: &UserEdit) -> Result<String, Refusal> {
 impl Client {
     pub fn edit_user(&self, token: u32, name: &str, edit: UserEdit) -> Result<(), Refusal> {
         let action = describe_edit(name, &edit)?;
-        self.audited_change(ShardId(0), token, |bytes| Change::EditUser { name, edit }.encode(bytes), action);
+        self.audited_change(ShardId::CATALOG, token, |bytes| Change::EditUser { name, edit }.encode(bytes), action);
         Ok(())
     }
 
@@ -38,6 +38,6 @@ impl Client {
 
     /// Replies with a page of the entries behind that number. The last page is empty.
     pub fn audit_trail(&self, token: u32, after: u64) {
-        self.query(ShardId(0), token, Query::Audit { after });
+        self.query(ShardId::CATALOG, token, Query::Audit { after });
     }
 }

@@ -3,6 +3,7 @@ use serde_json::{Value, json};
 
 use super::output::Output;
 use crate::client::{Chart, Client, CopyView, NodeId};
+use crate::model::Peer;
 use crate::protocol::http::json;
 
 #[derive(Subcommand)]
@@ -13,27 +14,21 @@ pub(super) enum Command {
     #[command(after_help = "Example:\n  halfpipe cluster add 4=10.0.0.4:7401")]
     Add {
         /// Its id, and the address that nodes use among themselves
-        #[arg(value_name = "ID=HOST:PORT", value_parser = node)]
-        node: (u16, String),
+        #[arg(value_name = "ID=HOST:PORT")]
+        node: Peer,
     },
     /// Move a node's copies to the others, and then forget it
     #[command(after_help = "Example:\n  halfpipe cluster remove 2")]
     Remove { id: u16 },
 }
 
-fn node(text: &str) -> Result<(u16, String), &'static str> {
-    let (id, address) = text.split_once('=').ok_or("give an id and an address, like 4=10.0.0.4:7401")?;
-    let id = id.parse().or(Err("a node's id is a number up to 65535"))?;
-    let port = address.rsplit_once(':').filter(|(host, _)| !host.is_empty()).map(|(_, port)| port.parse::<u16>());
-    matches!(port, Some(Ok(1..))).then(|| (id, address.to_owned())).ok_or("give the address as HOST:PORT")
-}
-
 impl Command {
     pub async fn run(self, client: &Client, output: &mut Output) -> anyhow::Result<()> {
         match self {
             Self::Status => status(&client.cluster().await?, output)?,
-            Self::Add { node: (id, address) } => {
-                client.add_node(NodeId(id), &address).await?;
+            Self::Add { node } => {
+                let (id, address) = (node.id.0, node.address());
+                client.add_node(node.id, &address).await?;
                 let text = format!("Added node {id} at {address}. `halfpipe cluster status` shows its copies arrive.");
                 output.result(&json!({"id": id, "address": address, "added": true}), text)?;
             }

@@ -125,7 +125,7 @@ impl Board {
     pub(super) fn report(&self, shard: ShardId, report: Option<Report>) {
         self.change(|notes| {
             let known = &mut notes.own_mut().reports[usize::from(shard.0)];
-            let gist = |report: &Option<Report>| report.as_ref().map(|it| (it.id, it.is_blank, it.group.is_some()));
+            let gist = |report: &Option<Report>| report.as_ref().map(|it| (it.id, it.group.is_some()));
             gist(&std::mem::replace(known, report)) != gist(known)
         });
     }

@@ -44,7 +44,6 @@ impl Roster {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Report {
     pub id: ReplicaId,
-    pub is_blank: bool,
     /// Its disk does not keep up or is damaged, so it should not lead.
     pub is_unfit: bool,
     pub is_short_of_room: bool,

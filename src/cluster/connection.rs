@@ -45,7 +45,7 @@ impl Connection {
         self.lines.borrow_mut().open(self.shard, Way::Wire(wire.clone()), tasks::now());
         let is_in_use = || Rc::strong_count(&wire) > 1;
         let ended = poll_fn(|cx| {
-            wire.bell.listen(cx);
+            wire.bell.listen(cx.waker());
             while is_in_use() {
                 let answer = wire.link.borrow_mut().poll_receive(cx)?;
                 match answer {

@@ -62,17 +62,21 @@ impl Host {
             let Some(generation) = ballot.generation else { return Ok::<_, StorageError>((ballot, None)) };
             Ok((ballot, Some(Shard::recover_replica(id, folder.generation(generation), settings).await?)))
         };
-        let (origin, kept) = match opened.await {
-            Ok(kept) => (Origin::Kept, Some(kept)),
-            Err(error) if error.is_damage() && folder.generations(|kind| kind != Kind::Ballot)?.is_empty() => {
-                (Origin::Nothing, None)
+        let origin = match opened.await {
+            Ok((ballot, mut shard)) => {
+                shard.iter_mut().for_each(Shard::announce_users);
+                let replica = Replica::new(id, folder, settings, ballot, shard);
+                return Ok(Self::new(ways, replica, Origin::Kept, Tasks::new(seed)));
             }
-            Err(error) => (
-                Self::pass_over(error, ways.board.settings.peers.len().min(ways.board.settings.replicas.into()) > 2)?,
-                None,
-            ),
+            Err(error) if error.is_damage() && folder.generations(|kind| kind != Kind::Ballot)?.is_empty() => {
+                Origin::Nothing
+            }
+            Err(error) => {
+                let cluster = &ways.board.settings;
+                Self::pass_over(error, cluster.peers.len().min(cluster.replicas.into()) > 2)?
+            }
         };
-        Ok(Self::new(ways, (id, folder, settings), origin, kept, seed))
+        Ok(Self::blank(ways, (id, folder, settings), origin, seed))
     }
 
     fn pass_over(error: StorageError, can_be_spared: bool) -> Result<Origin, StorageError> {
@@ -83,18 +87,20 @@ impl Host {
         Ok(Origin::Damage)
     }
 
-    fn new(
+    /// With a new copy, which has an id of its own and no files.
+    fn blank(
         ways: Ways,
         (id, folder, settings): (ShardId, Folder, shard::Settings),
         origin: Origin,
-        kept: Option<(Ballot, Option<Shard>)>,
         seed: u64,
     ) -> Self {
         let tasks = Tasks::new(seed);
-        let blank = || (Ballot::blank(ReplicaId::new(ways.board.settings.node, tasks.enter(tasks::random))), None);
-        let (ballot, mut shard) = kept.unwrap_or_else(blank);
-        shard.iter_mut().for_each(Shard::announce_users);
-        let life = Life::new(ways, Replica::new(id, folder, settings, ballot, shard));
+        let ballot = Ballot::blank(ReplicaId::new(ways.board.settings.node, tasks.enter(tasks::random)));
+        Self::new(ways, Replica::new(id, folder, settings, ballot, None), origin, tasks)
+    }
+
+    fn new(ways: Ways, replica: Rc<Replica>, origin: Origin, tasks: Tasks) -> Self {
+        let life = Life::new(ways, replica);
         tasks.spawn(life.clone().start(origin));
         Self { life, tasks, proposal: None, reigns: 0, pause: (0, 0), ending: None, has_begun: false }
     }
@@ -229,7 +235,7 @@ impl Host {
             ended.err().map_or(Ok(Origin::Nothing), |error| Self::pass_over(error, self.life.may_be_spared()))?;
         ways.board.report(replica.shard_id, None);
         let seed = self.tasks.enter(tasks::random);
-        *self = Self::new(ways, (replica.shard_id, replica.folder.clone(), replica.settings), origin, None, seed);
+        *self = Self::blank(ways, (replica.shard_id, replica.folder.clone(), replica.settings), origin, seed);
         cx.waker().wake_by_ref();
         Ok(())
     }

@@ -12,9 +12,9 @@ use super::letters::Letter;
 use super::network::Ways;
 use super::office::Office;
 use super::raft::{self, Dialer, LEASE, Raft, Replica, ReplicaId, Storage};
-use super::tasks::{self, Bell};
-use super::{Settings, steward};
+use super::{Settings, steward, tasks};
 use crate::model::Millis;
+use crate::runtime::Bell;
 use crate::shard::{Caller, Output, Query, Reply, Request};
 use crate::state::Users;
 
@@ -136,12 +136,10 @@ impl Life {
 
     pub fn report(&self) {
         let (Self { replica, .. }, reign, group) = (self, self.reign.get(), self.group.borrow().clone());
-        let is_blank = replica.ballot.get().generation.is_none();
         self.ways.board.report(
             replica.shard_id,
             Some(Report {
                 id: replica.id,
-                is_blank,
                 is_unfit: self.is_unfit.get(),
                 is_short_of_room: replica.with_shard(|shard| shard.is_short_of_room()) == Some(true),
                 term: replica.term(),

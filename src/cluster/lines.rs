@@ -11,10 +11,10 @@ use std::sync::Arc;
 use super::bulletin::Reign;
 use super::letters::{Letter, Raw, passenger};
 use super::link::Link;
-use super::standing::Standing;
+use super::registrations::Registrations;
 use super::station::News;
-use super::tasks::Bell;
 use crate::model::{ClientId, Millis, Refusal, ShardId};
+use crate::runtime::Bell;
 use crate::shard::{Backlog, Baton, Caller, Fetch, LeaseCall, Notice, Output, PeerMessage, Reader, Reply, Request};
 
 /// How long a request waits for its shard to have a leader.
@@ -82,7 +82,7 @@ pub(super) struct Lines {
     /// By the client and the number that stands in for its token.
     open: BTreeMap<(ClientId, u32), Open>,
     last_number: u32,
-    standing: Standing,
+    registrations: Registrations,
     /// Of the checkers, whose leader on another node cannot see them.
     backlogs: BTreeMap<ClientId, Backlog>,
     pub errands: VecDeque<Errand>,
@@ -91,8 +91,8 @@ pub(super) struct Lines {
 impl Lines {
     pub fn new(shards: u16) -> Self {
         let lines = (0..shards).map(|_| Line { reign: None, way: Way::Closed, held: VecDeque::new() }).collect();
-        let (core, open, last_number, standing, backlogs, errands) = Default::default();
-        Self { core, lines, open, last_number, standing, backlogs, errands }
+        let (core, open, last_number, registrations, backlogs, errands) = Default::default();
+        Self { core, lines, open, last_number, registrations, backlogs, errands }
     }
 
     pub fn set_core(&mut self, core: u16) {
@@ -124,13 +124,13 @@ impl Lines {
     pub fn open(&mut self, shard: ShardId, way: Way, now: Millis) {
         self.line(shard).way = way;
         self.errands.push_back(Errand::Greet(shard));
-        for (letter, group) in self.standing.letters(shard) {
+        for (letter, group) in self.registrations.letters(shard) {
             self.send_unheeded(shard, letter, group.as_bytes());
         }
         for (_, letter, bytes) in std::mem::take(&mut self.line(shard).held) {
             self.post(shard, letter, &bytes, now);
         }
-        self.errands.extend((shard == ShardId(0)).then_some(Errand::News(News::TopicsUnknown)));
+        self.errands.extend((shard == ShardId::CATALOG).then_some(Errand::News(News::TopicsUnknown)));
     }
 
     pub fn close(&mut self, shard: ShardId) {
@@ -154,8 +154,9 @@ impl Lines {
         if has_lost_writes {
             self.refuse_held(shard);
         }
-        self.errands
-            .extend(self.standing.take_claimants(shard).into_iter().map(|client| Errand::News(News::CutOff(client))));
+        self.errands.extend(
+            self.registrations.take_claimants(shard).into_iter().map(|client| Errand::News(News::CutOff(client))),
+        );
     }
 
     pub fn deadline(&self) -> Option<Millis> {
@@ -183,7 +184,7 @@ impl Lines {
 
     /// A client's request or notice.
     pub fn post(&mut self, shard: ShardId, mut letter: Letter, bytes: &[u8], now: Millis) {
-        self.standing.note(shard, &letter, bytes);
+        self.registrations.note(shard, &letter, bytes);
         match &letter {
             Letter::Notice(client, Notice::Checker { backlog, .. }) => {
                 _ = self.backlogs.insert(*client, backlog.clone())

@@ -22,7 +22,7 @@ mod link;
 mod network;
 mod office;
 mod raft;
-mod standing;
+mod registrations;
 mod station;
 mod steward;
 mod tasks;

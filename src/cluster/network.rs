@@ -24,7 +24,7 @@ impl Purpose {
     /// The shard whose core takes the connection.
     pub fn shard(self) -> ShardId {
         match self {
-            Self::Bulletins => ShardId(0),
+            Self::Bulletins => ShardId::CATALOG,
             Self::Raft(shard) | Self::Requests(shard) => shard,
         }
     }

@@ -11,8 +11,8 @@ use super::Pipe;
 use super::letters::{Answer, Letter, addressee, passenger};
 use super::life::Life;
 use super::link::Link;
-use super::tasks::Bell;
 use crate::model::{ClientId, ShardId};
+use crate::runtime::Bell;
 use crate::shard::{Backlog, Baton, Caller, LeaseCall, Notice, Output, Reader, Reply, Request};
 
 /// A guest's id has its connection's number in place of a core's, from here on.
@@ -124,7 +124,7 @@ pub(super) async fn serve(life: Rc<Life>, pipe: Box<dyn Pipe>) -> io::Result<()>
         return Ok(());
     }
     link.out.push(&true);
-    if life.replica.shard_id == ShardId(0) {
+    if life.replica.shard_id == ShardId::CATALOG {
         life.users().into_iter().for_each(|(index, users)| link.out.push(&Answer::Users(index, users)));
     }
     let (bell, (backlog, guests, batons)) = (Rc::<Bell>::default(), Default::default());
@@ -133,7 +133,7 @@ pub(super) async fn serve(life: Rc<Life>, pipe: Box<dyn Pipe>) -> io::Result<()>
     let mut bytes = Vec::new();
     let ended = poll_fn(|cx| {
         let desk = &mut *desk.borrow_mut();
-        bell.listen(cx);
+        bell.listen(cx.waker());
         while life.reigns_in(reign)
             && let Poll::Ready((letter, beside)) = desk.link.poll_receive::<(Letter, &[u8])>(cx)?
         {

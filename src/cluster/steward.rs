@@ -1,11 +1,12 @@
 //! A copy's slow work: its reports, purging its log, and as the leader moving copies and the lead to where they belong.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use openraft::ChangeMembers;
 use openraft::async_runtime::WatchReceiver;
 
+use super::board::Notes;
 use super::bulletin::{Group, Member, Roster};
 use super::copies::{Situation, Step};
 use super::life::Life;
@@ -20,7 +21,6 @@ const SETTLED_AFTER: Millis = 1000;
 const UNWANTED_FOR: Millis = 5000;
 const STALLED_AFTER: Millis = 3000;
 const CHANGE_LIMIT: Millis = 10_000;
-const CATALOG: ShardId = ShardId(0);
 
 struct Steward {
     life: Rc<Life>,
@@ -45,7 +45,7 @@ impl Steward {
     async fn look(&mut self) {
         let (life, mut group) = (self.life.clone(), self.group());
         let (board, shard) = (&life.ways.board, life.replica.shard_id);
-        if shard == CATALOG {
+        if shard == ShardId::CATALOG {
             board.note_roster(Roster::of(&life.replica.membership()));
         }
         let is_stopping = board.notes().own().state == NodeState::Stopping;
@@ -86,63 +86,80 @@ impl Steward {
         })
     }
 
-    /// Returns whether another voter could take over.
+    /// Hands over the lead if that is due, or else moves the copies on. Returns whether another voter could take over.
     fn govern(&mut self, group: &Group, must_leave: bool) -> bool {
-        let (life, now) = (self.life.clone(), tasks::now());
-        let (board, shard, own) = (&life.ways.board, life.replica.shard_id, life.replica.id);
+        let life = self.life.clone();
+        let (board, shard) = (&life.ways.board, life.replica.shard_id);
         let notes = board.notes();
-        let (roster, placement) = (notes.roster(), notes.roster().placement(shard, board.settings.replicas));
-        let is_in_use = |node| {
-            let has_it = |group: &Group| group.members.iter().any(|member| member.id.node() == node);
-            board.shards().skip(1).any(|shard| notes.group(shard).is_none_or(has_it))
-        };
-        let listed = roster
-            .seats
-            .iter()
-            .filter(|&(&node, seat)| shard == CATALOG && (!seat.is_being_removed || is_in_use(node)));
-        let holders = BTreeSet::from_iter(listed.map(|(&node, _)| node).chain(placement.iter().copied()));
-        let running =
-            BTreeMap::from_iter(roster.seats.keys().filter_map(|&node| Some((node, notes.report(node, shard)?.id))));
+        let roster = notes.roster();
+        let placement = roster.placement(shard, board.settings.replicas);
+        let running = roster.seats.keys().filter_map(|&node| Some((node, notes.report(node, shard)?.id)));
         let membership = self.raft.metrics().borrow_watched().membership_config.clone();
-        let is_joint = membership.get_joint_config().len() > 1;
-        let situation =
-            Situation { leader: own, group, is_joint, placement: &placement, holders: &holders, running: &running };
-
-        let has_room = |id: &ReplicaId| notes.report(id.node(), shard).is_some_and(|it| !it.is_short_of_room);
-        let is_short = |id: ReplicaId| id != own && notes.hears(shard, id) && !has_room(&id);
-        let is_tight = situation.voters().any(is_short)
-            && 2 * situation.voters().filter(has_room).count() <= situation.voters().count();
-        life.replica.with_shard(|shard| shard.set_followers_short(is_tight));
-
-        let rank = |id: &ReplicaId| placement.iter().position(|&node| node == id.node()).unwrap_or(usize::MAX);
-        let is_able =
-            |node| notes.state(node) == NodeState::Up && notes.report(node, shard).is_some_and(|it| !it.is_unfit);
-        let is_fit = |id: &ReplicaId| *id != own && situation.has_caught_up(*id) && is_able(id.node());
-        // Another leader would have to send its snapshot from the start.
-        let is_sending = group.members.iter().any(|it| notes.hears(shard, it.id) && it.matched.is_none());
-        let heir = situation.voters().filter(is_fit).min_by_key(rank);
-        self.heir = heir.map(|heir| self.heir.filter(|(known, _)| *known == heir).unwrap_or((heir, now)));
-        let is_due = |&(heir, since): &(ReplicaId, Millis)| {
-            must_leave || (rank(&heir) < rank(&own) && since + SETTLED_AFTER <= now && !is_sending)
+        let situation = Situation {
+            leader: life.replica.id,
+            group,
+            is_joint: membership.get_joint_config().len() > 1,
+            placement: &placement,
+            holders: &self.holders(&notes, &placement),
+            running: &running.collect(),
         };
+        life.replica.with_shard(|it| it.set_followers_short(self.are_followers_short(&notes, &situation)));
+
         self.step.take_if(|step| step.try_recv().is_err());
-        // Shard 0's own list may be ahead of the board's, and a node that is in it must not be taken for a stranger.
-        let knows_nodes = roster.version > 0 && (shard != CATALOG || *roster == Roster::of(&membership));
-        if let Some((heir, _)) = self.heir.filter(is_due).filter(|_| self.step.is_none() || must_leave) {
+        // The catalog's own list may be ahead of the board's, and a node that is in it must not be taken for a stranger.
+        let knows_nodes = roster.version > 0 && (shard != ShardId::CATALOG || *roster == Roster::of(&membership));
+        if let Some(heir) = self.choose_heir(&notes, &situation, must_leave) {
             life.heir.set(Some(heir));
         } else if self.step.is_none()
-            && (knows_nodes || is_joint)
+            && (knows_nodes || situation.is_joint)
             && let Some(step) = situation.next_step()
         {
             self.take(step, roster);
         }
-        heir.is_some()
+        self.heir.is_some()
+    }
+
+    /// The nodes that are to have a copy. Every node has one of the catalog, until it has given up all its others.
+    fn holders(&self, notes: &Notes, placement: &[NodeId]) -> BTreeSet<NodeId> {
+        let is_in_use = |node| {
+            let has_it = |group: &Group| group.members.iter().any(|member| member.id.node() == node);
+            self.life.ways.board.shards().skip(1).any(|shard| notes.group(shard).is_none_or(has_it))
+        };
+        let seats = notes.roster().seats.iter().filter(|_| self.life.replica.shard_id == ShardId::CATALOG);
+        let listed = seats.filter(|&(&node, seat)| !seat.is_being_removed || is_in_use(node));
+        listed.map(|(node, _)| node).chain(placement).copied().collect()
+    }
+
+    /// Whether a follower is short of room, and the voters that have room are no majority.
+    fn are_followers_short(&self, notes: &Notes, situation: &Situation<'_>) -> bool {
+        let shard = self.life.replica.shard_id;
+        let has_room = |id: &ReplicaId| notes.report(id.node(), shard).is_some_and(|it| !it.is_short_of_room);
+        let is_short = |id: ReplicaId| id != situation.leader && notes.hears(shard, id) && !has_room(&id);
+        situation.voters().any(is_short)
+            && 2 * situation.voters().filter(has_room).count() <= situation.voters().count()
+    }
+
+    /// Notes the voter that would best take over, and returns it if it is to do so now.
+    fn choose_heir(&mut self, notes: &Notes, situation: &Situation<'_>, must_leave: bool) -> Option<ReplicaId> {
+        let (shard, own, now) = (self.life.replica.shard_id, situation.leader, tasks::now());
+        let rank = |id: &ReplicaId| situation.placement.iter().position(|&it| it == id.node()).unwrap_or(usize::MAX);
+        let is_able =
+            |node| notes.state(node) == NodeState::Up && notes.report(node, shard).is_some_and(|it| !it.is_unfit);
+        let is_fit = |id: &ReplicaId| *id != own && situation.has_caught_up(*id) && is_able(id.node());
+        let best = situation.voters().filter(is_fit).min_by_key(rank);
+        self.heir = best.map(|best| self.heir.filter(|(known, _)| *known == best).unwrap_or((best, now)));
+        let (heir, since) = self.heir?;
+        // Another leader would have to send its snapshot from the start.
+        let is_sending = situation.group.members.iter().any(|it| notes.hears(shard, it.id) && it.matched.is_none());
+        let is_due = rank(&heir) < rank(&own) && since + SETTLED_AFTER <= now && !is_sending && self.step.is_none();
+        (must_leave || is_due).then_some(heir)
     }
 
     fn take(&mut self, step: Step, roster: &Roster) {
         let (shard, (done, doing)) = (self.life.replica.shard_id, futures_channel::oneshot::channel());
-        let seat =
-            |id: ReplicaId| roster.seats.get(&id.node()).filter(|_| shard == CATALOG).cloned().unwrap_or_default();
+        let seat = |id: ReplicaId| {
+            roster.seats.get(&id.node()).filter(|_| shard == ShardId::CATALOG).cloned().unwrap_or_default()
+        };
         let (change, news) = match step {
             Step::AddLearner(id) => {
                 (ChangeMembers::AddNodes([(id, seat(id))].into()), format!("node {} gets a copy", id.node()))
@@ -172,7 +189,7 @@ impl Steward {
             notes.group(shard).is_some_and(|group| group.members.iter().all(|member| member.id != replica.id));
         let is_unplaced = notes.roster().seats.contains_key(&node)
             && !notes.roster().placement(shard, board.settings.replicas).contains(&node);
-        let is_unwanted = is_left_out && is_unplaced && shard != CATALOG && replica.has_files.get();
+        let is_unwanted = is_left_out && is_unplaced && shard != ShardId::CATALOG && replica.has_files.get();
         self.unwanted_since = is_unwanted.then(|| self.unwanted_since.unwrap_or(now));
         self.life.is_unwanted.set(self.unwanted_since.is_some_and(|since| since + UNWANTED_FOR <= now));
     }

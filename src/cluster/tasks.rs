@@ -2,7 +2,6 @@
 //! their timers are on a wheel. Dropping them ends them all.
 
 use std::cell::{Cell, RefCell};
-use std::future::poll_fn;
 use std::ops::{Add, AddAssign, Sub, SubAssign};
 use std::pin::Pin;
 use std::rc::Rc;
@@ -170,32 +169,6 @@ impl Future for Sleep {
 impl Drop for Sleep {
     fn drop(&mut self) {
         self.cancel();
-    }
-}
-
-/// Wakes one task of this thread. A ring that nobody has waited for is kept.
-#[derive(Default)]
-pub(super) struct Bell {
-    has_rung: Cell<bool>,
-    waker: Cell<Option<Waker>>,
-}
-
-impl Bell {
-    pub fn ring(&self) {
-        self.has_rung.set(true);
-        self.waker.take().into_iter().for_each(Waker::wake);
-    }
-
-    pub fn listen(&self, cx: &Context<'_>) {
-        self.waker.set(Some(cx.waker().clone()));
-    }
-
-    pub async fn wait(&self) {
-        poll_fn(|cx| {
-            self.listen(cx);
-            if self.has_rung.take() { Poll::Ready(()) } else { Poll::Pending }
-        })
-        .await;
     }
 }
 

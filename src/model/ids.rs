@@ -5,6 +5,11 @@ use std::str::FromStr;
 #[cfg_attr(feature = "broker", derive(serde::Serialize, serde::Deserialize))]
 pub struct ShardId(pub u16);
 
+impl ShardId {
+    /// It has the topics, the users, the audit trail and the list of nodes.
+    pub const CATALOG: Self = Self(0);
+}
+
 /// Names a partition of any topic. Never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "broker", derive(serde::Serialize, serde::Deserialize))]

@@ -68,8 +68,6 @@ pub enum Refusal {
     OffsetOutOfRange,
     #[error("an open transaction has an offset for this group and partition; ask again when it has ended")]
     UnstableOffset,
-    #[error("this shard's coordinator is not loaded")]
-    NotCoordinator,
     #[error("the shard has no leader now, so nothing was done; try again")]
     NoLeader,
     /// The one refusal after which the request may have been carried out.
@@ -129,6 +127,10 @@ impl Refusal {
     /// Any call to a shard may end so in a cluster. It says nothing about what was asked.
     pub fn is_leader_lost(&self) -> bool {
         matches!(self, Self::NoLeader | Self::OutcomeUnknown)
+    }
+
+    pub fn no_cluster() -> Self {
+        Self::BadRequest("this broker is in no cluster; start it with --node-id and --peers".to_owned())
     }
 
     /// Refuses one more where there are `count` already.

@@ -32,6 +32,12 @@ pub enum Outcome {
     RolledBack,
 }
 
+impl Outcome {
+    pub fn is_contradicted_by(self, verdict: Verdict) -> bool {
+        matches!((self, verdict), (Self::Committed, Verdict::Rollback) | (Self::RolledBack, Verdict::Commit))
+    }
+}
+
 impl fmt::Display for Outcome {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         TxnState::from(*self).fmt(f)

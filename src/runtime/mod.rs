@@ -7,6 +7,7 @@
 //! - Nothing preempts a task, so a task with long work must not wake itself. It does a slice, and then waits for
 //!   something that comes through the reactor: its socket, the disk, or an alarm for the present time.
 
+mod bell;
 mod clock;
 mod direct_disk;
 mod disk;
@@ -16,6 +17,7 @@ pub mod fake_disk;
 mod meters;
 mod socket;
 
+pub use bell::Bell;
 pub use clock::{Alarm, Clock, wall_time};
 pub use direct_disk::DirectDisk;
 pub use disk::{Access, BLOCK, Disk, File, Io, Space, UNFINISHED};

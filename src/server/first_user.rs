@@ -26,7 +26,7 @@ pub fn add_user(data_dir: &Path, name: &str, secret: Secret, grants: Vec<Grant>)
     let cores = std::thread::available_parallelism()?.get().min(limits::SHARDS.into()) as u16;
     let directory = Directory::open(data_dir, settings.shards.or(settings.cores).unwrap_or(cores))?;
     Executor::new(None)?.run_and_clean_up(async {
-        let mut catalog = worker::open_shard(&directory, &settings, ShardId(0)).await?;
+        let mut catalog = worker::open_shard(&directory, &settings, ShardId::CATALOG).await?;
         if directory.is_new() {
             for id in (1..directory.shards()).map(ShardId) {
                 settle(&mut worker::open_shard(&directory, &settings, id).await?).await?;

@@ -1,4 +1,4 @@
-//! What the shard does for Kafka's transactions besides logging: limits, timeouts, and forgetting what is idle.
+//! What the shard does for Kafka's transactions besides logging: timeouts, and forgetting what is idle.
 //!
 //! Only a coordinator that is loaded does any of it. A lone broker loads it at its start.
 
@@ -6,8 +6,8 @@ use std::collections::VecDeque;
 
 use foldhash::HashMap;
 
-use super::{Caller, Reply, Shard, Timer};
-use crate::model::{Batch, Millis, ProducerFault, Refusal, limits};
+use super::{Caller, Shard, Timer};
+use crate::model::{Batch, Millis, limits};
 use crate::state::change::{Change, Cutoffs};
 use crate::timer::TimerKey;
 
@@ -26,11 +26,6 @@ pub(super) struct Coordination {
     pub repeats: VecDeque<(u64, Caller, Vec<u8>)>,
     next_sweep: Option<(Millis, TimerKey)>,
     swept_at: Millis,
-}
-
-/// Up to here new ones are taken, while the oldest are being forgotten.
-fn hard(limit: usize) -> usize {
-    limit + limit / 4
 }
 
 /// The time before which so many were last used that an eighth of the room comes free.
@@ -59,20 +54,8 @@ impl Shard {
         self.plan_sweep();
     }
 
-    /// Drops all that is not logged. Open transactions stay open, for whoever is loaded next.
-    pub fn unload_coordinator(&mut self) {
-        let Coordination { timeouts, repeats, next_sweep, .. } = std::mem::take(&mut self.coordination);
-        timeouts.into_values().chain(next_sweep.map(|(_, timer)| timer)).for_each(|timer| self.wheel.cancel(timer));
-        let waiting = repeats.into_iter().map(|(_, caller, _)| caller).chain(self.groups.unload(&mut self.wheel));
-        Vec::from_iter(waiting).into_iter().for_each(|caller| self.reply(caller, Err(Refusal::NotCoordinator)));
-    }
-
     pub(super) fn may_send_markers(&self) -> bool {
         self.coordination.is_loaded && self.coordination.epoch <= self.state.coordinator.epoch()
-    }
-
-    pub(super) fn ensure_loaded(&self) -> Result<(), Refusal> {
-        self.coordination.is_loaded.then_some(()).ok_or(Refusal::NotCoordinator)
     }
 
     /// Adds the marker, if the record may end a transaction.
@@ -86,63 +69,6 @@ impl Shard {
         self.stage_bytes(&bytes, caller);
         self.journal.hurry();
         self.record = bytes;
-    }
-
-    /// A reply if there is nothing to log.
-    pub(super) fn admit_change(&self, change: &Change<'_>, rest: &[u8]) -> Result<Option<Reply>, Refusal> {
-        let state = &self.state;
-        let room_for_producer = || {
-            let limit = hard(limits::PRODUCER_STATES_PER_SHARD);
-            Refusal::unless_room(state.writers.count(), limit, "active producers and their partitions on one shard")
-        };
-        match *change {
-            Change::Init { id, timeout, .. } => {
-                self.ensure_loaded()?;
-                let (sessions, longest) = (state.coordinator.sessions(), self.settings.transactions.longest_timeout);
-                if !(1..=longest).contains(&timeout) {
-                    return Err(ProducerFault::IllegalTimeout(longest).into());
-                }
-                let count = if sessions.contains_key(id) { 0 } else { sessions.len() };
-                Refusal::unless_room(
-                    count,
-                    hard(limits::TRANSACTIONAL_IDS_PER_SHARD),
-                    "active transactional ids on one shard",
-                )?;
-            }
-            Change::End(_) => self.ensure_loaded()?,
-            Change::Enlist(ref enlist) => {
-                self.ensure_loaded()?;
-                // The transaction's end may be on its way to the disk, and no ticket may seem later than that.
-                let ticket = || state.coordinator.ticket(enlist, self.journal.earliest_time(self.now)).ok();
-                let (limit, what) =
-                    (limits::ENLISTED_PARTITIONS_PER_SHARD, "partitions in open transactions on one shard");
-                Refusal::unless_room(state.coordinator.enlisted() + enlist.partitions.len(), limit + 1, what)
-                    .or_else(|full| ticket().map(drop).ok_or(full))?;
-                return if rest.is_empty() { Ok(ticket().map(Reply::Ticket)) } else { self.admit(rest) };
-            }
-            Change::Under(_) => return self.admit(rest),
-            Change::Produce(_) if self.refuses_sends() => return Err(Refusal::DiskFull),
-            Change::Produce(partition) => {
-                let producer = Batch::stored(rest).and_then(Batch::producer);
-                let is_known = || producer.is_none_or(|producer| state.writers.knows(partition, producer.id));
-                room_for_producer().or_else(|full| if is_known() { Ok(()) } else { Err(full) })?;
-            }
-            Change::CommitOffsets { group, ref offsets } => {
-                for (partition, committed) in offsets {
-                    committed.as_ref().map_or(Ok(()), |it| self.room_for_offset(group, *partition, it))?;
-                }
-            }
-            Change::ConfigureGroup { group, .. } if !state.offsets.has_group(group) => {
-                Refusal::unless_room(state.offsets.group_count(), limits::OFFSETS_PER_SHARD, "groups on one shard")?;
-            }
-            Change::DeleteGroup(group) => self.ensure_no_members(group)?,
-            Change::AddPartitions { topic, total, .. } => {
-                let count = state.catalog.topic_of(topic).map_or(0, |topic| topic.partitions.len());
-                self.room_for_partitions((total as usize).saturating_sub(count))?;
-            }
-            _ => {}
-        }
-        Ok(None)
     }
 
     pub(super) fn note_opened(&mut self, number: u64) {

@@ -49,7 +49,7 @@ impl Journal {
     pub fn append(&mut self, record: &[u8]) {
         let Some(replica) = &mut self.replica else { return self.log.append(record) };
         let Proposals { staged, reusable, .. } = &mut replica.proposals;
-        if staged.back().is_none_or(|frame| frame.len() + record.len() > self.log.frame_bytes()) {
+        if self.log.needs_new_frame(staged.back(), record) {
             staged.push_back(std::mem::take(reusable));
         }
         push_record(staged.back_mut().expect("a frame is staged"), record);

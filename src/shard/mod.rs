@@ -6,6 +6,7 @@
 //! A change is staged in the log, and applied only when its frame is durable. Replies and reads come from applied
 //! state alone, so nothing that leaves a shard can be undone by a crash.
 
+mod admission;
 mod backlog;
 mod check_back;
 mod checkers;

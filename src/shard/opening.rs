@@ -58,11 +58,11 @@ impl Shard {
         }
         sealer.pass_over_sealed(&mut state);
         let (files, sealed, start) = (store.log_files(), manifest.sealed, manifest.log_start());
-        let (mut sieve, mut entries) = (Sieve::new(sealed), Entries::new(start, state.raft.term));
+        let (mut sieve, mut entries) = (Sieve::new(sealed), is_replica.then(|| Entries::new(start, state.raft.term)));
         let mut apply = |frame: &Frame| {
             state.replay(frame, files)?;
             sealer.note_applied(frame);
-            entries.note_replayed(frame);
+            entries.iter_mut().for_each(|entries| entries.note_replayed(frame));
             if frame.point.sequence > sealed.sequence {
                 store.remember(frame.to_keep());
             } else if manifest.has_seal_at(frame.point) {
@@ -75,7 +75,7 @@ impl Shard {
             std::iter::from_fn(|| sieve.pop()).try_for_each(|frame| apply(&frame))
         });
         let mut log = log.await?;
-        let replica = is_replica.then(|| {
+        let replica = entries.map(|mut entries| {
             entries.resume(&mut log, sieve.into_undecided(), state.raft.term);
             store.keep_log_from(entries.first_position());
             Box::new(Replica { entries, proposals: Default::default() })

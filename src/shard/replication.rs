@@ -50,7 +50,7 @@ impl Shard {
 
     /// As if they had changed.
     pub fn announce_users(&mut self) {
-        self.outputs.extend((self.id() == ShardId(0)).then(|| Output::Users(self.state.users.clone())));
+        self.outputs.extend((self.id() == ShardId::CATALOG).then(|| Output::Users(self.state.users.clone())));
     }
 
     pub fn raft_state(&self) -> &RaftState {
@@ -212,7 +212,7 @@ impl Shard {
         if !self.is_leading || is_rafts() {
             return false;
         }
-        assert_eq!(frame.standing.term, self.state.raft.term, "a leader resigns before another's entry is applied");
+        assert_eq!(frame.stamp.term, self.state.raft.term, "a leader resigns before another's entry is applied");
         replica.proposals.note_applied();
         true
     }

@@ -1,16 +1,16 @@
-//! Taking in requests and notices: what is refused, what is answered from the state, and what goes to the log.
+//! Taking in requests and notices: what is answered from the state, and what goes to the log.
 
 use super::fetches::{Plan, Waiter};
 use super::reads::{Purpose, Read, seek};
 use super::{Caller, Committer, Notice, Output, PeerMessage, Query, Reply, Request, Role, Shard};
-use crate::model::{ClientId, Decider, Envelope, GroupFault, Millis, PartitionId, Refusal, TxnId, Verdict, limits};
+use crate::model::{ClientId, Decider, GroupFault, Millis, PartitionId, Refusal, TxnId, Verdict};
+use crate::state::Status;
 use crate::state::change::Change;
 use crate::state::record::{Decide, Once, Record};
-use crate::state::{Committed, Status};
 use crate::storage::Mark;
 
 /// None if the reply comes later.
-type Answer = Result<Option<Reply>, Refusal>;
+pub(super) type Answer = Result<Option<Reply>, Refusal>;
 
 /// What waits for the records before it to be applied.
 pub(super) enum Postponed {
@@ -56,9 +56,7 @@ impl Shard {
                 self.members.join(group(), caller.client, member, &mut self.outputs).map(|()| Some(Reply::Done))
             }
             Request::Members { topic } => Ok(Some(Reply::Names(self.member_names(group(), topic.as_deref())))),
-            Request::Nodes(_) => {
-                Err(Refusal::BadRequest("this broker is in no cluster; start it with --node-id and --peers".to_owned()))
-            }
+            Request::Nodes(_) => Err(Refusal::no_cluster()),
             Request::Roster(call) => self.call_roster(caller.client, group(), *call).map(Some),
             Request::Claim { topic, wanted } => {
                 let held = self.members.claim(group(), caller.client, &topic, &wanted, &mut self.outputs);
@@ -147,7 +145,6 @@ impl Shard {
     fn check(&mut self, caller: Caller, committer: Committer) -> Result<(), Refusal> {
         match committer {
             Committer::Member { group, identity, in_transaction } => {
-                self.ensure_loaded()?;
                 Ok(self.groups.check_commit(&group, &identity, in_transaction, self.now)?)
             }
             Committer::Claimant { group, partitions } => {
@@ -199,77 +196,6 @@ impl Shard {
             self.journal.hurry();
         }
         Ok(None)
-    }
-
-    /// Limits are held against the applied state, so the records in flight can overshoot them by a little.
-    pub(super) fn admit(&self, record: &[u8]) -> Answer {
-        let (state, is_idle) = (&self.state, self.callers.is_empty());
-        let room_to_hold = |group| {
-            let count = state.transactions.message_count(None);
-            if count >= limits::HELD_PER_GROUP_AND_SHARD {
-                let what = "undecided or delayed messages of one group on one shard";
-                Refusal::unless_room(
-                    state.transactions.message_count(Some(group)),
-                    limits::HELD_PER_GROUP_AND_SHARD,
-                    what,
-                )?;
-            }
-            Refusal::unless_room(count, limits::HELD_PER_SHARD, "undecided or delayed messages on one shard")
-        };
-        match Record::decode(record).expect("the broker encoded the record") {
-            // A repeat must get its first result, whatever room there is now.
-            Record::Once { once, inner } if state.producers.result(once).is_none() => {
-                let size = state.producers.size_at(self.now).filter(|_| !state.producers.frees_room(once)).unwrap_or(0);
-                Refusal::unless_room(size, limits::REPEATABLE_SENDS_PER_SHARD, "repeatable sends on one shard")?;
-                return self.admit(inner);
-            }
-            Record::CreateTopic { name, partitions, .. } => match state.catalog.topic(name) {
-                Some(topic) if is_idle => return Ok(Some(Reply::Topic(topic.clone()))),
-                Some(_) => {}
-                None => self.room_for_partitions(partitions as usize)?,
-            },
-            Record::Hold { .. } | Record::Append { .. } if self.refuses_sends() => {
-                return Err(Refusal::DiskFull);
-            }
-            Record::Hold { hold, .. } => room_to_hold(hold.group)?,
-            Record::Append { group, envelopes } => {
-                room_to_hold(group)
-                    .or_else(|full| if Envelope::stored(envelopes).delay > 0 { Err(full) } else { Ok(()) })?;
-            }
-            Record::CommitOffset { group, partition, offset } => {
-                let (committed, is_stable) = (Committed::at(offset), !state.offsets.is_unstable(group, partition));
-                // Idle consumers repeat their offsets for ever.
-                let is_same = state.offsets.get(group, partition) == Some(&committed);
-                if is_idle && is_stable && is_same && !self.is_read_by_leases(group, partition) {
-                    return Ok(Some(Reply::Done));
-                }
-                self.room_for_offset(group, partition, &committed)?;
-            }
-            Record::Change(bytes) => {
-                let (change, rest) = Change::decode(bytes).expect("the broker encoded the record");
-                return self.admit_change(&change, rest);
-            }
-            _ => {}
-        }
-        Ok(None)
-    }
-
-    pub(super) fn refuses_sends(&self) -> bool {
-        self.is_short_of_room() || self.are_followers_short
-    }
-
-    pub(super) fn room_for_partitions(&self, count: usize) -> Result<(), Refusal> {
-        let ((live, ever), more) = (self.state.catalog.partition_counts(), count.saturating_sub(1));
-        Refusal::unless_room(live + more, limits::PARTITIONS, "partitions")?;
-        Refusal::unless_room(ever + more, limits::PARTITIONS_EVER, "partitions ever created")
-    }
-
-    pub(super) fn room_for_offset(&self, group: &str, partition: PartitionId, new: &Committed) -> Result<(), Refusal> {
-        let (usage, old) = (self.state.offsets.usage(), self.state.offsets.get(group, partition));
-        let size = |committed: &Committed| committed.metadata.as_deref().map_or(0, str::len);
-        Refusal::unless_room(old.map_or(usage.count, |_| 0), limits::OFFSETS_PER_SHARD, "consumer offsets")?;
-        let bytes = if size(new) > old.map_or(0, size) { usage.bytes } else { 0 };
-        Refusal::unless_room(bytes, limits::OFFSET_METADATA_BYTES_PER_SHARD, "bytes of offset metadata on one shard")
     }
 
     /// An id is given out only when its half record has been applied, so one that the state lacks names nothing.

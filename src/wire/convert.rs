@@ -155,7 +155,7 @@ impl From<&Refusal> for wire::ErrorCode {
             Refusal::CorruptMessage(_) | Refusal::TooLarge { .. } => Self::IllegalMessage,
             Refusal::OffsetOutOfRange => Self::OffsetOutOfRange,
             Refusal::UnstableOffset => Self::TryAgain,
-            Refusal::NotCoordinator | Refusal::NoLeader => Self::NoLeader,
+            Refusal::NoLeader => Self::NoLeader,
             Refusal::OutcomeUnknown => Self::OutcomeUnknown,
             Refusal::Producer(fault) => match fault {
                 ProducerFault::Fenced => Self::Fenced,

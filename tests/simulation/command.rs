@@ -14,7 +14,6 @@ use crate::model::{
 };
 use crate::plan::{TOPIC_NAMES, TopicPlan};
 
-const CATALOG: ShardId = ShardId(0);
 const CONSUMER_GROUP: &str = "readers";
 
 #[derive(Clone, Copy, Debug)]
@@ -121,17 +120,19 @@ impl Command {
             Self::CreateTopic(name) => {
                 let TopicPlan { partitions, retention } = model.plan.topics[name];
                 write(
-                    CATALOG,
+                    ShardId::CATALOG,
                     Record::CreateTopic { name: TOPIC_NAMES[name], partitions, shards, retention, settings: "" },
                     true,
                 )
             }
             Self::ConfigureTopic(id, retention) => {
-                write(CATALOG, Record::ConfigureTopic { id, retention, settings: None }, true)
+                write(ShardId::CATALOG, Record::ConfigureTopic { id, retention, settings: None }, true)
             }
-            Self::AddPartitions(topic, total) => change(CATALOG, Change::AddPartitions { topic, total, shards }),
-            Self::DeleteTopic(id) => write(CATALOG, Record::DeleteTopic { id, shards }, true),
-            Self::ListTopics => query(CATALOG, Query::Topics { after: "".into() }),
+            Self::AddPartitions(topic, total) => {
+                change(ShardId::CATALOG, Change::AddPartitions { topic, total, shards })
+            }
+            Self::DeleteTopic(id) => write(ShardId::CATALOG, Record::DeleteTopic { id, shards }, true),
+            Self::ListTopics => query(ShardId::CATALOG, Query::Topics { after: "".into() }),
             Self::Send(id) => {
                 let owner = model.letters_of(id)[0].partition.shard;
                 (owner, Request::Write { urgent: true }, encode_send(model, id, nonce, &[]))

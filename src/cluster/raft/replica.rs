@@ -48,7 +48,7 @@ impl Ballot {
 /// Makes a lone shard the only voter of a new group, and closes it. It may be done again after a crash.
 pub async fn found(mut shard: Shard, settings: &Settings, seed: u64, now: Millis) -> Result<(), StorageError> {
     let id = ReplicaId::new(settings.node, seed);
-    let listed = settings.peers.iter().filter(|&(&node, _)| shard.id() == ShardId(0) || node == settings.node);
+    let listed = settings.peers.iter().filter(|&(&node, _)| shard.id() == ShardId::CATALOG || node == settings.node);
     let seats = listed.map(|(&node, address)| {
         let replica = if node == settings.node { id } else { ReplicaId::placeholder(node) };
         (replica, Seat { address: address.clone(), is_being_removed: false })

@@ -13,23 +13,15 @@ use openraft::{RaftSnapshotBuilder, Snapshot};
 use super::transfer::{self, Received};
 use super::*;
 use crate::cluster::tasks::{self, Tasks};
-use crate::model::{Retention, ShardId};
+use crate::model::ShardId;
 use crate::runtime::fake_disk::FakeDisk;
-use crate::shard::{Settings, Shard, TxnSettings};
+use crate::shard::tests::START;
+use crate::shard::{Settings, Shard};
 use crate::storage::{Folder, Manifest, Sizes};
 
-const START: Millis = 1_800_000_000_000;
-const SETTINGS: Settings = Settings {
-    check_after: 6000,
-    check_interval: 30_000,
-    check_max: 3,
-    late_commit_window: 3_600_000,
-    retention: Retention::FOREVER,
-    transactions: TxnSettings { longest_timeout: 3_600_000, id_expiry: 86_400_000, producer_expiry: 86_400_000 },
-    // So small that the suite's entries fill several files.
-    sizes: Sizes { log_file: 32 << 10, segment: 1 << 20, block: 4 << 10, cache: 1 << 20 },
-    shards: 1,
-};
+/// So small that the suite's entries fill several files.
+const SIZES: Sizes = Sizes { log_file: 32 << 10, segment: 1 << 20, block: 4 << 10, cache: 1 << 20 };
+const SETTINGS: Settings = Settings { sizes: SIZES, ..crate::shard::tests::SETTINGS };
 
 impl From<u64> for ReplicaId {
     fn from(number: u64) -> Self {

@@ -60,7 +60,7 @@ impl From<Refusal> for Status {
             Refusal::TooLarge { .. } => REQUEST_TOO_LARGE,
             Refusal::Conflict(_) => PRECONDITION_FAILED,
             Refusal::Full { .. } => TOO_MANY_REQUESTS,
-            Refusal::DiskFull | Refusal::NotCoordinator | Refusal::NoLeader => SERVER_ERROR,
+            Refusal::DiskFull | Refusal::NoLeader => SERVER_ERROR,
             Refusal::OutcomeUnknown => TIMEOUT,
             Refusal::Unsupported(_) => NOT_IMPLEMENTED,
             _ => BAD_REQUEST,

@@ -74,9 +74,7 @@ impl From<Refusal> for Problem {
             | Refusal::Producer(_)
             | Refusal::Group(_) => (StatusCode::CONFLICT, "conflict"),
             Refusal::Full { .. } => (StatusCode::TOO_MANY_REQUESTS, "limit_reached"),
-            Refusal::UnstableOffset | Refusal::NotCoordinator | Refusal::NoLeader => {
-                (StatusCode::SERVICE_UNAVAILABLE, "unavailable")
-            }
+            Refusal::UnstableOffset | Refusal::NoLeader => (StatusCode::SERVICE_UNAVAILABLE, "unavailable"),
             Refusal::OutcomeUnknown => (StatusCode::GATEWAY_TIMEOUT, "outcome_unknown"),
             Refusal::DiskFull => (StatusCode::INSUFFICIENT_STORAGE, "disk_full"),
         };

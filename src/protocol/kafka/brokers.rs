@@ -59,7 +59,7 @@ impl Brokers {
 
     /// The leader of the catalog.
     pub fn controller(&self) -> BrokerId {
-        self.leader(ShardId(0)).unwrap_or(&self.all[0]).id
+        self.leader(ShardId::CATALOG).unwrap_or(&self.all[0]).id
     }
 
     /// For the lists that clients ask of every broker, and add up. Their sum would lack a shard without a leader.

@@ -76,8 +76,6 @@ impl Failure {
             },
             Refusal::OffsetOutOfRange => Error::OffsetOutOfRange,
             Refusal::UnstableOffset => Error::UnstableOffsetCommit,
-            Refusal::NotCoordinator if api == ApiKey::Produce => Error::NotEnoughReplicas,
-            Refusal::NotCoordinator => Error::NotCoordinator,
             Refusal::NoLeader | Refusal::OutcomeUnknown => of_lost_leader(*refusal == Refusal::OutcomeUnknown, api),
             Refusal::Producer(fault) => of_producer(*fault, api, version),
             Refusal::Group(fault) => of_group(*fault),

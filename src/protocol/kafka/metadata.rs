@@ -104,7 +104,7 @@ pub async fn metadata(line: &Line, request: MetadataRequest) -> MetadataResponse
 
 async fn find(line: &Line, name: &str, may_create: bool) -> Result<Rc<Topic>, Failure> {
     // The other shards' clients go on while the catalog has no leader.
-    let has_catalog = line.shared.client.has_leader(ShardId(0));
+    let has_catalog = line.shared.client.has_leader(ShardId::CATALOG);
     match if has_catalog { line.current_topic(name, false).await } else { line.topic(name).await } {
         Err(Failure::Refused(Refusal::UnknownTopic(_))) if may_create => line.current_topic(name, true).await,
         found => found,

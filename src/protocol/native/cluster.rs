@@ -14,9 +14,7 @@ impl Native {
         out: &mut Vec<u8>,
     ) -> Result<(), Halt> {
         self.calls.client.check_login()?;
-        let alone =
-            || Refusal::BadRequest("this broker is in no cluster; start it with --node-id and --peers".to_owned());
-        let chart = self.calls.client.chart().ok_or_else(alone)?;
+        let chart = self.calls.client.chart().ok_or_else(Refusal::no_cluster)?;
         self.write(out, request.id(), |builder| wire::cluster(builder, &chart, get.only_nodes()));
         Ok(())
     }

@@ -100,7 +100,7 @@ pub fn of_refusal(refusal: &Refusal) -> i32 {
         Refusal::UnknownMessage | Refusal::UnknownTransaction | Refusal::TooOldToKnow => response::FAILURE,
         Refusal::Conflict(_) => response::ILLEGAL_OPERATION,
         // Every client repeats a send for these two codes, but Java 4.9 and Go do not for "busy".
-        Refusal::DiskFull | Refusal::NoLeader | Refusal::NotCoordinator => response::SERVICE_NOT_AVAILABLE,
+        Refusal::DiskFull | Refusal::NoLeader => response::SERVICE_NOT_AVAILABLE,
         Refusal::OutcomeUnknown => response::FAILURE,
         Refusal::Full { .. } | Refusal::UnstableOffset => response::BUSY,
     }

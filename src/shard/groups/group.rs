@@ -99,10 +99,6 @@ impl Group {
         self.members.keys()
     }
 
-    pub fn waiting(&self) -> impl Iterator<Item = Caller> {
-        self.members.values().filter_map(|member| member.waiting)
-    }
-
     pub fn size(&self) -> usize {
         let members = self.members.values().map(|member| member.profile.size() + member.assignment.len());
         members.sum::<usize>() + self.invited.len() * MEMBER_BYTES

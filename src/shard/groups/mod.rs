@@ -49,13 +49,6 @@ impl Groups {
         }
     }
 
-    /// Returns the callers that wait.
-    pub fn unload(&mut self, wheel: &mut Wheel<Timer>) -> Vec<Caller> {
-        let Self { entries, .. } = std::mem::take(self);
-        entries.iter().filter_map(|(_, entry)| entry.timer).for_each(|timer| wheel.cancel(timer));
-        entries.iter().flat_map(|(_, entry)| entry.group.waiting()).collect()
-    }
-
     pub fn names(&self, group: &str) -> impl Iterator<Item = &Arc<str>> {
         self.get(group).into_iter().flat_map(Group::names)
     }
@@ -112,7 +105,6 @@ impl Groups {
 impl Shard {
     /// None if the reply comes later.
     pub(super) fn call_group(&mut self, caller: Caller, name: &str, call: GroupCall) -> Result<Option<Reply>, Refusal> {
-        self.ensure_loaded()?;
         let (groups, mut turn) = (&mut self.groups, Turn { now: self.now, replies: Vec::new(), must_save: false });
         let known = groups.by_name.get(name).copied().ok_or(GroupFault::UnknownMember);
         let (key, result) = match call {

@@ -6,9 +6,9 @@ use crate::model::{Phase, Placement, ProducerEpoch, ProducerFault, Ticket, TxnVe
 use crate::state::Committed;
 use crate::state::change::{Change, Closing, Cutoffs, End, Enlist, Named, Speaker};
 
-const TIMEOUT: Millis = 10_000;
+pub(super) const TIMEOUT: Millis = 10_000;
 
-fn speaker(id: &str, producer: ProducerEpoch) -> Speaker<'_> {
+pub(super) fn speaker(id: &str, producer: ProducerEpoch) -> Speaker<'_> {
     Speaker { id, producer, version: TxnVersion::Two, connection: 0 }
 }
 
@@ -18,7 +18,7 @@ pub(super) fn encoded(changes: &[Change<'_>]) -> Vec<u8> {
     bytes
 }
 
-fn init(id: &str) -> Vec<u8> {
+pub(super) fn init(id: &str) -> Vec<u8> {
     encoded(&[Change::Init { id, timeout: TIMEOUT, current: None }])
 }
 
@@ -35,24 +35,24 @@ fn produce(by: Speaker<'_>) -> Vec<u8> {
     bytes
 }
 
-fn commit(by: Speaker<'_>) -> Vec<u8> {
+pub(super) fn commit(by: Speaker<'_>) -> Vec<u8> {
     encoded(&[Change::End(End { by, outcome: Outcome::Committed })])
 }
 
-fn producer_of(reply: Result<Reply, Refusal>) -> ProducerEpoch {
+pub(super) fn producer_of(reply: Result<Reply, Refusal>) -> ProducerEpoch {
     let Ok(Reply::Producer(producer)) = reply else { panic!("{reply:?}") };
     producer
 }
 
 impl Rig {
     /// All in one frame.
-    fn log_all(&mut self, records: impl IntoIterator<Item = Vec<u8>>) -> Vec<Result<Reply, Refusal>> {
+    pub(super) fn log_all(&mut self, records: impl IntoIterator<Item = Vec<u8>>) -> Vec<Result<Reply, Refusal>> {
         records.into_iter().for_each(|record| self.submit(client(1), Request::Write { urgent: true }, &record));
         self.poll();
         self.replies.drain(..).collect()
     }
 
-    fn log(&mut self, record: Vec<u8>) -> Result<Reply, Refusal> {
+    pub(super) fn log(&mut self, record: Vec<u8>) -> Result<Reply, Refusal> {
         self.log_all([record]).remove(0)
     }
 
@@ -134,9 +134,10 @@ fn a_coordinator_that_has_resigned_does_nothing_and_the_next_takes_up_its_transa
     let mut rig = Rig::new();
     let by = speaker("open", producer_of(rig.log(init("open"))));
     rig.log(produce(by)).unwrap();
-    rig.shard.unload_coordinator();
+    rig.shard = rig.shard.resign();
     rig.wait(2 * TIMEOUT);
-    assert_eq!((rig.log(commit(by)).unwrap_err(), rig.phase("open")), (Refusal::NotCoordinator, Some(Phase::Ongoing)));
+    assert_eq!(rig.phase("open"), Some(Phase::Ongoing));
+    rig.shard.take_up_duties();
     rig.shard.load_coordinator(rig.now);
     rig.wait(1);
     assert_eq!((rig.phase("open"), rig.shard.state.coordinator.epoch()), (Some(Phase::CompleteAbort), 1));

@@ -8,7 +8,7 @@ use std::task::Context;
 
 use bytes::Bytes;
 
-use super::frame::{HEADER_BYTES, Standing};
+use super::frame::{HEADER_BYTES, Stamp};
 use super::{Frame, LONE_TERM, Log, Point, Scan};
 use crate::model::Millis;
 use crate::runtime::BLOCK;
@@ -79,7 +79,7 @@ impl Entries {
 
     /// During a restart. What a lone broker wrote is for no follower: that gets a snapshot.
     pub fn note_replayed(&mut self, frame: &Frame) {
-        match frame.standing.term {
+        match frame.stamp.term {
             LONE_TERM => (self.before_first, self.slots) = ((LONE_TERM, frame.point.index), VecDeque::new()),
             term => {
                 self.slots.push_back(Slot { term, point: frame.point, len: frame.payload_len(), records: Bytes::new() })
@@ -91,11 +91,11 @@ impl Entries {
 
     /// Ends a restart. `term` is that of the last entry that was applied.
     pub fn resume(&mut self, log: &mut Log, undecided: VecDeque<Frame>, term: u64) {
-        for Frame { point, standing, payload, .. } in undecided {
-            self.slots.push_back(Slot { term: standing.term, point, len: payload.len(), records: payload });
+        for Frame { point, stamp, payload, .. } in undecided {
+            self.slots.push_back(Slot { term: stamp.term, point, len: payload.len(), records: payload });
         }
         // A witness of the lone term would commit all before it, superseded or not.
-        log.standing = Some(Standing { term: term.max(LONE_TERM + 1), committed: self.committed });
+        log.stamp = Some(Stamp { term: term.max(LONE_TERM + 1), committed: self.committed });
     }
 
     pub fn before_first(&self) -> (u64, u64) {
@@ -171,7 +171,7 @@ impl Entries {
 
     pub fn commit(&mut self, log: &mut Log, index: u64) {
         self.committed = self.committed.max(index);
-        log.standing.iter_mut().for_each(|standing| standing.committed = self.committed);
+        log.stamp.iter_mut().for_each(|stamp| stamp.committed = self.committed);
     }
 
     /// As [`Log::poll`], but it returns the next frame that is both durable and committed.
@@ -190,9 +190,9 @@ impl Entries {
     fn take_next(&mut self, log: &Log) -> Option<Frame> {
         let is_due = |slot: &&Slot| slot.point.index <= self.committed && self.is_durable(log, slot.point.sequence);
         let slot = self.slots.get(self.applied).filter(is_due)?;
-        let (standing, position) =
-            (Standing { term: slot.term, committed: self.committed }, slot.start().after(HEADER_BYTES));
-        let frame = Frame { point: slot.point, standing, payload: slot.records.clone(), position };
+        let (stamp, position) =
+            (Stamp { term: slot.term, committed: self.committed }, slot.start().after(HEADER_BYTES));
+        let frame = Frame { point: slot.point, stamp, payload: slot.records.clone(), position };
         (self.last_applied, self.applied, self.kept_bytes) = (slot.point, self.applied + 1, self.kept_bytes + slot.len);
         while self.kept_bytes > FILES_IN_MEMORY * log.files.file_bytes as usize && self.on_disk < self.applied {
             self.kept_bytes -= std::mem::take(&mut self.slots[self.on_disk].records).len();

@@ -47,16 +47,16 @@ pub struct Point {
     pub end: Position,
 }
 
-/// Where a frame stands in a replicated log.
+/// What a frame says of its place in a replicated log.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Standing {
+pub struct Stamp {
     pub term: u64,
     /// The entries up to this index, as they were when the frame was staged, will never be replaced.
     pub committed: u64,
 }
 
 impl FrameHeader {
-    pub fn new(payload: &[u8], point: Point, standing: Standing, durable: u64, files: &LogFiles, at: Position) -> Self {
+    pub fn new(payload: &[u8], point: Point, stamp: Stamp, durable: u64, files: &LogFiles, at: Position) -> Self {
         let mut header = Self {
             checksum: 0.into(),
             magic: MAGIC,
@@ -65,9 +65,9 @@ impl FrameHeader {
             payload_checksum: crc32c::crc32c(payload).into(),
             sequence: point.sequence.into(),
             durable_sequence: durable.into(),
-            term: standing.term.into(),
+            term: stamp.term.into(),
             index: point.index.into(),
-            commit_index: standing.committed.into(),
+            commit_index: stamp.committed.into(),
             time: point.time.into(),
         };
         header.checksum = header.salted_checksum(files, at).into();
@@ -86,8 +86,8 @@ impl FrameHeader {
         Point { sequence: self.sequence.get(), index: self.index.get(), time: self.time.get(), end }
     }
 
-    pub fn standing(&self) -> Standing {
-        Standing { term: self.term.get(), committed: self.commit_index.get() }
+    pub fn stamp(&self) -> Stamp {
+        Stamp { term: self.term.get(), committed: self.commit_index.get() }
     }
 
     pub fn payload_len(&self) -> usize {
@@ -121,7 +121,7 @@ pub fn first_record(payload: &[u8]) -> Option<&[u8]> {
 #[derive(Clone)]
 pub struct Frame {
     pub point: Point,
-    pub standing: Standing,
+    pub stamp: Stamp,
     pub(in crate::storage) payload: Bytes,
     /// Of the payload.
     pub(in crate::storage) position: Position,

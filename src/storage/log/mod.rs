@@ -34,7 +34,7 @@ pub use sieve::Sieve;
 use super::{Position, StorageError};
 use crate::model::Millis;
 use crate::runtime::{Access, BLOCK, File, Io};
-use frame::{FrameHeader, HEADER_BYTES, Standing};
+use frame::{FrameHeader, HEADER_BYTES, Stamp};
 
 const WRITES_IN_FLIGHT: usize = 2;
 /// A follower cannot put two entries into one frame, so it catches up by writing several at once.
@@ -55,7 +55,7 @@ struct Staged {
     /// With room for the header.
     bytes: Vec<u8>,
     /// With its index and time, if it is an entry of a replicated log.
-    entry: Option<(Standing, u64, Millis)>,
+    entry: Option<(Stamp, u64, Millis)>,
 }
 
 struct Write {
@@ -78,7 +78,7 @@ pub struct Log {
     /// Frames that are not yet submitted.
     staged: VecDeque<Staged>,
     /// That of a witness, if the log is replicated.
-    standing: Option<Standing>,
+    stamp: Option<Stamp>,
     reusable: Vec<u8>,
     /// Whether somebody waits for what is staged.
     urgent: bool,
@@ -114,7 +114,7 @@ impl Log {
             retry_at: None,
             demand: Rc::default(),
             staged: VecDeque::new(),
-            standing: None,
+            stamp: None,
             reusable: Vec::new(),
             urgent: false,
             is_paused: false,
@@ -134,19 +134,23 @@ impl Log {
     /// Stages a record. It rides with the next frame; [`Self::hurry`] asks for that frame.
     pub fn append(&mut self, record: &[u8]) {
         assert!(record.len() + BLOCK / 2 <= self.files.file_bytes as usize, "a record must fit into one file");
-        if self.staged.back().is_none_or(|frame| frame.bytes.len() + record.len() > self.frame_bytes()) {
+        if self.needs_new_frame(self.staged.back().map(|frame| &frame.bytes), record) {
             self.stage_empty_frame();
         }
         push_record(&mut self.staged.back_mut().expect("a frame is staged").bytes, record);
     }
 
+    /// Whether the record is to start a frame, if `last` is the last that is staged.
+    pub fn needs_new_frame(&self, last: Option<&Vec<u8>>, record: &[u8]) -> bool {
+        last.is_none_or(|frame| frame.len() + record.len() > self.frame_bytes())
+    }
+
     /// Stages a frame of its own, and returns its sequence.
     fn append_entry(&mut self, entry: &LogEntry, committed: u64) -> u64 {
         self.stage_empty_frame();
-        let (standing, frame) =
-            (Standing { term: entry.term, committed }, self.staged.back_mut().expect("it is there"));
+        let (stamp, frame) = (Stamp { term: entry.term, committed }, self.staged.back_mut().expect("it is there"));
         frame.bytes.extend_from_slice(&entry.records);
-        (frame.entry, self.standing) = (Some((standing, entry.index, entry.time)), Some(standing));
+        (frame.entry, self.stamp) = (Some((stamp, entry.index, entry.time)), Some(stamp));
         self.hurry();
         self.submitted.sequence + self.staged.len() as u64
     }
@@ -222,7 +226,7 @@ impl Log {
     }
 
     fn may_start_write(&self) -> bool {
-        match self.standing {
+        match self.stamp {
             Some(_) => self.writes.len() < ENTRIES_IN_FLIGHT,
             None => self.may_follow(self.writes.len(), self.staged.iter().map(|frame| frame.bytes.len())),
         }
@@ -237,7 +241,7 @@ impl Log {
     fn stage_empty_frame(&mut self) {
         let mut bytes = std::mem::take(&mut self.reusable);
         bytes.resize(HEADER_BYTES, 0);
-        self.staged.push_back(Staged { bytes, entry: self.standing.map(|it| (it, self.submitted.index, self.time())) });
+        self.staged.push_back(Staged { bytes, entry: self.stamp.map(|it| (it, self.submitted.index, self.time())) });
     }
 
     /// Moves on to the next file if the first staged frame needs it. False while that has to wait.
@@ -258,16 +262,16 @@ impl Log {
         self.hurry();
         let (header_bytes, payload) = bytes.split_at_mut(HEADER_BYTES);
         let Point { sequence, index, time, end } = self.submitted;
-        let lone = Standing { term: LONE_TERM, committed: self.durable.index };
-        let (standing, index, time) = entry.unwrap_or((lone, index + u64::from(!payload.is_empty()), time.max(now)));
+        let lone = Stamp { term: LONE_TERM, committed: self.durable.index };
+        let (stamp, index, time) = entry.unwrap_or((lone, index + u64::from(!payload.is_empty()), time.max(now)));
         let next = Point { sequence: sequence + 1, index, time, end };
-        let header = FrameHeader::new(payload, next, standing, self.durable.sequence, &self.files, self.position);
+        let header = FrameHeader::new(payload, next, stamp, self.durable.sequence, &self.files, self.position);
         header_bytes.copy_from_slice(header.as_bytes());
         self.witnessed = payload.is_empty();
         // An entry's records are in memory already.
         let payload = if entry.is_some() { Bytes::new() } else { Bytes::copy_from_slice(payload) };
         let point = header.point(self.position);
-        let frame = Frame { point, standing, payload, position: self.position.after(HEADER_BYTES) };
+        let frame = Frame { point, stamp, payload, position: self.position.after(HEADER_BYTES) };
         let io = Some(self.file.write(self.position.offset.into(), &bytes));
         self.writes.push_back(Write { frame, io });
         self.position = point.end;

@@ -122,7 +122,7 @@ impl Scan {
             return Ok(None);
         }
         self.last = header.point(at);
-        Ok(Some(Frame { point: self.last, standing: header.standing(), payload, position }))
+        Ok(Some(Frame { point: self.last, stamp: header.stamp(), payload, position }))
     }
 
     async fn header_from(&mut self, mut at: Position) -> Result<Option<(Position, FrameHeader)>, StorageError> {

@@ -18,9 +18,9 @@ impl Sieve {
     }
 
     pub fn push(&mut self, frame: Frame) {
-        let (Point { sequence, index, .. }, is_lone) = (frame.point, frame.standing.term == LONE_TERM);
+        let (Point { sequence, index, .. }, is_lone) = (frame.point, frame.stamp.term == LONE_TERM);
         let is_applied = is_lone || sequence == self.sealed.sequence;
-        self.committed = self.committed.max(if is_applied { index } else { frame.standing.committed });
+        self.committed = self.committed.max(if is_applied { index } else { frame.stamp.committed });
         if frame.payload_len() > 0 {
             while self.frames.pop_back_if(|earlier| earlier.point.index >= index).is_some() {}
         }

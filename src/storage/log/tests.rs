@@ -238,7 +238,7 @@ fn reopen_replica(disk: &FakeDisk) -> (Log, Entries, Vec<Bytes>) {
         sieve.push(frame.clone());
         while let Some(frame) = sieve.pop() {
             entries.note_replayed(&frame);
-            applied.extend((frame.standing.term > LONE_TERM).then_some(frame.payload));
+            applied.extend((frame.stamp.term > LONE_TERM).then_some(frame.payload));
         }
         Ok(())
     });

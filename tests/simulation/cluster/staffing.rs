@@ -56,7 +56,7 @@ impl World<Cluster> {
                 let Some(seat) = self.any_seat() else { return };
                 let caller = Caller { client: ClientId::new(seat.core as u16, 0), token: OPERATOR, cost: 0 };
                 self.broker.staffing.asked_at = Some(seat.node);
-                self.post_at(seat, Post::Request(ShardId(0), caller, Request::Nodes(change), Vec::new()));
+                self.post_at(seat, Post::Request(ShardId::CATALOG, caller, Request::Nodes(change), Vec::new()));
             }
             (NodeChange::Add(..), true) => {
                 self.record("nodes added");

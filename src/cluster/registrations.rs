@@ -18,9 +18,9 @@ struct Part {
 }
 
 #[derive(Default)]
-pub(super) struct Standing(BTreeMap<(ShardId, ClientId), BTreeMap<Arc<str>, Part>>);
+pub(super) struct Registrations(BTreeMap<(ShardId, ClientId), BTreeMap<Arc<str>, Part>>);
 
-impl Standing {
+impl Registrations {
     pub fn note(&mut self, shard: ShardId, letter: &Letter, bytes: &[u8]) {
         let named = || Arc::from(String::from_utf8_lossy(bytes));
         match letter {
