@@ -64,6 +64,14 @@ impl<T> Wheel<T> {
         TimerKey { node, generation }
     }
 
+    /// Sets the timer that is `planned`, with its deadline, unless it fires by then anyway.
+    pub fn set_by(&mut self, planned: &mut Option<(Millis, TimerKey)>, deadline: Millis, value: T) {
+        if planned.is_none_or(|(known, _)| deadline < known) {
+            let later = planned.replace((deadline, self.set(deadline, value)));
+            later.into_iter().for_each(|(_, key)| self.cancel(key));
+        }
+    }
+
     /// Does nothing if the timer has fired or was cancelled.
     pub fn cancel(&mut self, key: TimerKey) {
         if self.node(key.node.get()).generation == key.generation {

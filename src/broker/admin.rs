@@ -155,8 +155,7 @@ impl Client {
 
     /// Those in which the group has an offset.
     pub fn group_partitions(&self, token: u32, group: &str) -> Result<(), Refusal> {
-        self.query(self.shard_of_group(group)?, token, Query::GroupPartitions(group.into()));
-        Ok(())
+        self.query_group(token, group, Query::GroupPartitions(group.into()))
     }
 
     pub fn story(&self, token: u32, txn: TxnId) -> Result<(), Refusal> {

@@ -1,13 +1,27 @@
 //! Finding messages by key or id, and half messages by their number alone.
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
 use super::{Client, Cursor, Delivery, Reply, Search, Story, replied};
 use crate::model::{Decider, Refusal, Topic, TxnId, TxnState, Verdict, limits, names};
 use crate::shard::Query;
 
-/// What is found ends with the message that takes it past this.
-const FOUND_BYTES: usize = 4 << 20;
-
 impl Client {
+    /// The latest delivered messages with this key or id, the latest first, and whether there are more.
+    pub async fn messages_with_label(&self, topic: &Topic, label: &str) -> Result<(Vec<Delivery>, bool), Refusal> {
+        let (mut all, mut is_cut) = (Vec::new(), false);
+        for shard in BTreeSet::from_iter(topic.partitions.iter().map(|partition| partition.shard.0)) {
+            let found = self.ask(|client, token| client.find_messages(token, shard, topic, label)).await;
+            let (messages, has_more) = replied!(found, Reply::Found { messages, has_more } => (messages, has_more))?;
+            all.extend(messages);
+            all.sort_by_key(|delivery| Reverse((delivery.time, delivery.offset)));
+            is_cut |= has_more || all.len() > limits::FOUND_MESSAGES;
+            all.truncate(limits::FOUND_MESSAGES);
+        }
+        Ok((all, is_cut))
+    }
+
     /// The latest `limit` of the topic's delivered messages that have this key or id and are wanted, the latest first.
     pub async fn find_delivered(
         &self,
@@ -56,5 +70,5 @@ impl Client {
 
 fn cut<T>(found: &mut Vec<T>, limit: usize, size: impl Fn(&T) -> usize) {
     let bytes_before = found.iter().scan(0, |sum, it| Some(std::mem::replace(sum, *sum + size(it))));
-    found.truncate(bytes_before.take_while(|&bytes| bytes < FOUND_BYTES).count().min(limit));
+    found.truncate(bytes_before.take_while(|&bytes| bytes < limits::FOUND_BYTES).count().min(limit));
 }

@@ -1,18 +1,16 @@
-//! Consumer groups with their offsets, and producer groups with their checkers.
+//! Consumer groups: their offsets, their settings and their members.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::{Client, Named};
 use crate::model::{Action, GroupSettings, PartitionId, Refusal, Resource, ShardId, Topic, limits, names};
-use crate::shard::{Check, CheckerKind, GroupCall, Member, Notice, Query, Request};
+use crate::shard::{GroupCall, Member, Notice, Query, Request};
 use crate::state::change::Change;
 use crate::state::record::Record;
 
 /// Consumer groups and transactional ids hash to these, which are dealt out to the shards in turn. Stored data depends on it.
 const SLOTS: u32 = 1024;
-/// Past this a checker is still asked, but is not known to use any further topic.
-const TOPICS_PER_CHECKER: usize = 1024;
 
 impl Client {
     /// Unless it is `urgent`, the offset rides with the next write of its shard.
@@ -39,31 +37,26 @@ impl Client {
 
     /// Refused unless this connection holds the partition, so that a member that was cut off cannot rewind its heir.
     pub fn commit_claimed(&self, token: u32, group: &str, partition: PartitionId, offset: u64) -> Result<(), Refusal> {
-        self.submit(self.shard_of_group(group)?, token, Request::CommitClaimed { partition, offset }, group.as_bytes());
-        Ok(())
+        self.submit_to_group(token, group, Request::CommitClaimed { partition, offset })
     }
 
     pub fn committed_offset(&self, token: u32, group: &str, partition: PartitionId) -> Result<(), Refusal> {
-        self.query(self.shard_of_group(group)?, token, Query::GroupOffset { group: group.into(), partition });
-        Ok(())
+        self.query_group(token, group, Query::GroupOffset { group: group.into(), partition })
     }
 
     /// In these partitions, or else in all where it has one.
     pub fn group_offsets(&self, token: u32, group: &str, partitions: Option<Vec<PartitionId>>) -> Result<(), Refusal> {
-        self.query(self.shard_of_group(group)?, token, Query::GroupOffsets { group: group.into(), partitions });
-        Ok(())
+        self.query_group(token, group, Query::GroupOffsets { group: group.into(), partitions })
     }
 
     /// For a group of Kafka's consumers.
     pub fn call_group(&self, token: u32, group: &str, call: GroupCall) -> Result<(), Refusal> {
-        self.submit(self.shard_of_group(group)?, token, Request::Group(Box::new(call)), group.as_bytes());
-        Ok(())
+        self.submit_to_group(token, group, Request::Group(Box::new(call)))
     }
 
     /// Replies with them.
     pub fn group_settings(&self, token: u32, group: &str) -> Result<(), Refusal> {
-        self.query(self.shard_of_group(group)?, token, Query::GroupSettings(group.into()));
-        Ok(())
+        self.query_group(token, group, Query::GroupSettings(group.into()))
     }
 
     pub fn configure_group(&self, token: u32, group: &str, settings: GroupSettings) -> Result<(), Refusal> {
@@ -122,13 +115,7 @@ impl Client {
     /// All of them, or those that read `topic`.
     pub fn members(&self, token: u32, group: &str, topic: Option<&str>) -> Result<(), Refusal> {
         topic.map_or(Ok(()), names::check_topic)?;
-        self.submit(
-            self.shard_of_group(group)?,
-            token,
-            Request::Members { topic: topic.map(Arc::from) },
-            group.as_bytes(),
-        );
-        Ok(())
+        self.submit_to_group(token, group, Request::Members { topic: topic.map(Arc::from) })
     }
 
     /// Asks for these partitions of the topic, and lets go of its others.
@@ -141,81 +128,16 @@ impl Client {
     ) -> Result<(), Refusal> {
         let wanted = wanted.map(|number| topic.partition(number).map(|_| number)).collect::<Result<_, _>>()?;
         let request = Request::Claim { topic: Box::new(topic.clone()), wanted };
-        self.submit(self.shard_of_group(group)?, token, request, group.as_bytes());
-        Ok(())
+        self.submit_to_group(token, group, request)
     }
 
-    /// Before its first [`Self::offer_checks`].
-    pub fn check_as(&self, kind: CheckerKind) {
-        self.checker_kind.set(kind);
+    /// For a request whose bytes are the group's name.
+    pub(super) fn submit_to_group(&self, token: u32, group: &str, request: Request) -> Result<(), Refusal> {
+        self.shard_of_group(group).map(|shard| self.submit(shard, token, request, group.as_bytes()))
     }
 
-    /// The connection could not get an answer. That frees the check's place in its window, and spends no check.
-    pub fn give_up_check(&self, check: &Check) {
-        self.metering.own().failed_checks.add(1);
-        self.core.notify(check.txn.shard, self.id, Notice::CheckFailed { group: check.group.clone() });
-    }
-
-    pub fn is_checker(&self, group: &str) -> bool {
-        self.producer_groups.borrow().contains_key(group)
-    }
-
-    /// Makes the connection a checker for a producer group, which has just used `topic`.
-    pub fn offer_checks(&self, group: &str, topic: Option<&Arc<str>>) -> Result<(), Refusal> {
-        self.check(Action::Produce, Resource::Group, group).and_then(|()| self.add_checker(group, topic))
-    }
-
-    fn add_checker(&self, group: &str, topic: Option<&Arc<str>>) -> Result<(), Refusal> {
-        let mut groups = self.producer_groups.borrow_mut();
-        match groups.get(group) {
-            Some((_, known, _)) if topic.is_none_or(|new| known.contains(new) || known.len() >= TOPICS_PER_CHECKER) => {
-                return Ok(());
-            }
-            Some(_) => {}
-            None => {
-                names::check_group(group)?;
-                let what = "producer groups on one connection";
-                Refusal::unless_room(groups.len(), limits::GROUPS_PER_CONNECTION, what)?;
-            }
-        }
-        let group = Arc::<str>::from(group);
-        let (pulse, topics, login) = groups.entry(group.clone()).or_default();
-        *login = self.login.borrow().clone();
-        topics.extend(topic.cloned());
-        let pulse = pulse.clone();
-        self.tell_all(&Notice::Checker {
-            group,
-            topic: topic.cloned(),
-            backlog: self.backlog.clone(),
-            pulse,
-            kind: self.checker_kind.get(),
-        });
-        Ok(())
-    }
-
-    /// For a producer that may have no use for transactions. False if it lacks the grant.
-    pub fn offer_checks_if_allowed(&self, group: &str, topic: Option<&Arc<str>>) -> Result<bool, Refusal> {
-        let is_allowed = self.may(Action::Produce, Resource::Group, group);
-        if is_allowed { self.add_checker(group, topic) } else { Ok(()) }.map(|()| is_allowed)
-    }
-
-    /// Whoever has lost the grant is asked no more.
-    pub(super) fn may_still_check(&self, group: &str) -> bool {
-        if !self.has_users() {
-            return true;
-        }
-        let login = self.producer_groups.borrow().get(group).map(|(.., login)| login.clone());
-        let may = login.is_some_and(|it| self.with_login(it).may(Action::Produce, Resource::Group, group));
-        if !may {
-            self.stop_checks(group);
-        }
-        may
-    }
-
-    pub fn stop_checks(&self, group: &str) {
-        if let Some((group, _)) = self.producer_groups.borrow_mut().remove_entry(group) {
-            self.tell_all(&Notice::CheckerLeft { group });
-        }
+    pub(super) fn query_group(&self, token: u32, group: &str, query: Query) -> Result<(), Refusal> {
+        self.shard_of_group(group).map(|shard| self.query(shard, token, query))
     }
 
     pub fn shard_of_group(&self, group: &str) -> Result<ShardId, Refusal> {

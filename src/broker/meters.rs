@@ -8,7 +8,7 @@ use crate::model::{Batch, Outcome, Refusal};
 use crate::runtime::{Counter, Histogram, Times};
 
 /// The last is the broker's own client, which checks back by HTTP.
-pub const PROTOCOLS: [&str; 6] = ["rocketmq", "grpc", "kafka", "native", "http", "check_url"];
+const PROTOCOLS: [&str; 6] = ["rocketmq", "grpc", "kafka", "native", "http", "check_url"];
 
 #[derive(Clone, Copy, Debug)]
 pub enum Operation {

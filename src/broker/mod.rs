@@ -6,6 +6,7 @@
 
 mod admin;
 mod asking;
+mod checks;
 mod client;
 mod core;
 mod dead_letters;

@@ -43,7 +43,7 @@ impl Client {
         self.message_at(topic, number, replied!(found, Reply::Offset(Some(offset)) => offset)?).await
     }
 
-    pub async fn message_at(&self, topic: Rc<Topic>, partition: u32, offset: u64) -> Result<Original, Refusal> {
+    async fn message_at(&self, topic: Rc<Topic>, partition: u32, offset: u64) -> Result<Original, Refusal> {
         let fetched = self.read(topic.partition(partition)?, offset, FetchLimits::ONE).await?;
         // A fetch gives a later one if it has expired or has been compacted away.
         let is_there = fetched.messages.first().is_some_and(|first| first.offset == offset);

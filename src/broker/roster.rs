@@ -71,7 +71,6 @@ impl Client {
     }
 
     pub(super) fn call_roster(&self, token: u32, group: &str, call: RosterCall) -> Result<(), Refusal> {
-        self.submit(self.shard_of_group(group)?, token, Request::Roster(Box::new(call)), group.as_bytes());
-        Ok(())
+        self.submit_to_group(token, group, Request::Roster(Box::new(call)))
     }
 }

@@ -1,13 +1,12 @@
 //! What operators ask that takes several calls: whole lists, and where a group stands.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 
-use super::{Bounds, Client, Delivery, Reply, replied};
-use crate::model::{Placement, Refusal, Topic, limits};
+use super::{Bounds, Client, Reply, replied};
+use crate::model::{Placement, Refusal, Topic};
 
 /// Questions that are under way at a time, so that a wide topic keeps no core for long.
 const AT_ONCE: usize = 64;
@@ -80,20 +79,6 @@ impl Client {
             }
         }
         Ok(all)
-    }
-
-    /// The latest delivered messages with this key or id, the latest first, and whether there are more.
-    pub async fn messages_with_label(&self, topic: &Topic, label: &str) -> Result<(Vec<Delivery>, bool), Refusal> {
-        let (mut all, mut is_cut) = (Vec::new(), false);
-        for shard in BTreeSet::from_iter(topic.partitions.iter().map(|partition| partition.shard.0)) {
-            let found = self.ask(|client, token| client.find_messages(token, shard, topic, label)).await;
-            let (messages, has_more) = replied!(found, Reply::Found { messages, has_more } => (messages, has_more))?;
-            all.extend(messages);
-            all.sort_by_key(|delivery| Reverse((delivery.time, delivery.offset)));
-            is_cut |= has_more || all.len() > limits::FOUND_MESSAGES;
-            all.truncate(limits::FOUND_MESSAGES);
-        }
-        Ok((all, is_cut))
     }
 
     pub async fn partition_bounds(&self, partition: Placement) -> Result<Bounds, Refusal> {

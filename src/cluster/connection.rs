@@ -54,11 +54,8 @@ impl Connection {
                         self.lines.borrow_mut().errands.push_back(Errand::Users(index, users));
                     }
                     Poll::Pending => {
-                        return wire
-                            .link
-                            .borrow_mut()
-                            .write(cx)
-                            .map_or_else(|it| Poll::Ready(Err(it)), |()| Poll::Pending);
+                        wire.link.borrow_mut().write(cx)?;
+                        return Poll::Pending;
                     }
                 }
             }

@@ -12,7 +12,7 @@ use super::letters::Letter;
 use super::network::Ways;
 use super::office::Office;
 use super::raft::{self, Dialer, LEASE, Raft, Replica, ReplicaId, Storage};
-use super::{Settings, steward, tasks};
+use super::{Settings, seats, steward, tasks};
 use crate::model::Millis;
 use crate::runtime::Bell;
 use crate::shard::{Caller, Output, Query, Reply, Request};
@@ -103,7 +103,7 @@ impl Life {
             Letter::Request(caller, Request::Nodes(change)) => {
                 let life = self.clone();
                 tasks::spawn(async move {
-                    let changed = steward::change_nodes(&life, life.raft(), change).await;
+                    let changed = seats::change_nodes(&life, life.raft(), change).await;
                     life.replies.borrow_mut().push(Output::Reply(caller, changed.map(|()| Reply::Done)));
                 });
             }

@@ -23,6 +23,7 @@ mod network;
 mod office;
 mod raft;
 mod registrations;
+mod seats;
 mod station;
 mod steward;
 mod tasks;

@@ -10,9 +10,9 @@ use super::board::Notes;
 use super::bulletin::{Group, Member, Roster};
 use super::copies::{Situation, Step};
 use super::life::Life;
-use super::raft::{Raft, ReplicaId, Seat};
+use super::raft::{CHANGE_LIMIT, Raft, ReplicaId};
 use super::tasks;
-use crate::model::{Millis, NodeChange, NodeId, NodeState, Refusal, ShardId};
+use crate::model::{Millis, NodeId, NodeState, ShardId};
 
 const LOOK_EVERY: Millis = 100;
 /// How long a node must have been fit to lead before it is given the lead that is its due.
@@ -20,7 +20,6 @@ const SETTLED_AFTER: Millis = 1000;
 /// How long a copy must have been left out of its group before its files are removed.
 const UNWANTED_FOR: Millis = 5000;
 const STALLED_AFTER: Millis = 3000;
-const CHANGE_LIMIT: Millis = 10_000;
 
 struct Steward {
     life: Rc<Life>,
@@ -213,35 +212,4 @@ impl Steward {
             self.raft.trigger().purge_log(last).await.ok();
         }
     }
-}
-
-/// For the leader of shard 0.
-pub(super) async fn change_nodes(life: &Life, raft: &Raft, change: NodeChange) -> Result<(), Refusal> {
-    let bad = |cause: String| Err(Refusal::BadRequest(cause));
-    let membership = life.replica.membership();
-    let (roster, board) = (Roster::of(&membership), &life.ways.board);
-    let (node, seat) = match change {
-        NodeChange::Add(node, address) => {
-            match roster.seats.iter().find(|&(&other, seat)| other != node && seat.address == address) {
-                Some((other, _)) => return bad(format!("node {other} has that address")),
-                None => (node, Seat { address, is_being_removed: false }),
-            }
-        }
-        NodeChange::Remove(node) => {
-            let Some(seat) = roster.seats.get(&node) else { return bad(format!("the cluster has no node {node}")) };
-            let staying =
-                Vec::from_iter(roster.seats.iter().filter(|&(&other, seat)| other != node && !seat.is_being_removed));
-            let is_up = |other: NodeId| board.notes().state(other) != NodeState::Down;
-            if 2 * staying.iter().filter(|&&(&other, _)| is_up(other)).count() <= staying.len() {
-                return bad(format!("without node {node}, too few of the cluster's nodes would be up"));
-            }
-            (node, Seat { is_being_removed: true, ..seat.clone() })
-        }
-    };
-    let mut ids = Vec::from_iter(membership.nodes().map(|(&id, _)| id).filter(|id| id.node() == node));
-    ids.extend(ids.is_empty().then(|| ReplicaId::placeholder(node)));
-    let seats = ChangeMembers::SetNodes(ids.into_iter().map(|id| (id, seat.clone())).collect());
-    let changed = tasks::within(CHANGE_LIMIT, raft.change_membership(seats, true)).await;
-    board.note_roster(Roster::of(&life.replica.membership()));
-    changed.and_then(Result::ok).map(drop).ok_or(Refusal::OutcomeUnknown)
 }

@@ -119,7 +119,7 @@ pub(super) fn sleep(span: Millis) -> Sleep {
     sleep_until(now() + span)
 }
 
-pub(super) fn sleep_until(deadline: Millis) -> Sleep {
+fn sleep_until(deadline: Millis) -> Sleep {
     Sleep { scene: with_scene(Rc::clone), deadline, timer: None }
 }
 

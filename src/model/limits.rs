@@ -30,6 +30,8 @@ pub const SQL_COMPARISONS: usize = 256;
 pub const KEYS: usize = 64;
 /// What one look-up by key returns from a shard.
 pub const FOUND_MESSAGES: usize = 100;
+/// It also ends with the message that takes it past this.
+pub const FOUND_BYTES: usize = 4 << 20;
 /// What the story of a transaction of Kafka's kind names.
 pub const LISTED_PARTITIONS: usize = 256;
 

@@ -3,6 +3,7 @@
 mod calls;
 mod connection;
 pub mod grpc;
+mod handlers;
 pub mod http;
 mod input;
 pub mod kafka;

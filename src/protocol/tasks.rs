@@ -47,10 +47,6 @@ impl<T> Tasks<T> {
         &self.spawner
     }
 
-    pub fn len(&self) -> usize {
-        self.running.len()
-    }
-
     /// None when all that are left have to wait.
     pub fn next_done(&mut self) -> Option<T> {
         loop {

@@ -32,33 +32,34 @@ pub enum TlsError {
 }
 
 pub(super) struct Certificate {
-    plain: Arc<ServerConfig>,
-    /// gRPC's clients insist that the server chooses HTTP/2, which HTTP's own listener does not speak.
-    grpc: Arc<ServerConfig>,
-    /// None for a self-signed one, which is there only because Java's gRPC SDK starts with TLS.
-    plaintext: Option<Plaintext>,
+    /// None unless one was given.
+    plain: Option<Arc<ServerConfig>>,
+    /// It is self-signed if none was given, because Java's gRPC SDK starts with TLS.
+    grpc: Option<Arc<ServerConfig>>,
+    plaintext: Plaintext,
 }
 
 impl Certificate {
     pub fn new(settings: &Settings) -> Result<Self, TlsError> {
-        let (config, plaintext) = match (&settings.tls_cert, &settings.tls_key) {
-            (Some(chain), Some(key)) => (read(chain, key)?, Some(settings.plaintext)),
-            (None, None) if settings.plaintext != Plaintext::Nobody => (self_signed()?, None),
+        let (given, plaintext) = match (&settings.tls_cert, &settings.tls_key) {
+            (Some(chain), Some(key)) => (Some(read(chain, key)?), settings.plaintext),
+            (None, None) if settings.plaintext != Plaintext::Nobody => (None, Plaintext::Anyone),
             _ => return Err(TlsError::Incomplete),
         };
-        let mut grpc = config.clone();
-        grpc.alpn_protocols = vec![b"h2".to_vec()];
-        Ok(Self { plain: Arc::new(config), grpc: Arc::new(grpc), plaintext })
+        let mut grpc = settings.grpc_port.0.map(|_| given.clone().map_or_else(self_signed, Ok)).transpose()?;
+        // gRPC's clients insist that the server chooses HTTP/2, which HTTP's own listener does not speak.
+        grpc.iter_mut().for_each(|config| config.alpn_protocols = vec![b"h2".to_vec()]);
+        Ok(Self { plain: given.map(Arc::new), grpc: grpc.map(Arc::new), plaintext })
     }
 
     pub fn offer(&self, protocol: Protocol, peer: IpAddr) -> Offer {
-        let tls = if protocol == Protocol::Grpc { Some(&self.grpc) } else { self.plaintext.map(|_| &self.plain) };
+        let tls = if protocol == Protocol::Grpc { &self.grpc } else { &self.plain };
         let takes_plaintext = match self.plaintext {
-            None | Some(Plaintext::Anyone) => true,
-            Some(Plaintext::Loopback) => peer.is_loopback(),
-            Some(Plaintext::Nobody) => false,
+            Plaintext::Anyone => true,
+            Plaintext::Loopback => peer.is_loopback(),
+            Plaintext::Nobody => false,
         };
-        Offer { tls: tls.cloned(), takes_plaintext }
+        Offer { tls: tls.clone(), takes_plaintext }
     }
 }
 

@@ -60,15 +60,14 @@ impl Shard {
 
     /// Adds the marker, if the record may end a transaction.
     pub(super) fn stage_change(&mut self, change: &Change<'_>, caller: Option<Caller>) {
-        let mut bytes = std::mem::take(&mut self.record);
-        bytes.clear();
-        change.encode(&mut bytes);
-        if let Some((producer, outcome)) = self.state.marker_for(change) {
-            Batch::write_marker(&mut bytes, producer, outcome, self.state.coordinator.epoch(), self.now);
-        }
-        self.stage_bytes(&bytes, caller);
+        let (marker, epoch, now) = (self.state.marker_for(change), self.state.coordinator.epoch(), self.now);
+        self.stage_with(caller, |bytes| {
+            change.encode(bytes);
+            if let Some((producer, outcome)) = marker {
+                Batch::write_marker(bytes, producer, outcome, epoch, now);
+            }
+        });
         self.journal.hurry();
-        self.record = bytes;
     }
 
     pub(super) fn note_opened(&mut self, number: u64) {
@@ -121,10 +120,8 @@ impl Shard {
     }
 
     fn sweep_by(&mut self, time: Millis) {
-        let Coordination { is_loaded, next_sweep, .. } = &mut self.coordination;
-        if *is_loaded && next_sweep.is_none_or(|(planned, _)| time < planned) {
-            let earlier = next_sweep.replace((time, self.wheel.set(time, Timer::Sweep)));
-            earlier.into_iter().for_each(|(_, timer)| self.wheel.cancel(timer));
+        if self.coordination.is_loaded {
+            self.wheel.set_by(&mut self.coordination.next_sweep, time, Timer::Sweep);
         }
     }
 

@@ -13,8 +13,6 @@ use crate::model::{Batch, Millis, PartitionId, Payload, Topic, limits};
 use crate::state::{Partition, State};
 use crate::storage::{Archive, Entry, Item, Manifest, Pace, StorageError, Store, next_step};
 
-const FOUND_BYTES: usize = 4 << 20;
-
 #[derive(Default)]
 pub(super) struct Lookups {
     lane: Lane<Output>,
@@ -47,7 +45,7 @@ impl Found {
     }
 
     fn push(&mut self, offset: u64, time: Millis, envelope: impl FnOnce() -> Vec<u8>) -> bool {
-        self.has_more = self.messages.len() >= limits::FOUND_MESSAGES || self.bytes >= FOUND_BYTES;
+        self.has_more = self.messages.len() >= limits::FOUND_MESSAGES || self.bytes >= limits::FOUND_BYTES;
         if !self.has_more {
             let bytes = Bytes::from(envelope());
             self.bytes += bytes.len();

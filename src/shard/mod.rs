@@ -186,9 +186,13 @@ impl Shard {
     }
 
     fn stage_lazily(&mut self, record: Record<'_>, caller: Option<Caller>) {
+        self.stage_with(caller, |bytes| record.encode(bytes));
+    }
+
+    fn stage_with(&mut self, caller: Option<Caller>, encode: impl FnOnce(&mut Vec<u8>)) {
         let mut bytes = std::mem::take(&mut self.record);
         bytes.clear();
-        record.encode(&mut bytes);
+        encode(&mut bytes);
         self.stage_bytes(&bytes, caller);
         self.record = bytes;
     }

@@ -34,6 +34,8 @@ use crate::storage::{LogEntry, first_record, push_record};
 pub(super) const LEASE: Millis = 600;
 const ELECTION_AFTER: Millis = 300;
 const HEARTBEAT_EVERY: Millis = 100;
+/// How long a change of the members is waited for.
+pub(super) const CHANGE_LIMIT: Millis = 10_000;
 
 openraft::declare_raft_types!(
     pub(super) Types:

@@ -281,7 +281,8 @@ async fn append_until_other_call(raft: &Raft, link: &mut Link) -> io::Result<Cal
                 Poll::Ready(Call::Append(request)) => appending.push_back(raft.append_entries(request)),
                 Poll::Ready(other) => return Poll::Ready(Ok(other)),
                 Poll::Pending => {
-                    return link.write(cx).map_or_else(|error| Poll::Ready(Err(error)), |()| Poll::Pending);
+                    link.write(cx)?;
+                    return Poll::Pending;
                 }
             }
         }

@@ -45,20 +45,15 @@ impl Storage {
 
 impl RaftLogReader<Types> for Storage {
     async fn try_get_log_entries<R: RangeBounds<u64> + Clone + Debug>(&mut self, range: R) -> io::Result<Vec<Entry>> {
-        let (start, end) = (range.start_bound().cloned(), range.end_bound().cloned());
-        let start = if let Bound::Excluded(it) = start {
-            it + 1
-        } else if let Bound::Included(it) = start {
-            it
-        } else {
-            0
+        let start = match range.start_bound() {
+            Bound::Included(&first) => first,
+            Bound::Excluded(before) => before + 1,
+            Bound::Unbounded => 0,
         };
-        let end = if let Bound::Included(it) = end {
-            it + 1
-        } else if let Bound::Excluded(it) = end {
-            it
-        } else {
-            u64::MAX
+        let end = match range.end_bound() {
+            Bound::Included(last) => last + 1,
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => u64::MAX,
         };
         self.read(start..end, usize::MAX).await
     }

@@ -36,7 +36,7 @@ fn id_of(node: NodeId) -> BrokerId {
 
 impl Brokers {
     pub fn of(line: &Line) -> Self {
-        let chart = line.shared.client.chart();
+        let chart = line.client().chart();
         let own = id_of(chart.as_ref().map_or(LONE_ID, |chart| chart.own));
         let listed = chart.iter().flat_map(|chart| chart.listeners(|endpoints| endpoints.kafka));
         let mut all = Vec::from_iter(listed.map(|(id, host, port)| Broker {

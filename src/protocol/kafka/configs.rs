@@ -11,7 +11,6 @@ use kafka_protocol::protocol::StrBytes;
 use super::brokers::Brokers;
 use super::errors::{Failure, fail, message};
 use super::line::{Line, text};
-use crate::broker::Client;
 use crate::model::names::excerpt;
 use crate::model::{Millis, Retention, Topic, limits, properties};
 
@@ -169,7 +168,7 @@ impl Configs {
         let number = |name| self.0.get(name).filter(|_| deletes).and_then(|it| it.parse::<i64>().ok());
         let time =
             number(RETENTION_MS).map(|time| time.try_into().map_or(Retention::FOREVER, |time: Millis| time.max(1)));
-        let time = time.or((compact && deletes).then(|| line.client(Client::default_retention)));
+        let time = time.or((compact && deletes).then(|| line.client().default_retention()));
         let bytes = number(RETENTION_BYTES).and_then(|bytes| bytes.try_into().ok()).map(|bytes: u64| bytes.max(1));
         let mut settings = String::new();
         for (name, value) in self.0.iter().filter(|(name, _)| !(deletes && name.starts_with("retention."))) {
@@ -180,7 +179,7 @@ impl Configs {
 
     /// With the defaults.
     pub fn shown(&self, line: &Line) -> impl Iterator<Item = DescribeConfigsResourceResult> {
-        let retention = time_text(line.client(Client::default_retention));
+        let retention = time_text(line.client().default_retention());
         KNOWN.iter().map(move |(name, values)| match self.0.get(*name) {
             Some(value) => entry(name, value, SET_FOR_TOPIC),
             None if *name == RETENTION_MS => entry(name, &retention, DEFAULT),
@@ -196,10 +195,10 @@ fn entry(name: &'static str, value: &str, source: i8) -> DescribeConfigsResource
 
 fn of_broker(line: &Line) -> Vec<DescribeConfigsResourceResult> {
     let all = [
-        ("auto.create.topics.enable", line.client(Client::creates_topics).to_string()),
+        ("auto.create.topics.enable", line.client().creates_topics().to_string()),
         ("default.replication.factor", Brokers::of(line).replication_factor().to_string()),
         ("log.cleanup.policy", Values::Policy.default()),
-        ("log.retention.ms", time_text(line.client(Client::default_retention))),
+        ("log.retention.ms", time_text(line.client().default_retention())),
         ("message.max.bytes", limits::BATCH_BYTES.to_string()),
         ("num.partitions", limits::NEW_TOPIC_PARTITIONS.to_string()),
     ];

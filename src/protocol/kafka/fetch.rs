@@ -105,13 +105,13 @@ impl Fetch {
                 TopicKey::Name(name) => self.line.topic(name).await,
                 TopicKey::Id(id) => self.line.topic_by_id(*id).await,
             };
-            let may_read = |topic: &Topic| self.line.shared.client.check(Action::Consume, Resource::Topic, &topic.name);
+            let may_read = |topic: &Topic| self.line.client().check(Action::Consume, Resource::Topic, &topic.name);
             let topic = topic.and_then(|topic| Ok(may_read(&topic).map(|()| topic)?));
             for partition in &mut self.partitions[places.clone()] {
                 partition.is_compacted = topic.as_ref().is_ok_and(|topic| topic.retention.compact);
                 // One that is held for want of a leader would hold up the others too.
                 partition.found = placement(&topic, partition.number).and_then(|placement| {
-                    let has_leader = self.line.shared.client.has_leader(placement.shard);
+                    let has_leader = self.line.client().has_leader(placement.shard);
                     if has_leader { Ok((placement, Bounds::default())) } else { Err(Refusal::NoLeader.into()) }
                 });
             }
@@ -140,7 +140,7 @@ impl Fetch {
         }
         let (reply, index, others) = select_all(asked).await;
         let mut replies = vec![(shards.swap_remove(index).1, reply)];
-        shards.iter().for_each(|&(shard, _)| line.client(|client| client.stop_waiting(shard)));
+        shards.iter().for_each(|&(shard, _)| line.client().stop_waiting(shard));
         for ((_, places), asked) in shards.into_iter().zip(others) {
             replies.push((places, asked.await));
         }

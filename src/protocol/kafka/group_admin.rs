@@ -74,7 +74,7 @@ async fn coordinated(line: &Line, request: &ListGroupsRequest) -> Result<Vec<Lis
     line.check_login()?;
     let passes =
         |filter: &[StrBytes], value: &str| filter.is_empty() || filter.iter().any(|it| it.eq_ignore_ascii_case(value));
-    let (client, mut groups) = (&line.shared.client, Vec::new());
+    let (client, mut groups) = (line.client(), Vec::new());
     if !passes(&request.types_filter, CLASSIC) {
         return Ok(groups);
     }
@@ -132,7 +132,7 @@ pub async fn delete_offsets(line: &Line, request: OffsetDeleteRequest) -> Offset
 /// It fails if there is a member of which that is not known.
 async fn subscribed_topics(line: &Line, group: &str) -> Result<BTreeSet<Box<str>>, Failure> {
     let (view, mut topics) = (view(line, group).await?, BTreeSet::new());
-    let all = line.shared.client.member_names(group, None).await?;
+    let all = line.client().member_names(group, None).await?;
     let read = |member: &MemberView| {
         let mut reader = Reader { rest: &member.subscription, is_flexible: false };
         reader

@@ -70,7 +70,7 @@ async fn try_join(line: &Line, client_id: Arc<str>, request: &JoinGroupRequest) 
     let session_timeout = request.session_timeout_ms.max(0) as Millis;
     let join = Join {
         identity: identity(&request.member_id, instance, -1),
-        fresh_id: line.client(|client| client.new_member_id(instance.map_or(&client_id, |instance| instance))),
+        fresh_id: line.client().new_member_id(instance.map_or(&client_id, |instance| instance)),
         takes_invitation: line.version() >= 4,
         protocol_type: request.protocol_type.as_str().into(),
         profile: Profile {

@@ -83,7 +83,7 @@ impl Line {
 
     /// For a request about the brokers. A client keeps asking one that answers, and forgets those that it leaves out.
     pub fn hang_up_if_cut_off(&self) {
-        if self.shared.client.chart().is_some_and(|chart| chart.is_cut_off()) {
+        if self.client().chart().is_some_and(|chart| chart.is_cut_off()) {
             self.hang_up("this node is cut off from its cluster");
         }
     }
@@ -96,19 +96,19 @@ impl Line {
         self.head.version
     }
 
-    pub fn client<T>(&self, look: impl FnOnce(&Client) -> T) -> T {
-        look(&self.shared.client)
+    pub fn client(&self) -> &Client {
+        &self.shared.client
     }
 
     /// The call is made at once, so many can be under way before the first is awaited.
     pub fn ask(&self, call: impl FnOnce(&Client, u32) -> Result<(), Refusal>) -> Asked {
-        self.shared.client.ask(|client, token| self.check_patience().and_then(|()| call(client, token))).err_into()
+        self.client().ask(|client, token| self.check_patience().and_then(|()| call(client, token))).err_into()
     }
 
     /// See [`Client::insist`]. Few admin clients repeat a request by themselves.
     pub async fn insist(&self, call: impl Fn(&Client, u32) -> Result<(), Refusal>) -> Result<Reply, Failure> {
         self.check_patience()?;
-        let reply = self.shared.client.insist(call).await;
+        let reply = self.client().insist(call).await;
         Ok(reply.inspect_err(|refusal| self.has_lost_leader.update(|has| has || refusal.is_leader_lost()))?)
     }
 
@@ -117,12 +117,12 @@ impl Line {
     }
 
     pub fn check_login(&self) -> Result<(), Failure> {
-        Ok(self.shared.client.check_login()?)
+        Ok(self.client().check_login()?)
     }
 
     /// For a request that only validates, and so never reaches the broker's own check.
     pub fn check_administers(&self, topic: &str) -> Result<(), Failure> {
-        Ok(self.shared.client.check(Action::Administer, Resource::Topic, topic)?)
+        Ok(self.client().check(Action::Administer, Resource::Topic, topic)?)
     }
 
     /// For a result's `error_code`.
@@ -144,7 +144,7 @@ impl Line {
     }
 
     pub async fn topic(&self, name: &str) -> Result<Rc<Topic>, Failure> {
-        match self.shared.client.known_topic(name) {
+        match self.client().known_topic(name) {
             Some(topic) => Ok(topic),
             None => self.current_topic(name, false).await,
         }
@@ -157,7 +157,7 @@ impl Line {
 
     pub async fn topic_by_id(&self, uuid: Uuid) -> Result<Rc<Topic>, Failure> {
         let id = PartitionId((uuid.as_u64_pair().1 as u32).wrapping_sub(1));
-        let known = self.shared.names.borrow().get(&id).and_then(|name| self.client(|client| client.known_topic(name)));
+        let known = self.shared.names.borrow().get(&id).and_then(|name| self.client().known_topic(name));
         let topic = match known {
             Some(topic) if topic.id() == id => Some(topic),
             _ => {
@@ -184,7 +184,7 @@ impl Line {
     }
 
     pub fn uuid(&self, topic: &Topic) -> Uuid {
-        Uuid::from_u64_pair(self.client(Client::identity), u64::from(topic.id().0) + 1)
+        Uuid::from_u64_pair(self.client().identity(), u64::from(topic.id().0) + 1)
     }
 }
 

@@ -17,7 +17,6 @@ use super::LEADER_EPOCH;
 use super::brokers::{Broker, Brokers};
 use super::errors::{Failure, fail, message};
 use super::line::{Line, text};
-use crate::broker::Client;
 use crate::model::Action::{self, Administer, Consume, Describe, Produce};
 use crate::model::{Grant, Placement, Refusal, Resource, ShardId, Topic};
 
@@ -36,12 +35,12 @@ const NOT_ASKED_FOR: i32 = i32::MIN;
 
 pub fn operations(line: &Line, is_asked_for: bool, resource: Resource, name: &str) -> i32 {
     let all = if resource == Resource::Topic { &ON_TOPICS[..] } else { &ON_GROUPS };
-    let allowed = all.iter().filter(|&&(action, _)| line.shared.client.may(action, resource, name));
+    let allowed = all.iter().filter(|&&(action, _)| line.client().may(action, resource, name));
     if is_asked_for { allowed.map(|(_, bits)| bits).sum() } else { NOT_ASKED_FOR }
 }
 
 fn cluster_operations(line: &Line, is_asked_for: bool) -> i32 {
-    match line.shared.client.check_role(Grant::Admin) {
+    match line.client().check_role(Grant::Admin) {
         _ if !is_asked_for => NOT_ASKED_FOR,
         Ok(()) => ON_CLUSTER,
         Err(Refusal::NoLogin) => 0,
@@ -50,7 +49,7 @@ fn cluster_operations(line: &Line, is_asked_for: bool) -> i32 {
 }
 
 fn cluster_id(line: &Line) -> StrBytes {
-    BASE64_URL_SAFE_NO_PAD.encode([*b"halfpipe", line.client(Client::identity).to_be_bytes()].concat()).into()
+    BASE64_URL_SAFE_NO_PAD.encode([*b"halfpipe", line.client().identity().to_be_bytes()].concat()).into()
 }
 
 pub async fn metadata(line: &Line, request: MetadataRequest) -> MetadataResponse {
@@ -71,7 +70,7 @@ pub async fn metadata(line: &Line, request: MetadataRequest) -> MetadataResponse
                 found.push(topic.or(Err(missing.with_error_code(code))));
             }
         }
-        None => match line.shared.client.all_topics().await {
+        None => match line.client().all_topics().await {
             Ok(all) => found.extend(all.into_iter().map(|topic| Ok(Rc::new(topic)))),
             Err(refusal) if refusal.is_leader_lost() => line.hang_up(refusal),
             // The response has no place for an error, and an empty list would be false.
@@ -104,7 +103,7 @@ pub async fn metadata(line: &Line, request: MetadataRequest) -> MetadataResponse
 
 async fn find(line: &Line, name: &str, may_create: bool) -> Result<Rc<Topic>, Failure> {
     // The other shards' clients go on while the catalog has no leader.
-    let has_catalog = line.shared.client.has_leader(ShardId::CATALOG);
+    let has_catalog = line.client().has_leader(ShardId::CATALOG);
     match if has_catalog { line.current_topic(name, false).await } else { line.topic(name).await } {
         Err(Failure::Refused(Refusal::UnknownTopic(_))) if may_create => line.current_topic(name, true).await,
         found => found,
@@ -134,7 +133,7 @@ pub async fn find_coordinator(line: &Line, request: FindCoordinatorRequest) -> F
     let brokers = Brokers::of(line);
     let find = |key: StrBytes| {
         let found = match request.key_type {
-            0 | 1 => brokers.leader(line.shared.client.shard_of_slot(&key)).cloned().ok_or(Refusal::NoLeader.into()),
+            0 | 1 => brokers.leader(line.client().shard_of_slot(&key)).cloned().ok_or(Refusal::NoLeader.into()),
             _ => fail(Error::InvalidRequest, "only groups and transactions have a coordinator"),
         };
         let coordinator = Coordinator::default().with_error_code(line.code(&found)).with_error_message(message(&found));

@@ -97,10 +97,10 @@ async fn store(
     by: Result<Option<Speaker<'_>>, Failure>,
     offsets: Vec<(PartitionId, Option<Committed>)>,
 ) -> Result<Reply, Failure> {
-    let shard = line.client(|client| client.shard_of_group(group))?;
+    let shard = line.client().shard_of_group(group)?;
     let within = match by?.map(|by| Enlist::for_write(by, &[], Some(shard))) {
         None => None,
-        Some(enlist) if line.client(|client| client.is_local(&enlist)) => Some(Within::Local(enlist.by)),
+        Some(enlist) if line.client().is_local(&enlist) => Some(Within::Local(enlist.by)),
         Some(enlist) => Some(
             replied!(line.tell(|client, token| client.enlist(token, enlist)).await, Reply::Ticket(it) => Within::Remote(it))?,
         ),

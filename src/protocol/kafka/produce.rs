@@ -191,7 +191,7 @@ fn send(
         return fail(Error::UnsupportedCompressionType, "zstd needs version 7 of Produce");
     }
     let within = checked.batch.is_transactional().then(|| within.clone()).transpose()?;
-    let append_time = rules.stamps_append_time.then(|| line.client(|client| client.now()));
+    let append_time = rules.stamps_append_time.then(|| line.client().now());
     line.shared.calls.borrow_mut().call(|client, token| {
         client.produce(token, to, within, None, |record| checked.store(to.number, append_time, record));
         Ok(waiter)

@@ -47,7 +47,7 @@ pub struct Challenge {
 }
 
 pub async fn handshake(line: &Line, request: SaslHandshakeRequest) -> SaslHandshakeResponse {
-    let takes_plain = line.shared.client.door().is_encrypted.get();
+    let takes_plain = line.client().door().is_encrypted.get();
     let chosen = match &*request.mechanism {
         _ if line.version() == 0 => fail(Error::UnsupportedVersion, "use version 1 of SaslHandshake"),
         "SCRAM-SHA-256" => Ok(Sasl::FirstMessage((hmac::HMAC_SHA256, pbkdf2::PBKDF2_HMAC_SHA256))),
@@ -63,7 +63,7 @@ pub async fn handshake(line: &Line, request: SaslHandshakeRequest) -> SaslHandsh
 
 /// A failure ends the connection.
 pub async fn authenticate(line: &Line, request: SaslAuthenticateRequest) -> SaslAuthenticateResponse {
-    let (client, text) = (&line.shared.client, str::from_utf8(&request.auth_bytes).ok());
+    let (client, text) = (line.client(), str::from_utf8(&request.auth_bytes).ok());
     let answer = match (line.shared.sasl.take(), text.filter(|text| text.len() <= MESSAGE_BYTES)) {
         (Sasl::Handshake, _) => fail(Error::IllegalSaslState, "no mechanism has been agreed on"),
         (_, None) => malformed(),

@@ -12,7 +12,7 @@ use kafka_protocol::messages::*;
 use super::brokers::Brokers;
 use super::errors::{Failure, fail, message};
 use super::line::{Line, placement, replied, text};
-use crate::broker::{Client, Reply, TxnSession, WriterView};
+use crate::broker::{Reply, TxnSession, WriterView};
 use crate::model::{Decider, Phase, Placement, ProducerFault, Verdict};
 
 async fn writers(line: &Line, partition: Result<Placement, Failure>) -> Result<Vec<WriterView>, Failure> {
@@ -79,7 +79,7 @@ pub async fn list(line: &Line, request: ListTransactionsRequest) -> ListTransact
     let phase_of = |name: &str| Phase::ALL.into_iter().find(|phase| phase.to_string() == name);
     let phases =
         Phase::ALL.map(|phase| request.state_filters.iter().any(|it| phase_of(it) == Some(phase)).then_some(phase));
-    let (producers, now) = (BTreeSet::from_iter(request.producer_id_filters), line.client(Client::now));
+    let (producers, now) = (BTreeSet::from_iter(request.producer_id_filters), line.client().now());
     let is_wanted = |session: &TxnSession| {
         let age = session.open.as_ref().map_or(0, |open| now.saturating_sub(open.started_at));
         (request.state_filters.is_empty() || phases.contains(&Some(session.phase())))
@@ -89,7 +89,7 @@ pub async fn list(line: &Line, request: ListTransactionsRequest) -> ListTransact
     let mut states = Vec::new();
     let list = async {
         line.check_login()?;
-        for shard in Brokers::of(line).own_shards(line.client(Client::shards))? {
+        for shard in Brokers::of(line).own_shards(line.client().shards())? {
             let all = line.ask(|client, token| client.list_sessions(token, shard)).await;
             let all = replied!(all, Reply::Sessions(it) => it)?;
             states.extend(all.into_iter().filter(|(_, session)| is_wanted(session)).map(|(id, session)| {

@@ -15,7 +15,7 @@ use crate::model::{Millis, Outcome, ProducerEpoch, ProducerFault, Refusal, TxnVe
 pub fn speaker<'a>(line: &Line, id: &'a str, producer: ProducerId, epoch: i16) -> Result<Speaker<'a>, Failure> {
     // Only `EndTxn` and `TxnOffsetCommit` come so far.
     let version = if line.version() >= 5 { TxnVersion::Two } else { TxnVersion::One };
-    Ok(line.client(|client| client.speaker(id, ProducerEpoch { id: producer.0, epoch }, version))?)
+    Ok(line.client().speaker(id, ProducerEpoch { id: producer.0, epoch }, version)?)
 }
 
 pub async fn init_producer(line: &Line, request: InitProducerIdRequest) -> InitProducerIdResponse {
@@ -76,7 +76,7 @@ pub async fn add_partitions(line: &Line, request: AddPartitionsToTxnRequest) -> 
 pub async fn add_offsets(line: &Line, request: AddOffsetsToTxnRequest) -> AddOffsetsToTxnResponse {
     let add = async {
         let by = speaker(line, &request.transactional_id, request.producer_id, request.producer_epoch)?;
-        let group = Some(line.client(|client| client.shard_of_group(&request.group_id))?);
+        let group = Some(line.client().shard_of_group(&request.group_id)?);
         line.tell(|client, token| {
             client.enlist(token, Enlist { by, adds: true, partitions: Default::default(), group })
         })

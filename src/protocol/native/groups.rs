@@ -11,7 +11,7 @@ use crate::protocol::calls::Halt;
 use crate::wire::{self, Builder, Header};
 
 impl Native {
-    pub(super) fn configure_group(&self, request: Header, configure: wire::ConfigureGroup<'_>) -> Result<(), Halt> {
+    pub(super) fn configure_group(&mut self, request: Header, configure: wire::ConfigureGroup<'_>) -> Result<(), Halt> {
         let (group, is_fifo, max_retries) = (configure.group().to_owned(), configure.fifo(), configure.max_retries());
         self.start(request, async move |client| {
             let settings = client.adjust_group(&group, is_fifo, max_retries).await?;
@@ -20,7 +20,7 @@ impl Native {
         })
     }
 
-    pub(super) fn delete_group(&self, request: Header, delete: wire::DeleteGroup<'_>) -> Result<(), Halt> {
+    pub(super) fn delete_group(&mut self, request: Header, delete: wire::DeleteGroup<'_>) -> Result<(), Halt> {
         let group = delete.group().to_owned();
         self.start(request, async move |client| {
             client.remove_group(&group).await?;
@@ -28,7 +28,7 @@ impl Native {
         })
     }
 
-    pub(super) fn dead_letters(&self, request: Header, get: wire::GetDeadLetters<'_>) -> Result<(), Halt> {
+    pub(super) fn dead_letters(&mut self, request: Header, get: wire::GetDeadLetters<'_>) -> Result<(), Halt> {
         let (group, offsets, resends) = (get.group().to_owned(), Range::from(get.offsets()), get.resend());
         self.start(request, async move |client| {
             if !resends {

@@ -10,7 +10,7 @@ use super::{admin, produce};
 use crate::broker::{Client, Event, Reply};
 use crate::model::Refusal;
 use crate::protocol::calls::{Calls, Halt};
-use crate::protocol::tasks::Tasks;
+use crate::protocol::handlers::Handlers;
 use crate::protocol::{Progress, Session};
 use crate::wire::{self, Builder, Header, Kind, Root, WireError};
 
@@ -64,7 +64,7 @@ impl Answer {
 pub struct Native {
     pub(super) calls: Calls<(Header, Then)>,
     /// Only operators need one, and no request is taken while it runs.
-    tasks: Tasks<(Header, Result<Answer, Refusal>)>,
+    handlers: Handlers<Header, Answer>,
     /// None until the hello.
     pub(super) producer: Option<u64>,
     pub(super) subscriptions: HashMap<u64, Subscription>,
@@ -119,11 +119,11 @@ impl Session for Native {
 
 impl Native {
     pub fn new(client: Client, peer: SocketAddr) -> Self {
-        let (tasks, subscriptions, builder, properties) = Default::default();
+        let (handlers, subscriptions, builder, properties) = Default::default();
         client.keep_order();
         Self {
             calls: Calls::new(client, peer),
-            tasks,
+            handlers,
             producer: None,
             subscriptions,
             generations: 0,
@@ -134,7 +134,7 @@ impl Native {
     }
 
     fn take_frame(&mut self, input: &[u8], out: &mut Vec<u8>) -> Result<Progress, Fault> {
-        if self.calls.is_waiting() || self.tasks.len() > 0 {
+        if self.calls.is_waiting() || !self.handlers.is_empty() {
             return Ok(Progress::Waits);
         }
         let limit = if self.producer.is_some() { wire::REQUEST_BYTES } else { HELLO_BYTES };
@@ -296,17 +296,16 @@ impl Native {
 
     /// Starts a handler of several steps.
     pub(super) fn start(
-        &self,
+        &mut self,
         request: Header,
         handler: impl AsyncFnOnce(&Client) -> Result<Answer, Refusal> + 'static,
     ) -> Result<(), Halt> {
-        let client = self.calls.client.clone();
-        self.tasks.spawner().spawn(async move { (request, handler(&client).await) });
+        self.handlers.start(self.calls.client.clone(), request, 0, handler);
         Ok(())
     }
 
     fn advance(&mut self, out: &mut Vec<u8>) {
-        while let Some((request, answer)) = self.tasks.next_done() {
+        while let Some((request, answer)) = self.handlers.next_done() {
             match answer {
                 Ok(Answer(write)) => write(self, out, request.id()),
                 Err(refusal) => self.refuse(request, &refusal, out),

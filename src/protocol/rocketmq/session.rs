@@ -14,12 +14,11 @@ use super::writer::FrameWriter;
 use crate::broker::{Client, Event, Reply, Seek};
 use crate::model::Refusal;
 use crate::protocol::calls::{Calls, Halt};
-use crate::protocol::tasks::Tasks;
+use crate::protocol::handlers::Handlers;
 use crate::protocol::{Progress, Session};
 
 /// No more requests are taken while those of several steps that are under way may hold this much.
-const TASKS_BYTES: usize = 8 << 20;
-const LEAST_TASK_BYTES: usize = 2048;
+const HANDLERS_BYTES: usize = 8 << 20;
 /// What one counts for whose answer may be large.
 pub(super) const LIST_BYTES: usize = 4 << 20;
 
@@ -107,9 +106,7 @@ impl Answer {
 
 pub struct RocketMq {
     pub(super) calls: Calls<(Origin, Pending)>,
-    /// Each with what it counts for in `task_bytes`.
-    tasks: Tasks<(Origin, usize, Result<Answer, Refusal>)>,
-    task_bytes: usize,
+    handlers: Handlers<Origin, Answer>,
     pub(super) local: SocketAddr,
     /// The broker's address in routes.
     pub(super) address: String,
@@ -132,7 +129,7 @@ impl Session for RocketMq {
         if self.is_cut_off() {
             return Ok(Progress::Ends);
         }
-        if self.calls.is_waiting() || self.task_bytes >= TASKS_BYTES {
+        if self.calls.is_waiting() || self.handlers.bytes() >= HANDLERS_BYTES {
             return Ok(Progress::Waits);
         }
         let mut fields = self.fields.take().unwrap_or_default();
@@ -183,8 +180,7 @@ impl RocketMq {
     pub fn new(client: Client, local: SocketAddr, peer: SocketAddr, advertise: Option<&str>) -> Self {
         Self {
             calls: Calls::new(client, peer),
-            tasks: Tasks::default(),
-            task_bytes: 0,
+            handlers: Handlers::default(),
             local,
             address: advertise.map_or_else(|| local.to_string(), |host| format!("{host}:{}", local.port())),
             consumers: Consumers::default(),
@@ -272,14 +268,11 @@ impl RocketMq {
         bytes: usize,
         handler: impl AsyncFnOnce(&Client) -> Result<Answer, Refusal> + 'static,
     ) {
-        let (client, bytes) = (self.calls.client.clone(), bytes.max(LEAST_TASK_BYTES));
-        self.task_bytes += bytes;
-        self.tasks.spawner().spawn(async move { (origin, bytes, handler(&client).await) });
+        self.handlers.start(self.calls.client.clone(), origin, bytes, handler);
     }
 
     fn advance(&mut self, out: &mut Vec<u8>) {
-        while let Some((origin, bytes, answer)) = self.tasks.next_done() {
-            self.task_bytes -= bytes;
+        while let Some((origin, answer)) = self.handlers.next_done() {
             match answer {
                 Ok(Answer(write)) => write(origin, out),
                 Err(refusal) => self.refuse(origin, &refusal, out),

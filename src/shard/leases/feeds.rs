@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::calls::{LeaseMail, Progress, Receive};
 use super::ledger::Ledger;
 use super::{Feed, Source, Waiting};
-use crate::model::{ClientId, Millis, PartitionId, Refusal, limits};
+use crate::model::{ClientId, Millis, PartitionId, Refusal, ShardId, limits};
 use crate::shard::{Caller, Reply, Shard, Timer};
 
 /// A feed that nobody uses for this long is dropped, unless a lease of it is running.
@@ -60,7 +60,7 @@ impl Shard {
         Ok(key)
     }
 
-    fn add_feed(&mut self, group: Arc<str>, home: crate::model::ShardId, topic: PartitionId) -> u32 {
+    fn add_feed(&mut self, group: Arc<str>, home: ShardId, topic: PartitionId) -> u32 {
         let key = self.leases.feeds.insert(Feed {
             group: group.clone(),
             home,
@@ -129,7 +129,7 @@ impl Shard {
     }
 
     /// For all groups of that shard, which may not know of them any more, or of their acknowledgements.
-    pub(in crate::shard) fn call_in_for(&mut self, home: crate::model::ShardId) {
+    pub(in crate::shard) fn call_in_for(&mut self, home: ShardId) {
         let feed = |source: &Source| &self.leases.feeds[source.feed as usize];
         let sources = self.leases.sources.iter().map(|(_, source)| source).filter(|source| feed(source).home == home);
         for (group, partition) in Vec::from_iter(sources.map(|source| (feed(source).group.clone(), source.partition))) {
@@ -157,11 +157,7 @@ impl Shard {
     }
 
     fn tend_by(&mut self, key: u32, time: Millis) {
-        let timer = &mut self.leases.feeds[key as usize].timer;
-        if timer.is_none_or(|(planned, _)| time < planned) {
-            let earlier = timer.replace((time, self.wheel.set(time, Timer::Feed(key))));
-            earlier.into_iter().for_each(|(_, timer)| self.wheel.cancel(timer));
-        }
+        self.wheel.set_by(&mut self.leases.feeds[key as usize].timer, time, Timer::Feed(key));
     }
 
     pub(super) fn dismiss(&mut self, waiting: Waiting, reply: Result<Reply, Refusal>) {

@@ -116,11 +116,7 @@ impl Shard {
             limits::OFFSETS_PER_SHARD,
             "runs of messages acknowledged out of order on one shard",
         )?;
-        let mut record = std::mem::take(&mut self.record);
-        record.clear();
-        Change::Acknowledge { group, partition, offsets }.encode(&mut record);
-        self.stage_bytes(&record, caller);
-        self.record = record;
+        self.stage_with(caller, |record| Change::Acknowledge { group, partition, offsets }.encode(record));
         caller.into_iter().for_each(|_| self.journal.hurry());
         Ok(())
     }

@@ -199,7 +199,7 @@ impl Log {
     }
 
     /// Only a single record makes a frame larger.
-    pub fn frame_bytes(&self) -> usize {
+    fn frame_bytes(&self) -> usize {
         self.files.file_bytes as usize / FRAMES_PER_FILE
     }
 
