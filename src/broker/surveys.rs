@@ -128,10 +128,7 @@ impl Client {
         let offsets: BTreeMap<_, _> = offsets.filter_map(|it| Some((it.partition, it.committed?.offset))).collect();
         let topics =
             self.tell(|client, token| client.look_up_topics_of(token, offsets.keys().copied().collect())).await;
-        let mut topics = replied!(topics, Reply::Topics(topics) => topics)?;
-        // A topic comes twice if partitions were added to it.
-        topics.sort_by(|a, b| a.name.cmp(&b.name));
-        topics.dedup_by_key(|topic| topic.id());
+        let topics = replied!(topics, Reply::Topics(topics) => topics)?;
         let (mut all, mut pacer) = (Vec::new(), self.pacer());
         for topic in topics {
             pacer.rest().await;

@@ -109,7 +109,7 @@ pub struct Member {
 pub enum Query {
     Topic(Arc<str>),
     TopicOf(PartitionId),
-    /// Of ids in rising order.
+    /// Each once, by name.
     TopicsOf(Vec<PartitionId>),
     Topics {
         after: Arc<str>,

@@ -24,7 +24,10 @@ impl Shard {
             }
             Query::TopicsOf(partitions) => {
                 let mut topics: Vec<_> = partitions.into_iter().filter_map(|id| catalog.topic_of(id)).collect();
-                topics.dedup_by_key(|topic| &topic.name);
+                topics.dedup_by_key(|topic| topic.id());
+                // The ids of a topic that has grown are not consecutive.
+                topics.sort_by_key(|topic| &topic.name);
+                topics.dedup_by_key(|topic| topic.id());
                 Ok(Reply::Topics(topics.into_iter().cloned().collect()))
             }
             Query::Topics { after } => Ok(Reply::Topics(catalog.topics_after(&after).take(PAGE).cloned().collect())),

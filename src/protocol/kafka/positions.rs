@@ -1,5 +1,8 @@
 //! Where partitions start and end, where a time lies in them, and moving their starts.
 
+use std::rc::Rc;
+
+use futures_util::{StreamExt, stream};
 use kafka_protocol::ResponseError as Error;
 use kafka_protocol::messages::delete_records_response::{DeleteRecordsPartitionResult, DeleteRecordsTopicResult};
 use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
@@ -10,7 +13,9 @@ use super::LEADER_EPOCH;
 use super::errors::{Failure, fail};
 use super::line::{Line, placement, replied};
 use crate::broker::{Bounds, Reader, Reply};
-use crate::model::{Millis, Placement, Refusal};
+use crate::model::{Millis, Placement, Refusal, Topic};
+
+const AT_ONCE: usize = 64;
 
 // What may stand in place of a timestamp.
 const LATEST: i64 = -1;
@@ -25,25 +30,38 @@ async fn bounds(line: &Line, partition: Result<Placement, Failure>) -> Result<Bo
     Ok(replied!(asked, Reply::Bounds(mut all) => all.remove(0))??)
 }
 
+/// The answers for each topic. Several partitions are asked at a time, as each may wait for a write or for a majority.
+async fn for_each_partition<'a, Wanted: 'a, Answer>(
+    line: &Line,
+    wanted: impl Iterator<Item = (&'a TopicName, &'a Vec<Wanted>)>,
+    answer: impl AsyncFn(&Result<Rc<Topic>, Failure>, &Wanted) -> Answer,
+) -> Vec<Vec<Answer>> {
+    let mut topics = Vec::new();
+    for (name, partitions) in wanted {
+        topics.push((line.topic(name).await, partitions));
+    }
+    let all = topics.iter().flat_map(|(topic, partitions)| partitions.iter().map(|it| answer(topic, it)));
+    let mut answers = stream::iter(all).buffered(AT_ONCE).collect::<Vec<_>>().await.into_iter();
+    topics.iter().map(|(_, partitions)| answers.by_ref().take(partitions.len()).collect()).collect()
+}
+
 pub async fn list_offsets(line: &Line, request: ListOffsetsRequest) -> ListOffsetsResponse {
     let reader = if request.isolation_level == 0 { Reader::Uncommitted } else { Reader::Committed };
-    let mut topics = Vec::new();
-    for wanted in request.topics {
-        let (topic, mut partitions) = (line.topic(&wanted.name).await, Vec::new());
-        for it in wanted.partitions {
-            let found = find(line, placement(&topic, it.partition_index), it.timestamp, reader).await;
-            let response = ListOffsetsPartitionResponse::default().with_error_code(line.code(&found));
-            let (offset, timestamp) = found.ok().flatten().unzip();
-            let response = response
-                .with_partition_index(it.partition_index)
-                .with_offset(offset.map_or(-1, |offset| offset as i64))
-                .with_timestamp(timestamp.flatten().map_or(-1, |time| time as i64))
-                .with_leader_epoch(offset.filter(|_| line.version() >= 4).map_or(-1, |_| LEADER_EPOCH));
-            partitions.push(response);
-        }
-        topics.push(ListOffsetsTopicResponse::default().with_name(wanted.name).with_partitions(partitions));
-    }
-    ListOffsetsResponse::default().with_topics(topics)
+    let wanted = request.topics.iter().map(|it| (&it.name, &it.partitions));
+    let answers = for_each_partition(line, wanted, async |topic, it| {
+        let found = find(line, placement(topic, it.partition_index), it.timestamp, reader).await;
+        let response = ListOffsetsPartitionResponse::default().with_error_code(line.code(&found));
+        let (offset, timestamp) = found.ok().flatten().unzip();
+        response
+            .with_partition_index(it.partition_index)
+            .with_offset(offset.map_or(-1, |offset| offset as i64))
+            .with_timestamp(timestamp.flatten().map_or(-1, |time| time as i64))
+            .with_leader_epoch(offset.filter(|_| line.version() >= 4).map_or(-1, |_| LEADER_EPOCH))
+    });
+    let topics = answers.await.into_iter().zip(request.topics).map(|(partitions, wanted)| {
+        ListOffsetsTopicResponse::default().with_name(wanted.name).with_partitions(partitions)
+    });
+    ListOffsetsResponse::default().with_topics(topics.collect())
 }
 
 async fn find(
@@ -69,46 +87,42 @@ pub async fn offset_for_leader_epoch(
     line: &Line,
     request: OffsetForLeaderEpochRequest,
 ) -> OffsetForLeaderEpochResponse {
-    let mut topics = Vec::new();
-    for wanted in request.topics {
-        let (topic, mut partitions) = (line.topic(&wanted.topic).await, Vec::new());
-        for it in wanted.partitions {
-            let bounds = bounds(line, placement(&topic, it.partition)).await;
-            let end = EpochEndOffset::default().with_partition(it.partition).with_error_code(line.code(&bounds));
-            partitions.push(match bounds {
-                Ok(bounds) => end.with_leader_epoch(LEADER_EPOCH).with_end_offset(bounds.end as i64),
-                Err(_) => end,
-            });
+    let wanted = request.topics.iter().map(|it| (&it.topic, &it.partitions));
+    let answers = for_each_partition(line, wanted, async |topic, it| {
+        let bounds = bounds(line, placement(topic, it.partition)).await;
+        let end = EpochEndOffset::default().with_partition(it.partition).with_error_code(line.code(&bounds));
+        match bounds {
+            Ok(bounds) => end.with_leader_epoch(LEADER_EPOCH).with_end_offset(bounds.end as i64),
+            Err(_) => end,
         }
-        topics.push(OffsetForLeaderTopicResult::default().with_topic(wanted.topic).with_partitions(partitions));
-    }
-    OffsetForLeaderEpochResponse::default().with_topics(topics)
+    });
+    let topics = answers.await.into_iter().zip(request.topics).map(|(partitions, wanted)| {
+        OffsetForLeaderTopicResult::default().with_topic(wanted.topic).with_partitions(partitions)
+    });
+    OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
 }
 
 pub async fn delete_records(line: &Line, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
-    let mut topics = Vec::new();
-    for wanted in request.topics {
-        let (topic, mut partitions) = (line.topic(&wanted.name).await, Vec::new());
-        for it in wanted.partitions {
-            let trim = async {
-                let partition = placement(&topic, it.partition_index)?;
-                if topic.as_ref().is_ok_and(|topic| topic.retention.compact && topic.retention.time.is_none()) {
-                    return fail(Error::PolicyViolation, "the topic's cleanup.policy does not delete");
-                }
-                let to = (it.offset != LATEST)
-                    .then(|| u64::try_from(it.offset))
-                    .transpose()
-                    .or(Err(Refusal::OffsetOutOfRange))?;
-                line.tell(|client, token| client.trim(token, partition, to)).await?;
-                bounds(line, Ok(partition)).await
-            };
-            let bounds = trim.await;
-            let result = DeleteRecordsPartitionResult::default().with_partition_index(it.partition_index);
-            partitions.push(
-                result.with_error_code(line.code(&bounds)).with_low_watermark(bounds.map_or(-1, |it| it.start as i64)),
-            );
-        }
-        topics.push(DeleteRecordsTopicResult::default().with_name(wanted.name).with_partitions(partitions));
+    let wanted = request.topics.iter().map(|it| (&it.name, &it.partitions));
+    let answers = for_each_partition(line, wanted, async |topic, it| {
+        let bounds = trim(line, topic, it.partition_index, it.offset).await;
+        DeleteRecordsPartitionResult::default()
+            .with_partition_index(it.partition_index)
+            .with_error_code(line.code(&bounds))
+            .with_low_watermark(bounds.map_or(-1, |it| it.start as i64))
+    });
+    let topics = answers.await.into_iter().zip(request.topics).map(|(partitions, wanted)| {
+        DeleteRecordsTopicResult::default().with_name(wanted.name).with_partitions(partitions)
+    });
+    DeleteRecordsResponse::default().with_topics(topics.collect())
+}
+
+async fn trim(line: &Line, topic: &Result<Rc<Topic>, Failure>, number: i32, offset: i64) -> Result<Bounds, Failure> {
+    let partition = placement(topic, number)?;
+    if topic.as_ref().is_ok_and(|topic| topic.retention.compact && topic.retention.time.is_none()) {
+        return fail(Error::PolicyViolation, "the topic's cleanup.policy does not delete");
     }
-    DeleteRecordsResponse::default().with_topics(topics)
+    let to = (offset != LATEST).then(|| u64::try_from(offset)).transpose().or(Err(Refusal::OffsetOutOfRange))?;
+    line.tell(|client, token| client.trim(token, partition, to)).await?;
+    bounds(line, Ok(partition)).await
 }

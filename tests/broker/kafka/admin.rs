@@ -97,6 +97,47 @@ async fn added_partitions_take_records_move_no_order_key_and_go_with_their_topic
     assert_eq!(native.topic("between").await.unwrap().partitions, 1);
 }
 
+#[tokio::test]
+async fn a_topic_that_has_grown_is_listed_once_among_a_groups_offsets() {
+    let (broker, mut client) = start("");
+    let native = broker.connect().await;
+    native.create_topic("between", 1).await.unwrap();
+    let grown = create_partitions_request::CreatePartitionsTopic::default().with_name(text(TOPIC)).with_count(4);
+    client.call(3, &CreatePartitionsRequest::default().with_topics(vec![grown.with_assignments(None)]));
+    let stored = [("between", 0, 5), (TOPIC, 0, 6), (TOPIC, 3, 7)];
+    for (name, number, offset) in stored {
+        use offset_commit_request::*;
+        let partition = OffsetCommitRequestPartition::default().with_partition_index(number);
+        let topic = OffsetCommitRequestTopic::default().with_name(text(name));
+        let topics = vec![topic.with_partitions(vec![partition.with_committed_offset(offset)])];
+        client.call(8, &OffsetCommitRequest::default().with_group_id(text(GROUP)).with_topics(topics));
+    }
+    let topics = client.call(7, &OffsetFetchRequest::default().with_group_id(text(GROUP)).with_topics(None)).topics;
+    let listed = topics.iter().flat_map(|topic| {
+        topic.partitions.iter().map(|it| (topic.name.as_str(), it.partition_index, it.committed_offset))
+    });
+    assert_eq!(Vec::from_iter(listed), stored);
+}
+
+#[test]
+fn the_ends_of_many_partitions_come_in_the_order_of_the_question() {
+    use list_offsets_request::*;
+    let broker = Broker::start("");
+    let mut client = broker.kafka();
+    assert_eq!((client.create(200, &[]), client.produce(&NOBODY, 150, -1, &["a", "b"])), (0, Ok(0)));
+    let topics = [(TOPIC, 0..100), ("missing", 0..1), (TOPIC, 100..200)].map(|(name, numbers)| {
+        let latest = |number| ListOffsetsPartition::default().with_partition_index(number).with_timestamp(-1);
+        ListOffsetsTopic::default().with_name(text(name)).with_partitions(numbers.map(latest).collect())
+    });
+    let topics = client.call(7, &ListOffsetsRequest::default().with_topics(topics.into())).topics;
+    let ends = |topic: &list_offsets_response::ListOffsetsTopicResponse| {
+        let others = topic.partitions.iter().enumerate().filter(|(_, it)| it.offset != 0);
+        (topic.partitions.len(), Vec::from_iter(others.map(|(place, it)| (place, it.partition_index, it.offset))))
+    };
+    let expected = [(100, vec![]), (1, vec![(0, 0, -1)]), (100, vec![(50, 150, 2)])];
+    assert_eq!(Vec::from_iter(topics.iter().map(ends)), expected);
+}
+
 #[test]
 fn metadata_names_this_broker_and_creates_a_topic_only_if_both_sides_allow_it() {
     for (flags, is_allowed, partitions) in [("", true, 4), ("", false, 0), ("--auto-create-topics false", true, 0)] {
