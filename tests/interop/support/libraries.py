@@ -67,7 +67,8 @@ class PythonLibrary:
         self._interpreter()
 
     def command(self, home: Path, *jvm_options: str) -> list[str]:
-        return ["env", f"HOME={home}", str(self._interpreter()), "-B", str(self.script)]
+        shared = PROGRAMS / "python"
+        return ["env", f"HOME={home}", f"PYTHONPATH={shared}", str(self._interpreter()), "-B", str(self.script)]
 
     def _interpreter(self) -> Path:
         return python.interpreter(self.name, self.script.with_name("requirements.txt"))

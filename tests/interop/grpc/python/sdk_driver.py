@@ -1,29 +1,17 @@
 """Drives RocketMQ's gRPC SDK for Python with the commands that ../../README.md lists. Argument: ADDRESS."""
 
-import os
 import sys
 import threading
-import traceback
 from typing import Any
-from urllib.parse import parse_qsl, urlencode
 
 import rocketmq  # type: ignore[import-not-found]
+from driver_lines import PROPERTY, Fields, emit, serve
 
-PROPERTY = "property."
 RESOLUTIONS = {
     "commit": rocketmq.TransactionResolution.COMMIT,
     "rollback": rocketmq.TransactionResolution.ROLLBACK,
     "unknown": rocketmq.TransactionResolution.TRANSACTION_RESOLUTION_UNSPECIFIED,
 }
-
-type Fields = dict[str, str]
-
-
-def emit(event: str, fields: dict[str, Any]) -> None:
-    present = {name: value for name, value in fields.items() if value is not None}
-    # One write, so that the lines of several threads do not mix.
-    sys.stdout.write(f"@{event} {urlencode(present)}\n")
-    sys.stdout.flush()
 
 
 def message_of(fields: Fields) -> Any:
@@ -153,15 +141,7 @@ class Driver(rocketmq.TransactionChecker, rocketmq.MessageListener):  # type: ig
 def main() -> None:
     # The SDK would find its own address by pointing a socket at a public one. A test stays on loopback.
     rocketmq.v5.util.Misc._Misc__LOCAL_IP = "127.0.0.1"
-    driver = Driver(sys.argv[1])
-    for line in sys.stdin:
-        command, _, query = line.rstrip("\n").partition(" ")
-        try:
-            emit("done", driver.run(command, dict(parse_qsl(query))))
-        except Exception as error:
-            traceback.print_exc()
-            emit("failed", {"error": f"{type(error).__name__}: {error}"})
-    os._exit(0)  # The process ends with its input, so that it cannot outlive the scenario.
+    serve(Driver(sys.argv[1]).run, lambda error: f"{type(error).__name__}: {error}")
 
 
 if __name__ == "__main__":

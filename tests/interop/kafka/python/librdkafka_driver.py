@@ -1,28 +1,17 @@
 """Drives librdkafka, through confluent-kafka, with the commands that ../../README.md lists. Argument: ADDRESS."""
 
-import os
 import sys
 import threading
-import traceback
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import parse_qsl, urlencode
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
+from driver_lines import PROPERTY, Fields, emit, serve
 
-PROPERTY = "property."
 POLL_SECONDS = 0.1
 BROKER: dict[str, Any] = {"bootstrap.servers": sys.argv[1]}
-
-type Fields = dict[str, str]
-
-
-def emit(event: str, fields: dict[str, Any]) -> None:
-    # One write, so that the lines of several threads do not mix.
-    sys.stdout.write(f"@{event} {urlencode(fields)}\n")
-    sys.stdout.flush()
 
 
 def log_in(login: Fields) -> None:
@@ -217,16 +206,8 @@ class Driver:
 
 
 def main() -> None:
-    driver = Driver()
-    for line in sys.stdin:
-        command, _, query = line.rstrip("\n").partition(" ")
-        try:
-            emit("done", driver.run(command, dict(parse_qsl(query))))
-        except Exception as error:
-            traceback.print_exc()
-            # A fatal error that the library raises inside a callback comes out as the cause of a SystemError.
-            emit("failed", {"error": repr(error.__cause__ or error)})
-    os._exit(0)  # The process ends with its input, so that it cannot outlive the scenario.
+    # A fatal error that the library raises inside a callback comes out as the cause of a SystemError.
+    serve(Driver().run, lambda error: repr(error.__cause__ or error))
 
 
 if __name__ == "__main__":
