@@ -1,3 +1,4 @@
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -7,12 +8,40 @@ const LAYERS: [&str; 14] = [
     "client", "wire", "model",
 ];
 
+fn src() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("src")
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path())
+}
+
+fn module_name(path: &Path) -> String {
+    path.file_stem().unwrap().to_str().unwrap().to_owned()
+}
+
 fn sources(path: &Path) -> Vec<PathBuf> {
-    match fs::read_dir(path) {
-        Ok(entries) => entries.flat_map(|entry| sources(&entry.unwrap().path())).collect(),
-        Err(_) if path.extension().is_some_and(|extension| extension != "rs") => Vec::new(),
-        Err(_) => vec![path.with_extension("rs")],
+    match path.extension() {
+        _ if path.is_dir() => entries(path).flat_map(|entry| sources(&entry)).collect(),
+        Some(extension) if extension != "rs" => Vec::new(),
+        _ => vec![path.with_extension("rs")],
     }
+}
+
+fn assert_never_says(module: &Path, forbidden: &[String]) {
+    for path in sources(module) {
+        let text = fs::read_to_string(&path).unwrap();
+        for words in forbidden {
+            assert!(!text.contains(words), "{} says {words}", path.display());
+        }
+    }
+}
+
+#[test]
+fn every_module_is_a_layer_and_names_the_others_plainly() {
+    let modules: BTreeSet<_> = entries(&src()).map(|path| module_name(&path)).collect();
+    assert_eq!(modules, LAYERS.into_iter().chain(["lib", "main"]).map(String::from).collect());
+    assert_never_says(&src(), &["crate::{".into(), "super::super".into()]);
 }
 
 #[test]
@@ -24,12 +53,18 @@ fn imports_point_down_only() {
             "state" => &["runtime", "client"],
             _ => &["client"],
         };
-        for path in sources(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src").join(layer)) {
-            let text = fs::read_to_string(&path).unwrap();
-            for forbidden in LAYERS[..depth].iter().chain(skipped) {
-                assert!(!text.contains(&format!("crate::{forbidden}")), "{} imports {forbidden}", path.display());
-            }
-            assert!(layer == "runtime" || !text.contains("glommio::"), "{} names glommio", path.display());
-        }
+        let mut forbidden: Vec<_> = LAYERS[..depth].iter().chain(skipped).map(|it| format!("crate::{it}")).collect();
+        forbidden.extend((layer != "runtime").then(|| "glommio::".into()));
+        assert_never_says(&src().join(layer), &forbidden);
+    }
+}
+
+#[test]
+fn no_protocol_imports_another() {
+    let protocols: Vec<_> = entries(&src().join("protocol")).filter(|path| path.is_dir()).collect();
+    for own in &protocols {
+        let others = protocols.iter().filter(|other| *other != own).map(|other| module_name(other));
+        let forbidden = others.flat_map(|other| [format!("protocol::{other}"), format!("super::{other}")]);
+        assert_never_says(own, &Vec::from_iter(forbidden));
     }
 }

@@ -110,8 +110,8 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
 
-    use super::super::writer::FrameWriter;
     use super::*;
+    use crate::protocol::rocketmq::writer::FrameWriter;
 
     fn written(form: Form, header: Header, topic: &str, body: &[u8]) -> Vec<u8> {
         let mut bytes = Vec::new();

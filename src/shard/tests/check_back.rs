@@ -1,9 +1,9 @@
 use std::collections::HashSet;
 
-use super::super::window::{LONG_SILENCE, QUIET_AFTER_PROBE};
 use super::*;
 use crate::model::Decider::Sender;
 use crate::model::Verdict::{Commit, Rollback, Unknown};
+use crate::shard::window::{LONG_SILENCE, QUIET_AFTER_PROBE};
 
 const DAY: Millis = 24 * 3_600_000;
 
