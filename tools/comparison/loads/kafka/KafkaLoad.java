@@ -5,15 +5,19 @@ import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import java.util.Optional;
+import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
+import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 import org.apache.kafka.clients.admin.Admin;
 import org.apache.kafka.clients.admin.NewTopic;
+import org.apache.kafka.clients.admin.OffsetSpec;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.KafkaException;
 import org.apache.kafka.common.TopicPartition;
+import org.apache.kafka.common.errors.RetriableException;
 import org.apache.kafka.common.errors.WakeupException;
 import org.apache.kafka.common.security.scram.ScramLoginModule;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
@@ -50,7 +54,22 @@ public final class KafkaLoad implements Load.Sender {
         if (requestBytes(load) > USUAL_REQUEST_BYTES) topic.configs(Map.of("max.message.bytes", Integer.toString(requestBytes(load))));
         try (Admin admin = Admin.create(config(load, Map.of()))) {
             admin.createTopics(List.of(topic)).all().get();
+            // A stock broker opens the partitions in the background, and a producer that is too early may lose its sequence.
+            Map<TopicPartition, OffsetSpec> ends = partitions(load).stream().collect(Collectors.toMap(partition -> partition, _ -> OffsetSpec.latest()));
+            while (true) {
+                try {
+                    admin.listOffsets(ends).all().get();
+                    return;
+                } catch (ExecutionException failure) {
+                    if (!(failure.getCause() instanceof RetriableException)) throw failure;
+                    Thread.sleep(100);
+                }
+            }
         }
+    }
+
+    private static List<TopicPartition> partitions(Load load) {
+        return IntStream.range(0, load.partitions).mapToObj(partition -> new TopicPartition(load.topic, partition)).toList();
     }
 
     private static int requestBytes(Load load) { return Math.max(USUAL_REQUEST_BYTES, load.bytes + 1024); }
@@ -114,7 +133,7 @@ public final class KafkaLoad implements Load.Sender {
             if (load.groups > 1) config.put("group.id", load.topic + "-readers" + group);
             KafkaConsumer<byte[], byte[]> consumer = new KafkaConsumer<>(config, new ByteArrayDeserializer(), new ByteArrayDeserializer());
             if (load.groups > 1) consumer.subscribe(List.of(load.topic));
-            else consumer.assign(IntStream.range(0, load.partitions).mapToObj(partition -> new TopicPartition(load.topic, partition)).toList());
+            else consumer.assign(partitions(load));
             Thread reader = Thread.ofPlatform().start(() -> read(load, group, consumer));
             load.closeAtEnd(() -> { consumer.wakeup(); reader.join(); });
         };
