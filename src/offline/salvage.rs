@@ -42,7 +42,9 @@ pub async fn salvage(folders: &[Folder], to: &[Folder], progress: &dyn Fn(u64)) 
 async fn write(shard: Inspection, to: &Folder, catalog: &Catalog, progress: &dyn Fn(u64)) -> Result<(), StorageError> {
     let Inspection { folder, manifest: old, mut state, last, frames, lost_log, lost_bodies, sealed_ends, .. } = shard;
     let mut manifest = Manifest::new(old.log_file_bytes);
-    manifest.sealed = old.sealed;
+    // The new folder has no log to read from, and a node's may begin with witnesses or superseded frames.
+    let sequence = frames.first().map_or(old.sealed.sequence, |first| first.point.sequence - 1);
+    manifest.sealed = Point { sequence, ..old.sealed };
     for family in Family::ALL {
         let mut ends = BTreeMap::new();
         for segment in old.segments(family) {

@@ -97,6 +97,16 @@ async fn all_nodes_can_die_at_once() {
 }
 
 #[tokio::test]
+async fn a_follower_that_has_sealed_nothing_since_its_snapshot_can_be_salvaged() {
+    let mut cluster = Cluster::start(3, "");
+    until_whole(cluster.node(2)).await;
+    let sent = commit(&connect(&cluster).await, "young", 3, 0).await;
+    until_whole(cluster.node(2)).await;
+    assert!(cluster.node_mut(2).stop(Signal::TERM).success());
+    assert_alone_has(cluster.node(2), &[&sent]).await;
+}
+
+#[tokio::test]
 async fn each_node_in_turn_can_lose_its_disk() {
     let mut cluster = Cluster::start(3, "--segment-size 64KiB");
     let (client, mut sent) = (connect(&cluster).await, Vec::new());
