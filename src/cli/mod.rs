@@ -165,6 +165,14 @@ fn wrong_call(cause: impl std::fmt::Display) -> ! {
 
 fn advice(error: &client::Error) -> Option<&'static str> {
     match (error, error.code()) {
+        (client::Error::Connect { source, .. }, _)
+            if matches!(
+                source.get_ref().and_then(|it| it.downcast_ref()),
+                Some(rustls::Error::InvalidCertificate(_))
+            ) =>
+        {
+            Some("Give its authority with --tls-ca FILE. Its certificate must be for this host, and say CA:FALSE.")
+        }
         (client::Error::Connect { .. }, _) => {
             Some("Start one with `halfpipe serve`, or name its native port with --server HOST:PORT.")
         }

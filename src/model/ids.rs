@@ -81,7 +81,8 @@ impl FromStr for TxnId {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let both = u128::from_str_radix(text, 16).ok().filter(|_| text.len() == 32);
-        both.and_then(|both| Self::from_number((both >> 64) as u64, both as u64)).ok_or("this is no transaction id")
+        both.and_then(|both| Self::from_number((both >> 64) as u64, both as u64))
+            .ok_or("this is no transaction id; one has 32 hexadecimal digits, as in a list of transactions")
     }
 }
 

@@ -44,6 +44,8 @@ async fn large_and_small_messages_cross_tls_both_ways_and_plaintext_and_other_au
     assert!(Client::connect(broker.native.to_string()).await.err().unwrap().to_string().contains("TLS"));
     assert_eq!(broker.logged("does not use TLS").len(), 1);
     assert_eq!(output(broker.command("topic list").arg("--tls-ca").arg(folder.path().join("own.pem")), b"").0, Some(0));
+    let (_, _, errors) = output(broker.command("topic list").arg("--tls-ca").arg(folder.path().join("other.pem")), b"");
+    assert!(errors.contains("Give its authority with --tls-ca"), "{errors}");
 }
 
 #[test]
