@@ -5,6 +5,13 @@ use crate::model::names::excerpt;
 use crate::model::{Refusal, limits, properties};
 
 impl Labels<'_> {
+    /// An empty one counts as not given.
+    pub fn without_empty(self) -> Self {
+        let [message_id, keys, tag, order_key] =
+            [self.message_id, self.keys, self.tag, self.order_key].map(|label| label.filter(|it| !it.is_empty()));
+        Self { message_id, keys, tag, order_key }
+    }
+
     /// Appends these and the message's `own` properties to `text`, in their stored form.
     pub fn write_with<'a>(
         self,

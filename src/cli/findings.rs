@@ -1,14 +1,13 @@
 //! Telling what damage was found, and what is lost to it.
 
 use std::io;
-use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
-use super::output::{self, Output};
+use super::output::Output;
 use crate::model::{Envelope, PartitionId, properties};
 use crate::offline::{Loss, Owner, Report};
-use crate::protocol::http::json::set_body;
+use crate::protocol::http::json::{self, set_body};
 use crate::storage::StorageError;
 
 pub(super) fn print_findings(report: &Report, output: &mut Output) -> io::Result<()> {
@@ -68,7 +67,7 @@ fn describe(report: &Report, loss: &Loss) -> (Value, String) {
             format!("the state of shard {}, which only a backup can bring back", shard.0),
         ),
         Loss::Log { shard, after, readable_records } => {
-            let after = output::time(SystemTime::UNIX_EPOCH + Duration::from_millis(*after));
+            let after = json::time(*after);
             let text = format!(
                 "all that shard {} logged after {after}, of which {readable_records} records are still readable. \
                  What was decided or consumed since then is open again, and may be delivered again",

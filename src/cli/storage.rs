@@ -1,7 +1,7 @@
 //! The commands that work on a data directory, and not through a broker.
 
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 use clap::Args;
@@ -9,8 +9,9 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
 use super::findings::print_findings;
-use super::output::{self, Output};
+use super::output::Output;
 use crate::offline;
+use crate::protocol::http::json;
 use crate::runtime::Executor;
 use crate::storage::{Directory, StorageError};
 
@@ -71,8 +72,7 @@ impl Copy {
         };
         let millis = with_progress(&directory, 1, run).map_err(|error| unfinished(&error, &self.new_dir))?;
         copy.finish_copy()?;
-        let (time, path) =
-            (output::time(SystemTime::UNIX_EPOCH + Duration::from_millis(millis)), self.new_dir.display());
+        let (time, path) = (json::time(millis), self.new_dir.display());
         let text = format!("{path} has all that was logged up to {time}. To restore it, serve it with --data-dir.");
         output.result(&json!({"path": self.new_dir.to_string_lossy(), "time": time}), text)?;
         Ok(output.flush()?)

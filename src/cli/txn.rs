@@ -1,6 +1,6 @@
 use std::collections::{BTreeSet, HashMap};
 use std::io;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::ensure;
 use clap::{Subcommand, ValueEnum};
@@ -12,7 +12,7 @@ use crate::client::{
     Answer, Bounds, Client, Decider, ErrorCode, Outcome, TxnFilter, TxnId, TxnInfo, TxnKind, TxnState, Verdict, Waiting,
 };
 use crate::model::names;
-use crate::protocol::http::json::word;
+use crate::protocol::http::json::{self, word};
 
 const SHOWN_BODY_BYTES: usize = 200;
 
@@ -178,7 +178,7 @@ async fn tell(client: &Client, txn: &TxnInfo, output: &mut Output) -> anyhow::Re
     if output.is_json {
         let mut object = summary(txn, &blocks);
         object["messages"] = txn.messages.iter().map(message_object).collect();
-        object["answers"] = txn.answers.iter().map(answer_object).collect();
+        object["answers"] = txn.answers.iter().map(json::answer).collect();
         return Ok(output.object(&object)?);
     }
     output.say(format!("Transaction {} is {}.", txn.id, txn.state))?;
@@ -195,7 +195,7 @@ async fn tell(client: &Client, txn: &TxnInfo, output: &mut Output) -> anyhow::Re
         output.say(format!("  {:24}  {forgotten} checks were answered \"unknown\"", "earlier"))?;
     }
     for answer in &txn.answers {
-        output.say(format!("  {}  {}", answer_time(answer), deed(answer)))?;
+        output.say(format!("  {}  {}", json::time(answer.time), deed(answer)))?;
     }
     if let Some(waiting) = txn.waiting {
         output.say(reason(txn, waiting))?;
@@ -249,7 +249,7 @@ fn reason(txn: &TxnInfo, waiting: Waiting) -> String {
 async fn conflicts(client: &Client, output: &mut Output) -> anyhow::Result<()> {
     let (total, latest) = client.conflicts().await?;
     let rows = latest.iter().map(|conflict| {
-        let mut row = answer_object(&conflict.answer);
+        let mut row = json::answer(&conflict.answer);
         (row["id"], row["state"]) = (conflict.txn.to_string().into(), word(TxnState::from(conflict.outcome)).into());
         row
     });
@@ -285,14 +285,6 @@ fn summary(txn: &TxnInfo, blocks: &Blocks<'_>) -> Value {
         "partitions": Value::from_iter(partitions),
         "blocks": Value::from_iter(blocked),
     })
-}
-
-fn answer_object(answer: &Answer) -> Value {
-    json!({"time": answer_time(answer), "verdict": word(answer.verdict), "by": word(answer.by)})
-}
-
-fn answer_time(answer: &Answer) -> String {
-    output::time(SystemTime::UNIX_EPOCH + Duration::from_millis(answer.time))
 }
 
 fn deed(answer: &Answer) -> String {

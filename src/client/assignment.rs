@@ -58,7 +58,7 @@ impl Progress {
 
 struct Subscription {
     partition: Partition,
-    /// Where the application has come to, if it has been given anything yet.
+    /// Where the application has come to, until that is carried over to the partition.
     offset: Option<u64>,
     credit: usize,
     credit_to_return: usize,
@@ -72,6 +72,10 @@ pub(super) struct Assignment {
     topic_ids: HashMap<Arc<str>, u32>,
     held: BTreeMap<Partition, Progress>,
     subscriptions: HashMap<u64, Subscription>,
+    /// The subscriptions that have an `offset`.
+    advanced: Vec<u64>,
+    /// The last that was found short of its first end. The search for such a one goes on from there.
+    unfinished: Option<Partition>,
     next_subscription: u64,
     has_joined: bool,
     is_settled: bool,
@@ -92,6 +96,8 @@ impl Assignment {
             topic_ids: HashMap::default(),
             held: BTreeMap::new(),
             subscriptions: HashMap::default(),
+            advanced: Vec::new(),
+            unfinished: None,
             next_subscription: FIRST_SUBSCRIPTION,
             has_joined: false,
             is_settled: false,
@@ -105,9 +111,9 @@ impl Assignment {
         Some(self.subscriptions.get(&subscription)?.partition.clone())
     }
 
-    pub fn advance(&mut self, subscription: u64, offset: u64) {
-        if let Some(subscription) = self.subscriptions.get_mut(&subscription) {
-            subscription.offset = Some(offset);
+    pub fn advance(&mut self, id: u64, offset: u64) {
+        if self.subscriptions.get_mut(&id).is_some_and(|subscription| subscription.offset.replace(offset).is_none()) {
+            self.advanced.push(id);
         }
     }
 
@@ -122,7 +128,10 @@ impl Assignment {
 
     pub fn is_at_end(&mut self) -> bool {
         self.catch_up();
-        self.is_whole && self.held.values().all(|progress| progress.offset >= progress.first_end)
+        let ahead = self.unfinished.take().into_iter().flat_map(|from| self.held.range(from..));
+        let unfinished = ahead.chain(&self.held).find(|(_, progress)| progress.offset < progress.first_end);
+        self.unfinished = unfinished.map(|(partition, _)| partition.clone());
+        self.is_whole && self.unfinished.is_none()
     }
 
     pub fn is_settled(&self) -> bool {
@@ -180,8 +189,7 @@ impl Assignment {
     pub async fn send_offsets(&mut self, within: &Speaker) -> Result<(), Error> {
         self.catch_up();
         let Some(group) = self.settings.group.as_ref().filter(|_| self.settings.is_transactional) else {
-            let cause = "only a transactional consumer can send its offsets".to_owned();
-            return Err(Error::refused(&Refusal::BadRequest(cause)));
+            return Err(Error::bad_request("only a transactional consumer can send its offsets"));
         };
         if self.has_lost_progress {
             let message = "the consumer has lost a partition that it had read from, and has to be rewound".to_owned();
@@ -392,8 +400,10 @@ impl Assignment {
 
     /// Progress is noted by subscription, which is cheap, and carried over here before it is used.
     fn catch_up(&mut self) {
-        for subscription in self.subscriptions.values_mut() {
-            if let Some(offset) = subscription.offset.take() {
+        for id in self.advanced.drain(..) {
+            if let Some(subscription) = self.subscriptions.get_mut(&id)
+                && let Some(offset) = subscription.offset.take()
+            {
                 self.held.entry(subscription.partition.clone()).and_modify(|progress| progress.offset = offset);
             }
         }

@@ -10,7 +10,7 @@ use tokio::task::{JoinHandle, JoinSet};
 use super::connection::{Frame, Push};
 use super::message::time;
 use super::{Error, Message, Producer};
-use crate::model::{Decider, Refusal, TxnId, Verdict};
+use crate::model::{Decider, TxnId, Verdict};
 use crate::wire::{self, Builder, Kind};
 
 /// Each is likely to need a database connection.
@@ -52,7 +52,7 @@ impl Producer {
         A: Future<Output = Verdict> + Send + 'static,
     {
         if !self.client.connection.shared.requests().checker_groups.insert(self.group.clone()) {
-            return Err(Error::refused(&Refusal::BadRequest(format!("this client has a checker for {}", self.group))));
+            return Err(Error::bad_request(format!("this client has a checker for {}", self.group)));
         }
         let task = tokio::spawn(self.clone().answer_checks(self.client.connection.listen(), Arc::new(answer)));
         let checker = Checker { producer: self.clone(), task };

@@ -12,7 +12,6 @@ use super::assignment::{Assignment, Settings};
 use super::connection::{Frame, Push};
 use super::manager::Speaker;
 use super::{Client, Error, ErrorCode, Position, Received};
-use crate::model::Refusal;
 use crate::wire::{self, Kind};
 
 const COMMIT_EVERY: Duration = Duration::from_secs(1);
@@ -70,7 +69,7 @@ impl ConsumerBuilder {
     /// A consumer has a connection of its own, so that a slow one holds up nobody. It creates missing topics.
     pub async fn subscribe(self) -> Result<Consumer, Error> {
         if self.settings.is_transactional && self.settings.group.is_none() {
-            return Err(Error::refused(&Refusal::BadRequest("a transactional consumer needs a group".to_owned())));
+            return Err(Error::bad_request("a transactional consumer needs a group"));
         }
         let client = self.client.connect_another().await?;
         let pushes = client.connection.listen();
@@ -120,8 +119,7 @@ impl Consumer {
     pub async fn commit(&mut self) -> Result<(), Error> {
         self.commit_own().await?;
         if self.assignment().is_transactional() {
-            let cause = "a transactional consumer commits its offsets only in a transaction".to_owned();
-            return Err(Error::refused(&Refusal::BadRequest(cause)));
+            return Err(Error::bad_request("a transactional consumer commits its offsets only in a transaction"));
         }
         Ok(())
     }

@@ -52,6 +52,10 @@ impl Error {
         Self::Refused { code: refusal.into(), message: refusal.to_string() }
     }
 
+    pub(super) fn bad_request(cause: impl Into<String>) -> Self {
+        Self::refused(&Refusal::BadRequest(cause.into()))
+    }
+
     /// For a value in a reply that the model does not know.
     pub(super) fn senseless(cause: Refusal) -> Self {
         Self::Protocol(cause.to_string())

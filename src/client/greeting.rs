@@ -3,7 +3,7 @@
 use std::io;
 use std::time::Duration;
 
-use bytes::{Buf, BytesMut};
+use bytes::{Buf, Bytes, BytesMut};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -132,9 +132,7 @@ async fn ask<T: wire::Root<'static>>(
     input: &mut BytesMut,
     table: impl FnOnce(&mut Builder) -> flatbuffers::WIPOffset<T>,
 ) -> io::Result<Frame> {
-    let mut request = Vec::new();
-    wire::write(&mut Builder::new(), &mut request, 0, table);
-    socket.writer.write_all(&request).await?;
+    socket.writer.write_all(&unasked(table)).await?;
     socket.writer.flush().await?;
     loop {
         if let Some(frame) = take_frame(input).map_err(io::Error::other)? {
@@ -146,6 +144,13 @@ async fn ask<T: wire::Root<'static>>(
             ));
         }
     }
+}
+
+/// A frame whose answer no caller waits for by its id.
+pub(super) fn unasked<T: wire::Root<'static>>(table: impl FnOnce(&mut Builder) -> flatbuffers::WIPOffset<T>) -> Bytes {
+    let mut frame = Vec::new();
+    wire::write(&mut Builder::new(), &mut frame, 0, table);
+    frame.into()
 }
 
 pub(super) fn take_frame(input: &mut BytesMut) -> Result<Option<Frame>, WireError> {

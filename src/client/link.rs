@@ -13,10 +13,10 @@ use tokio::time::{Interval, MissedTickBehavior, interval, sleep};
 
 use super::Error;
 use super::connection::{Frame, Push, Shared};
-use super::greeting::{self, Greeted, take_frame};
+use super::greeting::{self, Greeted, take_frame, unasked};
 use super::security::Socket;
 use crate::model::Chart;
-use crate::wire::{self, Builder, ErrorCode, Kind};
+use crate::wire::{self, ErrorCode, Kind};
 
 const TICK: Duration = Duration::from_millis(250);
 const PING_AFTER: Duration = Duration::from_secs(5);
@@ -184,12 +184,6 @@ fn ping() -> Bytes {
 }
 
 /// A request whose reply no caller waits for.
-fn unasked<T: wire::Root<'static>>(table: impl FnOnce(&mut Builder) -> flatbuffers::WIPOffset<T>) -> Bytes {
-    let mut frame = Vec::new();
-    wire::write(&mut Builder::new(), &mut frame, 0, table);
-    frame.into()
-}
-
 /// The message of a failure that another connection may not get.
 fn lost_leader(frame: &Frame) -> Option<&str> {
     let failure =

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use super::message::time;
 use super::{Client, Error};
-use crate::model::{Grant, Refusal, Secret};
+use crate::model::{Grant, Secret};
 use crate::wire::{self, UserEdit};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -59,7 +59,7 @@ impl Client {
     ) -> Result<(), Error> {
         if secret.is_some() && !self.connection.admit_secret() {
             let cause = "a new secret is sent only over TLS, or to a broker on this machine's loopback";
-            return Err(Error::refused(&Refusal::BadRequest(cause.to_owned())));
+            return Err(Error::bad_request(cause));
         }
         let reply = self.connection.call(|builder| {
             let (name, secret) =

@@ -73,6 +73,21 @@ struct Header {
 }
 
 impl<'a> Message<'a> {
+    /// One that is neither compressed nor a half message. Its `tag` must be that among its `properties`.
+    pub fn new(body: &'a [u8], properties: &'a str, tag: Option<&str>, born_at: i64, born_host: SocketAddr) -> Self {
+        Self {
+            body,
+            compression: Compression::None,
+            properties,
+            tag_hash: TagHash::of(tag),
+            transactional: false,
+            user_flag: 0,
+            redeliveries: 0,
+            born_at,
+            born_host,
+        }
+    }
+
     pub fn check_size(&self) -> Result<(), Refusal> {
         let check = |part: &str, len: usize, limit: usize| match len <= limit {
             true => Ok(()),
@@ -133,16 +148,6 @@ impl<'a> Message<'a> {
 
     #[cfg(test)]
     pub fn plain(body: &'a [u8]) -> Self {
-        Self {
-            body,
-            compression: Compression::None,
-            properties: "",
-            tag_hash: TagHash::of(None),
-            transactional: false,
-            user_flag: 0,
-            redeliveries: 0,
-            born_at: 0,
-            born_host: SocketAddr::from(([127, 0, 0, 1], 1)),
-        }
+        Self::new(body, "", None, 0, SocketAddr::from(([127, 0, 0, 1], 1)))
     }
 }

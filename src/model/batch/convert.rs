@@ -6,7 +6,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use super::{Batch, BatchWriter, Record};
-use crate::model::{Compression, Envelope, Message, PartitionId, Placement, ShardId, TagHash, limits, properties};
+use crate::model::{Compression, Envelope, Message, PartitionId, Placement, ShardId, limits, properties};
 
 /// Ends the name of a property whose bytes were no legal text.
 const BASE64_SUFFIX: &str = ".base64";
@@ -28,17 +28,8 @@ impl Batch<'_> {
         if left_out.count() > 0 {
             properties::push(text, INCOMPLETE.0, INCOMPLETE.1).expect("it is plain text");
         }
-        let message = Message {
-            body: record.value.unwrap_or_default(),
-            compression: Compression::None,
-            properties: text,
-            tag_hash: TagHash::of(properties::get(text, properties::TAG)),
-            transactional: false,
-            user_flag: 0,
-            redeliveries: 0,
-            born_at: record.timestamp,
-            born_host: SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)),
-        };
+        let (tag, nowhere) = (properties::get(text, properties::TAG), SocketAddr::from((Ipv4Addr::UNSPECIFIED, 0)));
+        let message = Message::new(record.value.unwrap_or_default(), text, tag, record.timestamp, nowhere);
         let (partition, placement) =
             (self.header.base_offset.get() as u32, Placement { id: PartitionId(0), shard: ShardId(0) });
         Envelope { topic: "", partition, placement, delay: 0, message }.encode(out);

@@ -48,10 +48,10 @@ pub async fn show(call: &Call<'_>) -> Answer {
     call.client.ask(|client, token| client.call_group(token, name, GroupCall::Describe)).await.of("group")?;
     let ((members, progress), settings) = (survey(call, None).await?, call.client.settings_of_group(name).await?);
     let offsets = progress.iter().flat_map(|Progress { topic, partitions }| {
-        partitions.iter().enumerate().map(|(number, standing)| {
-            let mut row = topics::partition(number, &standing.bounds);
-            (row["topic"], row["offset"]) = ((*topic.name).into(), standing.offset.into());
-            row["lag"] = standing.lag().into();
+        partitions.iter().enumerate().map(|(number, progress)| {
+            let mut row = topics::partition(number, &progress.bounds);
+            (row["topic"], row["offset"]) = ((*topic.name).into(), progress.offset.into());
+            row["lag"] = progress.lag().into();
             row
         })
     });

@@ -12,7 +12,7 @@ pub fn word(variant: impl std::fmt::Debug) -> String {
     heck::AsSnakeCase(format!("{variant:?}")).to_string()
 }
 
-pub(super) fn time(millis: Millis) -> String {
+pub fn time(millis: Millis) -> String {
     // The formatter fails past the year 9999.
     let since_epoch = Duration::from_millis(millis.min(253_402_300_799_999));
     humantime::format_rfc3339_millis(SystemTime::UNIX_EPOCH + since_epoch).to_string()
@@ -57,7 +57,7 @@ pub fn shards(chart: &Chart) -> impl Iterator<Item = Value> {
     })
 }
 
-pub(super) fn answer(answer: &Answer) -> Value {
+pub fn answer(answer: &Answer) -> Value {
     json!({"time": time(answer.time), "verdict": word(answer.verdict), "by": word(answer.by)})
 }
 

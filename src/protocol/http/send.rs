@@ -11,7 +11,7 @@ use super::call::Call;
 use super::problem::{Blame, Problem};
 use super::response::{self, Answer};
 use crate::broker::{Labels, Outgoing, Reply, Sent, Shipment, replied};
-use crate::model::{Compression, Message, Millis, Refusal, TagHash, limits, names};
+use crate::model::{Message, Millis, Refusal, limits, names};
 
 /// What delayed messages are counted and listed under.
 const PLAIN_GROUP: &str = "http";
@@ -47,9 +47,9 @@ struct Parts {
 
 impl Given {
     fn labels(&self) -> Labels<'_> {
-        let [message_id, keys, tag, order_key] = [&self.message_id, &self.key, &self.tag, &self.order_key]
-            .map(|label| label.as_deref().filter(|label| !label.is_empty()));
-        Labels { message_id, keys, tag, order_key }
+        let [message_id, keys, tag, order_key] =
+            [&self.message_id, &self.key, &self.tag, &self.order_key].map(Option::as_deref);
+        Labels { message_id, keys, tag, order_key }.without_empty()
     }
 
     /// The names of its fields begin with `at`.
@@ -84,18 +84,9 @@ impl Given {
     }
 
     fn outgoing<'a>(&'a self, parts: &'a Parts, call: &Call<'_>, is_half: bool) -> Outgoing<'a> {
-        let labels = self.labels();
-        let message = Message {
-            body: &parts.body,
-            compression: Compression::None,
-            properties: &parts.properties,
-            tag_hash: TagHash::of(labels.tag),
-            transactional: is_half,
-            user_flag: 0,
-            redeliveries: 0,
-            born_at: call.client.now().cast_signed(),
-            born_host: call.peer,
-        };
+        let (labels, now) = (self.labels(), call.client.now().cast_signed());
+        let plain = Message::new(&parts.body, &parts.properties, labels.tag, now, call.peer);
+        let message = Message { transactional: is_half, ..plain };
         Outgoing { message, labels, partition: self.partition, delay: self.delay_ms.unwrap_or(0) }
     }
 }

@@ -7,14 +7,12 @@ use flatbuffers::WIPOffset;
 use smallvec::SmallVec;
 
 use crate::broker::{Labels, Outgoing};
-use crate::model::{Compression, Envelope, Message, Millis, Refusal, TagHash, properties};
+use crate::model::{Compression, Envelope, Message, Millis, Refusal, properties};
 use crate::wire::{self, Builder};
 
 pub fn labels<'a>(message: &wire::Message<'a>) -> Labels<'a> {
-    let given = |text: Option<&'a str>| text.filter(|text| !text.is_empty());
-    let [message_id, keys, tag, order_key] =
-        [message.message_id(), message.key(), message.tag(), message.order_key()].map(given);
-    Labels { message_id, keys, tag, order_key }
+    Labels { message_id: message.message_id(), keys: message.key(), tag: message.tag(), order_key: message.order_key() }
+        .without_empty()
 }
 
 /// Appends the message's properties to `text`, in their stored form.
@@ -30,18 +28,8 @@ pub fn outgoing<'a>(
     now: Millis,
     peer: SocketAddr,
 ) -> Outgoing<'a> {
-    let labels = labels(message);
-    let stored = Message {
-        body: message.body().map_or(&[], |body| body.bytes()),
-        compression: Compression::None,
-        properties,
-        tag_hash: TagHash::of(labels.tag),
-        transactional: is_half,
-        user_flag: 0,
-        redeliveries: 0,
-        born_at: now as i64,
-        born_host: peer,
-    };
+    let (labels, body) = (labels(message), message.body().map_or(&[][..], |body| body.bytes()));
+    let stored = Message { transactional: is_half, ..Message::new(body, properties, labels.tag, now as i64, peer) };
     Outgoing { message: stored, labels, partition: message.partition(), delay: message.delay_ms() }
 }
 

@@ -81,17 +81,17 @@ impl RocketMq {
             let mut topics = client.group_progress(&group).await?;
             topics.retain(|it| check_topic_name(&it.topic.name).is_ok());
             topics.retain(|it| only.as_deref().is_none_or(|only| *only == *it.topic.name));
-            let queues = || topics.iter().flat_map(|it| (0..).zip(&it.partitions).map(|(at, standing)| (&it.topic, at, standing)));
+            let queues = || topics.iter().flat_map(|it| (0..).zip(&it.partitions).map(|(at, progress)| (&it.topic, at, progress)));
             Refusal::unless_room(queues().count(), LISTED, "queues in this protocol's list")?;
-            let lasts = queues().map(|(topic, number, standing)| {
-                let last = standing.offset.and_then(|next| next.checked_sub(1));
-                (topic.partitions[number as usize], last.filter(|&last| last >= standing.bounds.start))
+            let lasts = queues().map(|(topic, number, progress)| {
+                let last = progress.offset.and_then(|next| next.checked_sub(1));
+                (topic.partitions[number as usize], last.filter(|&last| last >= progress.bounds.start))
             });
             let times = client.times_at(lasts).await?;
-            Ok(offset_table(queues().zip(times).map(|((topic, number, standing), time)| {
+            Ok(offset_table(queues().zip(times).map(|((topic, number, progress), time)| {
                 // `mqadmin` takes the difference of the two for the lag.
-                let offset = standing.offset.unwrap_or(0).max(standing.bounds.start).min(i64::MAX as u64);
-                let end = (offset + standing.lag()).min(standing.bounds.end);
+                let offset = progress.offset.unwrap_or(0).max(progress.bounds.start).min(i64::MAX as u64);
+                let end = (offset + progress.lag()).min(progress.bounds.end);
                 let row = json!({"brokerOffset": end, "consumerOffset": offset, "pullOffset": offset, "lastTimestamp": time.unwrap_or(0)});
                 (&*topic.name, number, row)
             })))
