@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 MIB = 1 << 20
+USUAL_MINUTES = 30
 
 
 @dataclass(frozen=True)
@@ -45,9 +46,11 @@ def thirds(samples: Sequence[Sample]) -> tuple[Sample, Sample]:
     return means(samples[third:-third]), means(samples[-third:])
 
 
-def growth(before: Sample, after: Sample) -> list[str]:
+def growth(before: Sample, after: Sample, minutes: int) -> list[str]:
+    """A longer run gets more, as the table of outcomes takes hours to fill, and the log is kept in proportion to it."""
+    scale = max(1, minutes / USUAL_MINUTES)
     return [
-        f"{resource.name} grew by {later - earlier:.1f}, and may by {resource.allowance:g}"
+        f"{resource.name} grew by {later - earlier:.1f}, and may by {scale * resource.allowance:.1f}"
         for resource, earlier, later in zip(RESOURCES, before, after, strict=True)
-        if later - earlier > resource.allowance
+        if later - earlier > scale * resource.allowance
     ]
