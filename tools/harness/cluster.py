@@ -5,8 +5,7 @@ import shutil
 import signal
 import subprocess
 import time
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from itertools import permutations
 from pathlib import Path
 from typing import Any
@@ -60,7 +59,9 @@ class Cluster(Halfpipe):
     def start(self) -> None:
         """Starts the nodes that do not run, and returns when the cluster has settled."""
         with ThreadPoolExecutor() as pool:
-            list(pool.map(Node.start, [node for node in self.nodes if not node.processes]))
+            # The first failure names the cause: the other nodes only wait for that one.
+            for start in as_completed([pool.submit(node.start) for node in self.nodes if not node.processes]):
+                start.result()
         self.await_settled()
 
     def kill(self) -> None:
@@ -110,7 +111,7 @@ class Cluster(Halfpipe):
         raise RuntimeError(f"shard {shard} has no leader")
 
     def await_settled(self) -> None:
-        """Until each node sees every copy voting and in sync, and the leaders spread."""
+        """Until each node sees every copy voting and in sync, and each lead where it will stay."""
         deadline = time.monotonic() + SETTLE_DEADLINE_SECONDS
         for node in self.nodes:
             while not self._is_settled(shards := self.shards(node)):
@@ -121,12 +122,10 @@ class Cluster(Halfpipe):
                 time.sleep(0.2)
 
     def _is_settled(self, shards: list[Any]) -> bool:
-        leads = Counter(shard["leader"] for shard in shards)
-        shares = [leads[node.number] for node in self.nodes]
         whole = [(node.number, True, True) for node in self.nodes]
         copies = (sorted((it["node"], it["is_voter"], it["is_in_sync"]) for it in shard["copies"]) for shard in shards)
-        is_spread = sum(shares) == len(shards) and max(shares) - min(shares) <= 1
-        return bool(shards) and is_spread and all(each == whole for each in copies)
+        is_led = all(shard["leader"] == self.nodes[shard["shard"] % len(self.nodes)].number for shard in shards)
+        return bool(shards) and is_led and all(each == whole for each in copies)
 
     def __exit__(self, *_: object) -> None:
         for node in self.nodes:

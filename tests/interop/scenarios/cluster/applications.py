@@ -18,7 +18,7 @@ from support.expect import brief, expect_equal, expect_same_items
 from support.inbox import Inbox
 from support.kafka_client import Ending
 from support.kafka_stage import KafkaStage
-from support.libraries import KAFKA_JAVA_4
+from support.libraries import GRPC_PYTHON, KAFKA_JAVA_4
 from support.messages import Message, Record
 from support.stage import QUEUES, BareStage, Stage
 from support.waiting import settle, wait_until
@@ -139,6 +139,8 @@ class HalfMessages(Application):
         return len(self._committed), len(self._client.delivered_keys())
 
     def _audit(self) -> None:
+        if self.stage.library is GRPC_PYTHON:  # It would take up to 10 minutes to open its stream for checks anew.
+            self._client.start_producer()
         self._await_decisions()
         self._expect_topic(self._committed, self._client)
 
