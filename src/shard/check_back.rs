@@ -216,9 +216,7 @@ impl CheckBack {
 
     /// How many the group has besides stand-ins, and whether it has one of those.
     pub fn checkers_of(&self, group: &str) -> (usize, bool) {
-        let all = self.checkers.of_group(group);
-        let own = all.iter().filter(|&&id| self.checkers[id].kind != CheckerKind::StandIn).count();
-        (own, own < all.len())
+        self.checkers.count(group)
     }
 
     pub fn has_work(&self) -> bool {

@@ -14,7 +14,7 @@ use crate::model::ClientId;
 use crate::timer::TimerKey;
 
 /// Never reused, short of 2^32 registrations.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct CheckerId(u32);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -41,10 +41,20 @@ pub(super) struct Checker {
     is_ready: bool,
 }
 
+/// Of one producer group. Each list is sorted.
+#[derive(Default)]
+struct Members {
+    all: Vec<CheckerId>,
+    /// Those that are no stand-ins.
+    own: Vec<CheckerId>,
+    /// Those of `own` that have used the topic.
+    by_topic: HashMap<Arc<str>, Vec<CheckerId>>,
+}
+
 #[derive(Default)]
 pub(super) struct Checkers {
     checkers: HashMap<CheckerId, Checker>,
-    by_group: HashMap<Arc<str>, Vec<CheckerId>>,
+    by_group: HashMap<Arc<str>, Members>,
     by_client: HashMap<ClientId, Vec<CheckerId>>,
     /// Those that may have both work and room.
     ready: VecDeque<CheckerId>,
@@ -61,7 +71,12 @@ impl Checkers {
     }
 
     pub fn of_group(&self, group: &str) -> &[CheckerId] {
-        self.by_group.get(group).map_or(&[], Vec::as_slice)
+        self.by_group.get(group).map_or(&[], |members| &members.all)
+    }
+
+    /// Those that are no stand-ins, and whether there are others.
+    pub fn count(&self, group: &str) -> (usize, bool) {
+        self.by_group.get(group).map_or((0, false), |it| (it.own.len(), it.own.len() < it.all.len()))
     }
 
     pub fn find(&self, client: ClientId, group: &str) -> Option<CheckerId> {
@@ -79,7 +94,11 @@ impl Checkers {
         let id = self.find(client, &group).unwrap_or_else(|| {
             self.last_id = self.last_id.wrapping_add(1);
             let id = CheckerId(self.last_id);
-            self.by_group.entry(group.clone()).or_default().push(id);
+            let members = self.by_group.entry(group.clone()).or_default();
+            insert(&mut members.all, id);
+            if kind != CheckerKind::StandIn {
+                insert(&mut members.own, id);
+            }
             self.by_client.entry(client).or_default().push(id);
             let (window, (waiting, asked, topics)) = (Window::new(pulse), Default::default());
             let checker =
@@ -87,14 +106,25 @@ impl Checkers {
             self.checkers.insert(id, checker);
             id
         });
-        self[id].topics.extend(topic);
+        let checker = self.checkers.get_mut(&id).expect("it was found or added");
+        if let Some(topic) =
+            topic.filter(|it| checker.kind != CheckerKind::StandIn && checker.topics.insert(it.clone()))
+        {
+            let members = self.by_group.get_mut(&checker.group).expect("a checker is in its group's lists");
+            insert(members.by_topic.entry(topic).or_default(), id);
+        }
         self.mark_ready(id);
     }
 
     pub fn remove(&mut self, id: CheckerId) -> Checker {
         let checker = self.checkers.remove(&id).expect("the id came from this list");
         forget(&mut self.by_client, &checker.client, id);
-        forget(&mut self.by_group, &checker.group, id);
+        let members = self.by_group.get_mut(&checker.group).expect("a checker is in its group's lists");
+        [&mut members.all, &mut members.own].into_iter().for_each(|list| list.retain(|&other| other != id));
+        checker.topics.iter().for_each(|topic| forget(&mut members.by_topic, topic, id));
+        if members.all.is_empty() {
+            self.by_group.remove(&checker.group);
+        }
         let others = [self.of_group(&checker.group), self.of_client(checker.client)].concat();
         others.into_iter().for_each(|other| self.mark_ready(other));
         checker
@@ -103,27 +133,25 @@ impl Checkers {
     /// Whom to ask on a message's `turn`: its sender, then the others that used its topic, then the rest of its group.
     /// `spread` shares different messages out among equals.
     pub fn choose(&self, group: &str, topic: &str, sender: ClientId, turn: u16, spread: u64) -> Option<CheckerId> {
-        if let Some(id) = self.find(sender, group).filter(|_| turn == 0) {
-            return Some(id);
+        let sender = self.find(sender, group);
+        if sender.is_some() && turn == 0 {
+            return sender;
         }
-        let members = self.of_group(group);
-        let rank = |id: CheckerId| match &self[id] {
-            checker if checker.kind == CheckerKind::StandIn => 3,
-            checker if checker.client == sender => 0,
-            checker if checker.topics.contains(topic) => 1,
-            _ => 2,
+        let Members { all, own, by_topic } = self.by_group.get(group)?;
+        let Some(mut skip) = usize::from(turn).checked_rem(own.len()) else {
+            return Some(all[spread as usize % all.len()]);
         };
-        let Some(mut skip) = usize::from(turn).checked_rem(members.iter().filter(|&&id| rank(id) < 3).count()) else {
-            return members.get((spread as usize).checked_rem(members.len())?).copied();
-        };
-        (0..3).find_map(|wanted| {
-            let mut equals = members.iter().copied().filter(|&id| rank(id) == wanted);
-            let count = equals.clone().count();
+        let sender = sender.filter(|&id| self[id].kind != CheckerKind::StandIn);
+        let (sender, users) = (sender.as_slice(), by_topic.get(topic).map_or(&[][..], Vec::as_slice));
+        let (among_users, among_rest) = sender.split_at(sender.partition_point(|id| users.binary_search(id).is_ok()));
+        let ranks = [(sender, [&[][..]; 2]), (users, [among_users, &[]]), (own, [users, among_rest])];
+        ranks.into_iter().find_map(|(list, left_out)| {
+            let count = list.len() - left_out[0].len() - left_out[1].len();
             if skip >= count {
                 skip -= count;
                 return None;
             }
-            equals.nth((skip + spread as usize % count) % count)
+            Some(nth_without(list, left_out, (skip + spread as usize % count) % count))
         })
     }
 
@@ -145,8 +173,18 @@ impl Checkers {
     }
 }
 
+fn insert(sorted: &mut Vec<CheckerId>, id: CheckerId) {
+    sorted.insert(sorted.partition_point(|&other| other < id), id);
+}
+
+/// All are sorted, and what is `left_out` are separate parts of the `list`.
+fn nth_without(list: &[CheckerId], left_out: [&[CheckerId]; 2], nth: usize) -> CheckerId {
+    let up_to = |list: &[CheckerId], id: &CheckerId| list.partition_point(|other| other <= id);
+    list[list.partition_point(|id| up_to(list, id) - up_to(left_out[0], id) - up_to(left_out[1], id) <= nth)]
+}
+
 fn forget<K: Eq + std::hash::Hash>(lists: &mut HashMap<K, Vec<CheckerId>>, key: &K, id: CheckerId) {
-    let list = lists.get_mut(key).expect("a checker is in both lists");
+    let list = lists.get_mut(key).expect("a checker is in its lists");
     list.retain(|&other| other != id);
     if list.is_empty() {
         lists.remove(key);
@@ -164,5 +202,49 @@ impl Index<CheckerId> for Checkers {
 impl IndexMut<CheckerId> for Checkers {
     fn index_mut(&mut self, id: CheckerId) -> &mut Checker {
         self.checkers.get_mut(&id).expect("the checker is connected")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// In the order of the turns, for one spread.
+    fn ranked(checkers: &Checkers, topic: &str, sender: ClientId, spread: usize) -> Vec<CheckerId> {
+        let rank = |id: CheckerId| match &checkers[id] {
+            checker if checker.kind == CheckerKind::StandIn => 3,
+            checker if checker.client == sender => 0,
+            checker if checker.topics.contains(topic) => 1,
+            _ => 2,
+        };
+        let with_rank = |wanted| {
+            let mut equals = Vec::from_iter(checkers.of_group("g").iter().copied().filter(|&id| rank(id) == wanted));
+            let first = spread.checked_rem(equals.len()).unwrap_or(0);
+            equals.rotate_left(first);
+            equals
+        };
+        let own = [0, 1, 2].map(with_rank).concat();
+        if own.is_empty() { with_rank(3).into_iter().take(1).collect() } else { own }
+    }
+
+    #[test]
+    fn the_turns_go_to_the_sender_the_topics_users_and_the_rest_as_checkers_come_and_go() {
+        let (mut random, mut checkers) = (fastrand::Rng::with_seed(1), Checkers::default());
+        for _ in 0..5000 {
+            let [client, sender] = [(); 2].map(|()| ClientId::new(0, random.u64(..8)));
+            let (topic, spread, turn) = (["a", "b", "c"][random.usize(..3)], random.usize(..100), random.u16(1..20));
+            let kind = if random.u8(..4) == 0 { CheckerKind::StandIn } else { CheckerKind::Answering };
+            match checkers.find(client, "g") {
+                Some(id) if random.bool() => drop(checkers.remove(id)),
+                _ => {
+                    let used = random.bool().then(|| topic.into());
+                    checkers.add((client, kind), "g".into(), used, Backlog::default(), Pulse::default());
+                }
+            }
+            let expected = ranked(&checkers, topic, sender, spread).into_iter().cycle().nth(turn.into());
+            assert_eq!(checkers.choose("g", topic, sender, turn, spread as u64), expected);
+        }
+        checkers.of_group("g").to_vec().into_iter().for_each(|id| drop(checkers.remove(id)));
+        assert!(checkers.by_group.is_empty());
     }
 }
