@@ -1,8 +1,18 @@
 //! A message's key, tag and the like are stored as properties, as RocketMQ's are.
 
-use super::Labels;
 use crate::model::names::excerpt;
 use crate::model::{Refusal, limits, properties};
+
+/// What a producer calls a message.
+#[derive(Clone, Copy, Default)]
+pub struct Labels<'a> {
+    /// Made by the client, and kept when it retries a send.
+    pub message_id: Option<&'a str>,
+    pub keys: Option<&'a str>,
+    pub tag: Option<&'a str>,
+    /// One key, one partition.
+    pub order_key: Option<&'a str>,
+}
 
 impl Labels<'_> {
     /// An empty one counts as not given.

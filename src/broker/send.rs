@@ -5,7 +5,7 @@ use std::rc::Rc;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_128, xxh3_128_with_seed};
 use zerocopy::IntoBytes;
 
-use super::{Client, Named, Operation, Within};
+use super::{Client, Labels, Named, Operation, Within};
 use crate::model::batch::BatchWriter;
 use crate::model::{
     Batch, Decider, Envelope, Message, Millis, Refusal, ShardId, Topic, TxnId, Verdict, limits, names, properties,
@@ -13,17 +13,6 @@ use crate::model::{
 use crate::shard::Request;
 use crate::state::Fingerprint;
 use crate::state::record::{Hold, Once, Record};
-
-/// What a producer calls a message.
-#[derive(Clone, Copy, Default)]
-pub struct Labels<'a> {
-    /// Made by the client, and kept when it retries a send.
-    pub message_id: Option<&'a str>,
-    pub keys: Option<&'a str>,
-    pub tag: Option<&'a str>,
-    /// One key, one partition.
-    pub order_key: Option<&'a str>,
-}
 
 #[derive(Clone, Copy)]
 pub struct Outgoing<'a> {

@@ -8,6 +8,7 @@ use super::login::{Login, read_secret};
 use super::output::{Output, time};
 use crate::client::{Client, Grant, Secret};
 use crate::model::names::ANONYMOUS;
+use crate::model::random_bytes;
 
 const GRANTS: &str = "A grant is `admin`, `monitor`, or ACTION:KIND:PATTERN:
   ACTION   describe, produce, consume or administer
@@ -69,7 +70,7 @@ impl SecretSource {
         match &self.new_secret_file {
             Some(path) => read_secret(path),
             // It starts with a letter, so that no program takes it for a flag.
-            None => Ok(Secret::new(&format!("hp{}", BASE64_URL_SAFE_NO_PAD.encode(crate::wire::challenge())))?),
+            None => Ok(Secret::new(&format!("hp{}", BASE64_URL_SAFE_NO_PAD.encode(random_bytes())))?),
         }
     }
 

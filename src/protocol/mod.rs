@@ -15,4 +15,4 @@ mod transport;
 pub mod web;
 
 pub use connection::{Progress, Session, serve};
-pub use transport::{Offer, Transport};
+pub use transport::{Offer, Transport, crypto_provider};

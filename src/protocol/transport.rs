@@ -179,3 +179,9 @@ impl Write for Writer<'_, '_> {
 fn invalid(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, cause)
 }
+
+/// Named, because an application's other dependencies may bring a second one.
+pub fn crypto_provider() -> Arc<rustls::crypto::CryptoProvider> {
+    #[allow(deprecated, reason = "it lacks post-quantum key exchange, and builds without a large C library")]
+    Arc::new(rustls::crypto::ring::default_provider())
+}

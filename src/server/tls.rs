@@ -5,13 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustls::ServerConfig;
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use super::{Protocol, Settings};
 use crate::model::secret_file;
-use crate::protocol::Offer;
+use crate::protocol::{Offer, crypto_provider};
 
 /// Who may connect without TLS once there is a certificate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -89,12 +88,6 @@ fn self_signed() -> Result<ServerConfig, TlsError> {
 }
 
 fn configure(chain: Vec<CertificateDer<'static>>, key: PrivateKeyDer<'static>) -> Result<ServerConfig, rustls::Error> {
-    let builder = ServerConfig::builder_with_provider(provider());
+    let builder = ServerConfig::builder_with_provider(crypto_provider());
     builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(chain, key)
-}
-
-/// Named, because an application's other dependencies may bring a second one.
-pub(super) fn provider() -> Arc<CryptoProvider> {
-    #[allow(deprecated, reason = "it lacks post-quantum key exchange, and builds without a large C library")]
-    Arc::new(rustls::crypto::ring::default_provider())
 }

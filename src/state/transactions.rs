@@ -219,14 +219,13 @@ impl Transactions {
         if by != Decider::Sender {
             self.history.add_answer(decide.sequence, answer);
         }
-        let key = match (found, verdict) {
-            (Ok(key), _) => key,
-            (Err(outcome @ Outcome::Committed), Verdict::Rollback)
-            | (Err(outcome @ Outcome::RolledBack), Verdict::Commit) => {
+        let key = match found {
+            Ok(key) => key,
+            Err(outcome) if outcome.is_contradicted_by(verdict) => {
                 self.list_conflict(decide, answer, outcome, step);
                 return Err(Refusal::Conflict(outcome));
             }
-            (Err(outcome), _) => {
+            Err(outcome) => {
                 // The first commit's markers may still be on their way.
                 step.effects.push(Effect::AwaitsMarkers);
                 return Ok(Some(outcome));

@@ -115,12 +115,6 @@ pub fn strings(builder: &mut Builder, texts: impl IntoIterator<Item = impl AsRef
     builder.create_vector(&texts)
 }
 
-pub fn challenge() -> [u8; 16] {
-    let mut challenge = [0; 16];
-    getrandom::fill(&mut challenge).expect("the kernel has given random numbers before");
-    challenge
-}
-
 /// What a Login has to show.
 pub fn proof(secret: &Secret, challenge: &[u8]) -> ring::hmac::Tag {
     let key = ring::hmac::Key::new(ring::hmac::HMAC_SHA256, secret.expose().as_bytes());

@@ -11,7 +11,7 @@ use super::types::{
 };
 use super::types::{message_type, name_of};
 use crate::broker::{Asked, Check, Client, Labels, Outgoing, Reply, Sent, Shipment, replied};
-use crate::model::{Compression, Decider, Envelope, Message, Refusal, TagHash, Verdict, limits, names, properties};
+use crate::model::{Decider, Envelope, Message, Refusal, Verdict, limits, names, properties};
 use crate::runtime::wall_time;
 
 const COMMIT: i32 = 1;
@@ -52,12 +52,13 @@ impl Call {
         let (text, is_half) =
             (stored_properties(&sent.properties, system)?, system.message_type == message_type::TRANSACTION);
         let user = |name: &str| sent.properties.iter().rfind(|it| it.name == name).map(|it| &*it.value);
-        let given = |text| Some(text).filter(|text: &&str| !text.is_empty());
         let labels = Labels {
-            message_id: given(&*system.message_id),
-            order_key: user(properties::ORDER_KEY).or(system.message_group.as_deref()).and_then(given),
-            ..Labels::default()
-        };
+            message_id: Some(&system.message_id),
+            keys: None,
+            tag: system.tag.as_deref(),
+            order_key: user(properties::ORDER_KEY).or(system.message_group.as_deref()),
+        }
+        .without_empty();
         let delay = match user(properties::DELAY_MS) {
             Some(text) => text.trim().parse().ok(),
             None => Some(deliver_at(system).map_or(0, |time| time.saturating_sub(wall_time()))),
@@ -65,17 +66,9 @@ impl Call {
         let illegal_delay =
             || Status::new(status::ILLEGAL_DELIVERY_TIME, format!("a delay is 0 to {} ms", limits::DELAY));
         let delay = delay.filter(|&delay| delay <= limits::DELAY).ok_or_else(illegal_delay)?;
-        let message = Message {
-            body: &sent.body,
-            compression: Compression::None,
-            properties: &text,
-            tag_hash: TagHash::of(system.tag.as_deref().and_then(given)),
-            transactional: is_half,
-            user_flag: 0,
-            redeliveries: 0,
-            born_at: system.born_at.map_or(self.client().now() as i64, |time| types::millis(time.seconds, time.nanos)),
-            born_host: self.line.peer,
-        };
+        let born_at = system.born_at.map_or(self.client().now() as i64, |time| types::millis(time.seconds, time.nanos));
+        let plain = Message::new(&sent.body, &text, labels.tag, born_at, self.line.peer);
+        let message = Message { transactional: is_half, ..plain };
         message.check_size().map_err(|cause| Status::new(status::BODY_TOO_LARGE, cause.to_string()))?;
         let messages = [Outgoing { message, labels, partition: None, delay }];
         let check_after = system.check_after.and_then(types::span_of);

@@ -17,8 +17,7 @@ use super::errors::{Failure, fail, message};
 use super::line::Line;
 use super::session::Fault;
 use crate::broker::Client;
-use crate::model::{Secret, limits};
-use crate::wire;
+use crate::model::{Secret, limits, random_bytes};
 
 /// The fewest that clients accept. The broker has to keep the secret itself anyway, so more would protect nothing there.
 const ITERATIONS: NonZeroU32 = NonZeroU32::new(4096).expect("it is not zero");
@@ -103,7 +102,7 @@ fn challenge(hash: Hash, text: &str) -> Result<(Box<Challenge>, String), Failure
     if !acts_as.is_empty() && acts_as.strip_prefix("a=") != Some(user) {
         return malformed();
     }
-    let (own, salt) = (const_hex::encode(wire::challenge()), BASE64_STANDARD.encode(salt_of(user)));
+    let (own, salt) = (const_hex::encode(random_bytes()), BASE64_STANDARD.encode(salt_of(user)));
     let answer = format!("r={nonce}{own},s={salt},i={ITERATIONS}");
     let expected = format!("c={},r=", BASE64_STANDARD.encode(format!("{binding},{acts_as},")));
     let (user, exchange) = (user.to_owned(), format!("{bare},{answer}"));
@@ -127,7 +126,7 @@ fn verify(client: &Client, challenge: &Challenge, text: &str) -> Result<String, 
 
 /// It lasts as long as the process, so that a secret has to be stretched only once.
 fn salt_of(user: &str) -> Vec<u8> {
-    static SEED: LazyLock<[u8; 16]> = LazyLock::new(wire::challenge);
+    static SEED: LazyLock<[u8; 16]> = LazyLock::new(random_bytes);
     [&SEED[..], user.as_bytes()].concat()
 }
 

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use super::consume::Subscription;
 use super::{admin, produce};
 use crate::broker::{Client, Event, Reply};
-use crate::model::Refusal;
+use crate::model::{Refusal, random_bytes};
 use crate::protocol::calls::{Calls, Halt};
 use crate::protocol::handlers::Handlers;
 use crate::protocol::{Progress, Session};
@@ -127,7 +127,7 @@ impl Native {
             producer: None,
             subscriptions,
             generations: 0,
-            challenge: wire::challenge(),
+            challenge: random_bytes(),
             builder,
             properties,
         }

@@ -13,7 +13,7 @@ use rustls::{ClientConfig, ClientConnection, Connection, RootCertStore, ServerCo
 
 use super::PeersError;
 use crate::model::secret_file;
-use crate::server::tls::provider;
+use crate::protocol::crypto_provider;
 
 /// Anyone who can connect sees the public key, and can try guesses against it at leisure.
 const FEWEST_SECRET_BYTES: usize = 32;
@@ -48,13 +48,14 @@ impl Key {
         let mut roots = RootCertStore::empty();
         roots.add(certificate.clone())?;
 
-        let verifier = WebPkiClientVerifier::builder_with_provider(Arc::new(roots.clone()), provider()).build()?;
-        let mut server = ServerConfig::builder_with_provider(provider())
+        let verifier =
+            WebPkiClientVerifier::builder_with_provider(Arc::new(roots.clone()), crypto_provider()).build()?;
+        let mut server = ServerConfig::builder_with_provider(crypto_provider())
             .with_protocol_versions(&[&TLS13])?
             .with_client_cert_verifier(verifier)
             .with_single_cert(vec![certificate.clone()], key.clone_key().into())?;
         server.send_tls13_tickets = 0;
-        let mut client = ClientConfig::builder_with_provider(provider())
+        let mut client = ClientConfig::builder_with_provider(crypto_provider())
             .with_protocol_versions(&[&TLS13])?
             .with_root_certificates(roots)
             .with_client_auth_cert(vec![certificate], key.into())?;

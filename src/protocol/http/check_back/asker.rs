@@ -23,6 +23,7 @@ use tokio::sync::Semaphore;
 use super::target::{SetupError, Target, read_secret};
 use crate::broker::Check;
 use crate::model::{Envelope, Verdict};
+use crate::protocol::crypto_provider;
 use crate::protocol::http::{json, response};
 use crate::runtime::wall_time;
 
@@ -66,8 +67,7 @@ impl Asker {
             return Ok(Vec::new());
         }
         let key = read_secret(secret_file)?;
-        #[allow(deprecated, reason = "it is the listeners' provider")]
-        let tls = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+        let tls = ClientConfig::builder_with_provider(crypto_provider());
         let tls = tls.with_safe_default_protocol_versions().expect("ring has them");
         let tls = match targets.iter().any(|target| target.url.scheme_str() == Some("https")) {
             true => tls.with_native_roots().map_err(SetupError::Roots)?,
