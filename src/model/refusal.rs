@@ -99,6 +99,8 @@ pub enum ProducerFault {
     IllegalTimeout(u64),
     #[error("the open transaction was begun on a later connection, so this end may be meant for the one before")]
     OldConnection,
+    #[error("nothing of this transaction has reached the broker, so it cannot be committed; abort it and try again")]
+    NothingToCommit,
 }
 
 /// Of a Kafka consumer group.

@@ -230,6 +230,15 @@ impl Coordinator {
         Ok(opens)
     }
 
+    /// Whether this is a commit, in the second version, of a transaction that was never opened. A race in Java's producer can
+    /// put one ahead of its records, which are then never sent.
+    pub fn is_premature(&self, &End { by, outcome }: &End<'_>) -> bool {
+        let session = || self.sessions.get(by.id).filter(|it| it.producer == by.producer && it.open.is_none());
+        // One that was made in the first version has kept its epoch.
+        let is_repeat = |session: &Session| session.phase.outcome() == Some(outcome) && session.previous.is_none();
+        (by.version, outcome) == (TxnVersion::Two, Outcome::Committed) && session().is_some_and(|it| !is_repeat(it))
+    }
+
     /// Returns the producer as it goes on. There is no decision for a repeat, or if nothing was open.
     pub(super) fn end(
         &mut self,

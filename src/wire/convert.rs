@@ -165,6 +165,7 @@ impl From<&Refusal> for wire::ErrorCode {
                 ProducerFault::OutOfOrder
                 | ProducerFault::NotEnlisted
                 | ProducerFault::IllegalState
+                | ProducerFault::NothingToCommit
                 | ProducerFault::OldConnection => Self::IllegalTxnState,
             },
             Refusal::Group(fault) => match fault {

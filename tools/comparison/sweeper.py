@@ -14,7 +14,7 @@ from comparison.slow_disk import durable_write_us, slow_disk
 from comparison.sweeps import SWEEPS
 from harness.brokers import Broker, Halfpipe, folders_in
 
-GRACE_SECONDS = 30  # For a cell to set up, drain and close.
+GRACE_SECONDS = 75  # For a cell to set up, drain and close. A stock consumer may wait 40 s for its queues.
 
 
 def run_sweeps(options: Namespace, cells: dict[str, Cell]) -> Iterator[tuple[str, str, Figures]]:

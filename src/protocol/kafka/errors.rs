@@ -111,7 +111,8 @@ fn of_producer(fault: ProducerFault, api: ApiKey, version: i16) -> Error {
         (ProducerFault::Fenced, ..) => Error::InvalidProducerEpoch,
         (ProducerFault::UnknownId, ..) => Error::InvalidProducerIdMapping,
         (ProducerFault::OutOfOrder, ..) => Error::OutOfOrderSequenceNumber,
-        (ProducerFault::NotEnlisted, ApiKey::Produce, 11..)
+        (ProducerFault::NothingToCommit, ..)
+        | (ProducerFault::NotEnlisted, ApiKey::Produce, 11..)
         | (ProducerFault::NotEnlisted, ApiKey::TxnOffsetCommit, 4..) => Error::TransactionAbortable,
         (ProducerFault::NotEnlisted | ProducerFault::IllegalState, ..) => Error::InvalidTxnState,
         // These two are what every client retries there.

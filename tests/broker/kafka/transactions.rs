@@ -86,6 +86,21 @@ fn a_late_or_repeated_end_does_not_end_the_next_transaction() {
 }
 
 #[test]
+fn a_commit_that_comes_ahead_of_all_its_records_is_refused_and_the_producer_goes_on_after_an_abort() {
+    let (_broker, mut client) = start("");
+    let mut producer = client.init(Some("payments"), MINUTE, true);
+    for value in ["after the start", "after a commit"] {
+        for _ in 0..2 {
+            assert_eq!(client.end(&producer, true), refused(Error::TransactionAbortable));
+            producer = client.end(&producer, false).unwrap();
+        }
+        client.write(&producer, 0, 0, &[value]);
+        producer = client.end(&producer, true).unwrap();
+    }
+    assert_eq!(client.values(0, true), ["after the start", "after a commit"]);
+}
+
+#[test]
 fn a_new_producer_aborts_the_old_ones_transaction_and_fences_it_at_once() {
     each_version("", |_, client, old| {
         (0..3).for_each(|partition| _ = client.write(&old, partition, 0, &["old"]));

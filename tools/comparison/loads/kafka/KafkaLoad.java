@@ -18,6 +18,7 @@ import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.KafkaException;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.errors.RetriableException;
+import org.apache.kafka.common.errors.TransactionAbortableException;
 import org.apache.kafka.common.errors.WakeupException;
 import org.apache.kafka.common.security.scram.ScramLoginModule;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
@@ -92,11 +93,21 @@ public final class KafkaLoad implements Load.Sender {
                 producer.commitTransaction();
             }
         } catch (KafkaException failure) {
+            if (isAbortable(failure)) {
+                // The client's commit has overtaken its records.
+                producer.abortTransaction();
+                commit(bodies);
+                return;
+            }
             // A new producer with the same id ends whatever this one left open.
             producer.close(Duration.ZERO);
             if (load.sending) open();
             throw failure;
         }
+    }
+
+    private static boolean isAbortable(Throwable failure) {
+        return failure != null && (failure instanceof TransactionAbortableException || isAbortable(failure.getCause()));
     }
 
     private List<Future<?>> send(byte[][] bodies) {
