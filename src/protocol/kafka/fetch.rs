@@ -14,6 +14,7 @@ use uuid::Uuid;
 use super::apis::Handler;
 use super::codec::{Reader, Writer};
 use super::errors::{Failure, fail};
+use super::fetch_session::{Claim, Offsets, TopicKey, Wish};
 use super::line::{Line, placement, replied};
 use crate::broker::{self, Bounds, Delivery, Fetched, Peek, Reply};
 use crate::model::batch::{BatchWriter, Codec};
@@ -27,11 +28,6 @@ const LEAST_READ_BYTES: usize = 16 << 10;
 const LIKELY_BATCH_BYTES: usize = 256 << 10;
 /// Messages whose offsets are further apart go into separate batches.
 const OFFSETS_PER_BATCH: u64 = 1 << 20;
-
-enum TopicKey {
-    Name(Box<str>),
-    Id(Uuid),
-}
 
 struct Partition {
     number: i32,
@@ -48,8 +44,8 @@ struct Fetch {
     wait: Millis,
     min_bytes: u32,
     max_bytes: usize,
-    /// Sessions are declined, so no client should name one.
-    has_session: bool,
+    /// Whether the response leaves out what its session has been told, or else why that cannot go on.
+    is_incremental: Result<bool, Error>,
     /// Each with the places of its partitions.
     topics: Vec<(TopicKey, Range<usize>)>,
     partitions: Vec<Partition>,
@@ -68,35 +64,61 @@ pub fn handler(line: Line, reader: Reader<'_>) -> Option<Handler> {
     Some(handler.boxed_local())
 }
 
+fn read_key(reader: &mut Reader<'_>, version: i16) -> Option<TopicKey> {
+    match version {
+        13.. => reader.fixed().map(|id| TopicKey::Id(Uuid::from_bytes(id))),
+        _ => reader.string().map(|name| TopicKey::Name(name.into())),
+    }
+}
+
+fn read_wish(reader: &mut Reader<'_>, version: i16) -> Option<Wish> {
+    let number = reader.i32()?;
+    reader.skip_if(version >= 9, 4)?;
+    let offset = reader.i64()?.cast_unsigned();
+    reader.skip_if(version >= 12, 4).and(reader.skip_if(version >= 5, 8))?;
+    let max_bytes = reader.i32()?.max(0) as usize;
+    reader.skip_tags().map(|()| Wish { number, offset, max_bytes })
+}
+
 impl Fetch {
     fn read(line: Line, mut reader: Reader<'_>) -> Option<Self> {
         let version = line.version();
         reader.skip_if(version <= 14, 4)?;
         let [wait, min_bytes, max_bytes] = [reader.i32()?, reader.i32()?, reader.i32()?].map(|it| it.max(0) as u32);
         let isolation = if reader.fixed()? == [0] { broker::Reader::Uncommitted } else { broker::Reader::Committed };
-        let has_session = version >= 7 && (reader.i32()?, reader.i32()?).1 > 0;
-        let (mut topics, mut partitions) = (Vec::new(), Vec::new());
+        let (id, epoch) = if version >= 7 { (reader.i32()?, reader.i32()?) } else { (0, -1) };
+        let (mut named, mut forgotten, mut count) = (Vec::new(), Vec::new(), 0);
         reader.list(|reader| {
-            let key = if version >= 13 {
-                TopicKey::Id(Uuid::from_bytes(reader.fixed()?))
-            } else {
-                TopicKey::Name(reader.string()?.into())
-            };
-            let count = reader.list(|reader| {
-                let number = reader.i32()?;
-                reader.skip_if(version >= 9, 4)?;
-                let offset = reader.i64()?.cast_unsigned();
-                reader.skip_if(version >= 12, 4).and(reader.skip_if(version >= 5, 8))?;
-                let (max_bytes, found) = (reader.i32()?.max(0) as usize, Err(Refusal::TopicDeleted.into()));
-                partitions.push(Partition { number, offset, max_bytes, is_compacted: false, found, fetched: None });
-                reader.skip_tags().filter(|()| partitions.len() <= Reader::LIST_ITEMS)
-            })?;
-            topics.push((key, partitions.len() - count..partitions.len()));
-            reader.skip_tags()
+            let (key, mut wishes) = (read_key(reader, version)?, Vec::new());
+            count += reader.list(|reader| read_wish(reader, version).map(|wish| wishes.push(wish)))?;
+            named.push((key, wishes));
+            reader.skip_tags().filter(|()| count <= Reader::LIST_ITEMS)
         })?;
-        topics.retain(|_| !has_session);
+        if epoch > 0 {
+            count = 0;
+            reader.list(|reader| {
+                let (key, mut numbers) = (read_key(reader, version)?, Vec::new());
+                count += reader.list(|reader| reader.i32().map(|number| numbers.push(number)))?;
+                forgotten.push((key, numbers));
+                reader.skip_tags().filter(|()| count <= Reader::LIST_ITEMS)
+            })?;
+        }
+        let wanted = line
+            .shared
+            .fetch_session
+            .borrow_mut()
+            .follow(Claim { id, epoch, uses_ids: version >= 13, forgotten }, named);
+        let is_incremental = wanted.as_ref().map(|_| epoch > 0).map_err(|&error| error);
+        let (mut topics, mut partitions) = (Vec::new(), Vec::new());
+        for (key, wishes) in wanted.into_iter().flatten() {
+            topics.push((key, partitions.len()..partitions.len() + wishes.len()));
+            partitions.extend(wishes.into_iter().map(|Wish { number, offset, max_bytes }| {
+                let found = Err(Refusal::TopicDeleted.into());
+                Partition { number, offset, max_bytes, is_compacted: false, found, fetched: None }
+            }));
+        }
         let (wait, max_bytes) = (if min_bytes == 0 { 0 } else { wait.into() }, RESPONSE_BYTES.min(max_bytes as usize));
-        Some(Self { line, reader: isolation, wait, min_bytes, max_bytes, has_session, topics, partitions, first: 0 })
+        Some(Self { line, reader: isolation, wait, min_bytes, max_bytes, is_incremental, topics, partitions, first: 0 })
     }
 
     async fn resolve(&mut self) {
@@ -193,17 +215,19 @@ impl Fetch {
         let (version, mut room) = (self.line.version(), self.max_bytes);
         writer.out.put_i32(0);
         if version >= 7 {
-            writer.out.put_i16(if self.has_session { Error::FetchSessionIdNotFound.code() } else { 0 });
-            writer.out.put_i32(0);
+            writer.out.put_i16(self.is_incremental.err().map_or(0, |error| error.code()));
+            writer.out.put_i32(self.line.shared.fetch_session.borrow().id());
         }
-        writer.len(Some(self.topics.len()));
-        for (key, places) in &self.topics {
+        let topics = self.news();
+        writer.len(Some(topics.len()));
+        for (key, places) in topics {
             match key {
                 TopicKey::Name(name) => writer.string(Some(name)),
                 TopicKey::Id(id) => writer.out.put_slice(id.as_bytes()),
             }
             writer.len(Some(places.len()));
-            for (place, partition) in places.clone().zip(&self.partitions[places.clone()]) {
+            for place in places {
+                let partition = &self.partitions[place];
                 self.write_head(partition, writer);
                 let limit = room.min(partition.max_bytes);
                 room = room
@@ -215,14 +239,23 @@ impl Fetch {
         writer.no_tags();
     }
 
+    /// The places of the partitions that the response names.
+    fn news(&self) -> Vec<(&TopicKey, Vec<usize>)> {
+        let (mut session, is_whole) = (self.line.shared.fetch_session.borrow_mut(), self.is_incremental != Ok(true));
+        let topics = self.topics.iter().map(|(key, places)| {
+            let is_named = |&place: &usize| {
+                let partition = &self.partitions[place];
+                let has_moved = session.is_news(key, partition.number, partition.offsets(self.reader));
+                is_whole || has_moved || partition.fetched.is_some()
+            };
+            (key, Vec::from_iter(places.clone().filter(is_named)))
+        });
+        topics.filter(|(_, places)| is_whole || !places.is_empty()).collect()
+    }
+
     fn write_head(&self, partition: &Partition, writer: &mut Writer<'_>) {
-        let version = self.line.version();
-        // The read may have come further than the bounds that were learnt before it.
-        let reached = partition.fetched.as_ref().map_or(0, |fetched| fetched.end_offset);
-        let stable = if self.reader == broker::Reader::Committed { reached } else { 0 };
-        let offsets =
-            |(_, it): &(_, Bounds)| [it.end.max(reached), it.stable_end.max(stable), it.start].map(|it| it as i64);
-        let [end, stable_end, start] = partition.found.as_ref().map_or([-1; 3], offsets);
+        let (version, [end, stable_end, start]) =
+            (self.line.version(), partition.offsets(self.reader).unwrap_or([-1; 3]));
         writer.out.put_i32(partition.number);
         writer.out.put_i16(self.line.code(&partition.found));
         writer.out.put_i64(end);
@@ -238,6 +271,15 @@ impl Fetch {
 }
 
 impl Partition {
+    /// None if it has failed.
+    fn offsets(&self, reader: broker::Reader) -> Option<Offsets> {
+        // The read may have come further than the bounds that were learnt before it.
+        let reached = self.fetched.as_ref().map_or(0, |fetched| fetched.end_offset);
+        let (stable, (_, bounds)) =
+            (if reader == broker::Reader::Committed { reached } else { 0 }, self.found.as_ref().ok()?);
+        Some([bounds.end.max(reached), bounds.stable_end.max(stable), bounds.start].map(u64::cast_signed))
+    }
+
     fn check(&self, fetched: Fetched, version: i16) -> Result<Fetched, Failure> {
         let is_zstd = |it: &Delivery| Batch::stored(&it.bytes).is_some_and(|batch| batch.codec() == Some(Codec::Zstd));
         if version < 10 && fetched.messages.iter().any(is_zstd) {

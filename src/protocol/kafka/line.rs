@@ -38,6 +38,7 @@ pub struct Shared {
     pub names: RefCell<HashMap<PartitionId, Arc<str>>>,
     /// Moves the first partition of a fetch on, so that none starves.
     pub fetches: Cell<usize>,
+    pub fetch_session: RefCell<super::fetch_session::FetchSession>,
 }
 
 #[derive(Clone, Copy, Debug)]

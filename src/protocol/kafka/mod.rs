@@ -9,6 +9,7 @@ mod codec;
 mod configs;
 mod errors;
 mod fetch;
+mod fetch_session;
 mod group_admin;
 mod groups;
 mod line;

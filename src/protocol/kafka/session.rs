@@ -145,6 +145,7 @@ impl Kafka {
             has_committed: Cell::new(false),
             names: RefCell::default(),
             fetches: Cell::new(0),
+            fetch_session: RefCell::default(),
         };
         Self { shared: Rc::new(shared), producing: Producing::default(), handlers: VecDeque::new(), has_client: true }
     }

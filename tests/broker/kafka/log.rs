@@ -145,3 +145,31 @@ async fn each_protocol_reads_the_others_keys_tags_and_properties() {
     assert_eq!([tagged.recv().await.unwrap().offset, tagged.recv().await.unwrap().offset], [0, 2]);
     assert_eq!(stock.bodies(TOPIC), ["bare", "committed", "k:tagged"]);
 }
+
+#[test]
+fn a_fetch_session_names_only_what_has_changed_and_ends_at_a_wrong_epoch() {
+    let (broker, mut client) = start("");
+    let producer = client.init(None, 0, false);
+    let mut reader = broker.kafka();
+    let mut fetch = |(id, epoch), from: &[(i32, i64)], forgotten: &[i32]| {
+        let gone = fetch_request::ForgottenTopic::default().with_topic(text(TOPIC)).with_partitions(forgotten.into());
+        let request = fetch_request(from, true, 0).with_session_id(id).with_session_epoch(epoch);
+        let response = reader.call(12, &request.with_forgotten_topics_data(vec![gone]));
+        let partitions = response.responses.iter().flat_map(|topic| &topic.partitions);
+        let named = partitions.map(|it| (it.partition_index, it.error_code, records(it).len()));
+        (response.error_code, response.session_id, Vec::from_iter(named))
+    };
+    let (_, id, named) = fetch((0, 0), &[(1, 0), (0, 0)], &[]);
+    assert_eq!((id > 0, named), (true, vec![(1, 0, 0), (0, 0, 0)]));
+    assert_eq!(fetch((id, 1), &[], &[]), (0, id, vec![]));
+    client.produce(&producer, 1, 0, &["a", "b"]).unwrap();
+    // Records come again until the reader has moved on, as it may have dropped them.
+    assert_eq!([2, 3].map(|epoch| fetch((id, epoch), &[], &[]).2), [[(1, 0, 2)]; 2]);
+    assert_eq!(fetch((id, 4), &[(1, 2), (2, 0)], &[0]).2, [(2, 0, 0)]);
+    client.produce(&producer, 0, 0, &["c"]).unwrap();
+    let out_of_range = (2, Error::OffsetOutOfRange.code(), 0);
+    assert_eq!([fetch((id, 5), &[(2, 9)], &[]).2, fetch((id, 6), &[], &[]).2], [[out_of_range]; 2]);
+    assert_eq!(fetch((id, 6), &[], &[]), (Error::InvalidFetchSessionEpoch.code(), 0, vec![]));
+    assert_eq!(fetch((id, 7), &[], &[]), (Error::FetchSessionIdNotFound.code(), 0, vec![]));
+    assert_eq!(fetch((id, -1), &[(0, 0)], &[]), (0, 0, vec![(0, 0, 1)]));
+}
