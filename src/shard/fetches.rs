@@ -4,6 +4,8 @@ use std::collections::{BTreeSet, VecDeque};
 use std::rc::Rc;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
 use slab::Slab;
 
 use super::{Caller, Delivery, Fetch, Fetched, Reader, Timer};
@@ -16,6 +18,9 @@ use crate::timer::{TimerKey, Wheel};
 const SCAN_ENTRIES: usize = 16_384;
 /// What a read of segments counts against a backlog at least, while its size is not known.
 const LEAST_RESERVED: usize = 256 << 10;
+const FETCHES_AHEAD: usize = 8;
+
+pub(super) type Warming = LocalBoxFuture<'static, Result<(), StorageError>>;
 
 impl Fetch {
     /// How far it may go.
@@ -33,12 +38,12 @@ impl Fetch {
         self.filter.as_deref().filter(|filter| filter.language() == FilterLanguage::Sql)
     }
 
-    /// For one whose first message is in a segment.
+    /// For one whose first message is in a segment. With it comes the job of reading on while the reader takes these.
     pub(super) fn read_sealed(
         self,
         store: &Rc<Store>,
         partition: &Partition,
-    ) -> impl Future<Output = Result<Raw, StorageError>> + use<> {
+    ) -> impl Future<Output = Result<(Raw, Option<Warming>), StorageError>> + use<> {
         let (start_offset, sealed_end, end_offset) =
             (partition.start.offset, partition.sealed_end(), self.end_in(partition));
         let (archive, aborted) = (Archive::new(store, partition.family()), partition.isolation.aborted.clone());
@@ -46,16 +51,16 @@ impl Fetch {
         async move {
             let (items, next) =
                 archive.read(self.partition, self.offset.max(start_offset), self.wanted(end_offset)).await?;
-            let _reservation = Some(self.backlog.reserve(items.iter().map(|item| item.bytes.len()).sum()));
+            let bytes = items.iter().map(|item| item.bytes.len()).sum();
+            let _reservation = Some(self.backlog.reserve(bytes));
+            let onward = next.filter(|&next| next < end_offset && self.filter.is_none());
+            let warming = onward.map(|next| archive.warm(self.partition, next, FETCHES_AHEAD * bytes).boxed_local());
             drop(estimate);
             let deliver = |item: Item| Delivery { offset: item.at.offset, time: item.at.time, bytes: item.bytes };
             let (messages, next_offset) =
                 (items.into_iter().map(deliver).collect(), next.unwrap_or(sealed_end.min(end_offset)));
-            Ok(Raw {
-                fetch: self,
-                aborted,
-                fetched: Fetched { messages, next_offset, start_offset, end_offset, _reservation },
-            })
+            let fetched = Fetched { messages, next_offset, start_offset, end_offset, _reservation };
+            Ok((Raw { fetch: self, aborted, fetched }, warming))
         }
     }
 }

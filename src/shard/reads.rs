@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{StreamExt, TryFutureExt};
 
 use super::check_back::PlannedCheck;
-use super::fetches::{Plan, Raw};
+use super::fetches::{Plan, Raw, Warming};
 use super::stories::Listing;
 use super::{Caller, Output};
 use crate::model::{PartitionId, ShardId, TxnId};
@@ -21,6 +21,8 @@ use crate::storage::{Archive, Loaded, Location, Mark, StorageError, Store};
 /// In bytes a millisecond.
 const TRAFFIC_PER_FAR_READ: usize = 32 << 10;
 const GENTLE_READ_AHEAD: usize = 192 << 10;
+/// So many keep the disk busy without any reading ahead.
+const FAR_READS_TO_WARM: usize = 16;
 
 pub(super) enum Purpose {
     Fetch(Caller, Plan),
@@ -40,7 +42,8 @@ pub(super) struct Parked {
 
 pub(super) enum Read {
     Loaded(Purpose, Vec<Bytes>),
-    Fetched(Caller, Raw),
+    Fetched(Caller, Raw, Option<Warming>),
+    Warmed,
     /// Where a partition is to start.
     Sought(Caller, PartitionId, Mark),
     Answered(Output),
@@ -68,9 +71,19 @@ impl Reads {
         }
     }
 
-    /// It must end as [`Read::Fetched`].
-    pub fn add_far(&mut self, read: impl Future<Output = Result<Read, StorageError>> + 'static) {
-        self.far.push_back(Box::pin(read));
+    pub fn add_far(
+        &mut self,
+        caller: Caller,
+        read: impl Future<Output = Result<(Raw, Option<Warming>), StorageError>> + 'static,
+    ) {
+        self.far.push_back(Box::pin(read.map_ok(move |(raw, warming)| Read::Fetched(caller, raw, warming))));
+    }
+
+    /// Only with a turn to spare, so never beside light traffic.
+    pub fn warm(&mut self, warming: Warming) {
+        if self.far.len() + self.far_under_way + 1 < self.far_limit.min(FAR_READS_TO_WARM) {
+            self.far.push_back(Box::pin(warming.map_ok(|()| Read::Warmed)));
+        }
     }
 
     /// Once a turn. Beside light traffic, whose latency they would multiply, they are small and few at a time. There are
@@ -121,7 +134,7 @@ impl Reads {
         }
         match self.from_disk.poll_next_unpin(cx) {
             Poll::Ready(read) => {
-                self.far_under_way -= usize::from(matches!(read, Some(Ok(Read::Fetched(..)))));
+                self.far_under_way -= usize::from(matches!(read, Some(Ok(Read::Fetched(..) | Read::Warmed))));
                 read.transpose()
             }
             Poll::Pending => Ok(None),

@@ -253,7 +253,7 @@ impl Shard {
         }
         if fetch.offset.max(partition.start.offset) < partition.sealed_end().min(end) {
             let reading = fetch.read_sealed(&self.store, partition);
-            return self.reads.add_far(async move { Ok(Read::Fetched(caller, reading.await?)) });
+            return self.reads.add_far(caller, reading);
         }
         if self.scans.must_wait(&fetch) {
             return self.scans.add(Waiter { caller, fetch, deadline });

@@ -239,7 +239,11 @@ impl Shard {
     fn finish(&mut self, read: Read) {
         let (purpose, loaded) = match read {
             Read::Loaded(purpose, loaded) => (purpose, loaded),
-            Read::Fetched(caller, raw) => return self.deliver(caller, raw),
+            Read::Fetched(caller, raw, warming) => {
+                warming.into_iter().for_each(|warming| self.reads.warm(warming));
+                return self.deliver(caller, raw);
+            }
+            Read::Warmed => return,
             Read::Sought(caller, partition, to) => return self.stage(Record::Trim { partition, to }, Some(caller)),
             Read::Answered(output) => return self.outputs.push(output),
         };

@@ -82,6 +82,24 @@ impl Archive {
         Ok((items, None))
     }
 
+    /// Brings about that many bytes from an offset on into the cache, as far as that has room to read ahead.
+    pub async fn warm(self, partition: PartitionId, mut next: u64, bytes: usize) -> Result<(), StorageError> {
+        let (mut left, mut segments) = (bytes.min(self.store.read_ahead()), self.view.segments(self.family));
+        while let Some(entries) = self.search(&mut segments, partition, Mark::at(next)).await? {
+            for (number, entry) in entries.iter().enumerate() {
+                if left == 0 {
+                    return Ok(());
+                }
+                if entry.has_block() {
+                    self.store.warm_block(&segments[0], entry.extent(), &entries[number + 1..]).await?;
+                }
+                (next, left) =
+                    (entry.end().offset, left.saturating_sub((entry.extent().len as usize).max(PAGE_COST / 4)));
+            }
+        }
+        Ok(())
+    }
+
     /// The start of the first message that reaches the target, whose offset must not be below the partition's start.
     pub async fn seek(&self, partition: PartitionId, mut target: Mark) -> Result<Option<Mark>, StorageError> {
         let mut segments = self.view.segments(self.family);

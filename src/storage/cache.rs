@@ -93,12 +93,16 @@ impl BlockCache {
         Some(payload.clone())
     }
 
-    pub fn insert(&mut self, key: BlockKey, payload: Bytes, is_asked_for: bool) {
-        if self.blocks.contains_key(&key) {
+    pub fn has(&self, key: BlockKey) -> bool {
+        self.blocks.contains_key(&key)
+    }
+
+    pub fn insert(&mut self, key: BlockKey, payload: Bytes) {
+        if self.has(key) {
             return;
         }
         self.used += payload.len() + OVERHEAD;
-        self.blocks.insert(key, (payload, is_asked_for));
+        self.blocks.insert(key, (payload, false));
         self.order.push_back(key);
         while let Some(oldest) = self.order.pop_front_if(|_| self.used > self.capacity) {
             let (payload, was_asked_for) = self.blocks.remove(&oldest).expect("the two hold the same keys");

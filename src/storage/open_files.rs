@@ -2,10 +2,12 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use bytes::Bytes;
-use tokio::sync::Semaphore;
+use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore};
 
 use super::block::Extent;
 use super::{Block, FileId, Folder, IndexEntry, Segment, StorageError, Store};
@@ -20,11 +22,38 @@ pub(super) struct OpenFiles {
     /// The latest first.
     recent: RefCell<VecDeque<(FileId, Rc<dyn File>)>>,
     turns: Semaphore,
+    loads: RefCell<Vec<Load>>,
+}
+
+/// Blocks that are on their way into the cache, so that nobody else reads them too.
+struct Load {
+    segment: u64,
+    positions: Range<u64>,
+    /// Held until they are there, or given up.
+    lock: Arc<Mutex<()>>,
 }
 
 impl OpenFiles {
     pub fn new() -> Self {
-        Self { recent: RefCell::default(), turns: Semaphore::new(READS_IN_FLIGHT) }
+        Self { recent: RefCell::default(), turns: Semaphore::new(READS_IN_FLIGHT), loads: RefCell::default() }
+    }
+
+    /// It counts as under way until the result is dropped. Those that have to wait for their turn are not listed.
+    fn announce_load(&self, segment: u64, positions: Range<u64>) -> OwnedMutexGuard<()> {
+        let (mut loads, lock) = (self.loads.borrow_mut(), Arc::<Mutex<()>>::default());
+        loads.retain(|load| load.lock.try_lock().is_err());
+        if loads.len() < READS_IN_FLIGHT {
+            loads.push(Load { segment, positions, lock: lock.clone() });
+        }
+        lock.try_lock_owned().expect("it is new")
+    }
+
+    async fn wait_for_load_of(&self, segment: u64, position: u64) {
+        let has_it = |load: &&Load| load.segment == segment && load.positions.contains(&position);
+        let lock = self.loads.borrow().iter().rfind(has_it).map(|load| load.lock.clone());
+        if let Some(lock) = lock {
+            drop(lock.lock().await);
+        }
     }
 
     /// From a file that should have `size` bytes.
@@ -81,15 +110,39 @@ impl Store {
         extent: Extent,
         following: &[IndexEntry],
     ) -> Result<Bytes, StorageError> {
-        if let Some(payload) = self.blocks.borrow_mut().get((segment.number, extent.position)) {
+        let cached = || self.blocks.borrow_mut().get((segment.number, extent.position));
+        if let Some(payload) = cached() {
             return Ok(payload);
         }
-        let extents = within(extent, following, self.blocks.borrow().read_ahead());
+        let read = self.warm_block(segment, extent, following).await?;
+        Ok(cached().or(read).expect("it was found in the cache, or else read"))
+    }
+
+    /// Returns its payload if that had to be read.
+    pub(super) async fn warm_block(
+        &self,
+        segment: &Segment,
+        extent: Extent,
+        following: &[IndexEntry],
+    ) -> Result<Option<Bytes>, StorageError> {
+        let is_cached = || self.blocks.borrow().has((segment.number, extent.position));
+        if !is_cached() {
+            self.open.wait_for_load_of(segment.number, extent.position).await;
+        }
+        if is_cached() {
+            return Ok(None);
+        }
+        let extents = within(extent, following, self.read_ahead());
+        let _loading = self.open.announce_load(segment.number, extent.position..extents[extents.len() - 1].end());
         let mut payloads = self.read_blocks(segment, &extents).await?;
         for (each, payload) in extents.iter().zip(&payloads) {
-            self.blocks.borrow_mut().insert((segment.number, each.position), payload.clone(), *each == extent);
+            self.blocks.borrow_mut().insert((segment.number, each.position), payload.clone());
         }
-        Ok(payloads.swap_remove(0))
+        Ok(Some(payloads.swap_remove(0)))
+    }
+
+    pub(super) fn read_ahead(&self) -> usize {
+        self.blocks.borrow().read_ahead()
     }
 }
 
