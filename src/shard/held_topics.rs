@@ -37,14 +37,18 @@ impl HeldTopics {
         self.is_stirred = true;
     }
 
-    /// Those who wait for a marker up to that number, and are not to get their reply.
+    /// Those who wait for a marker up to that number, or behind what does, and are not to get their reply.
     pub fn take_callers(&mut self, number: u64, callers: &mut Vec<Caller>) {
-        self.held.retain(|held| match held.output {
-            Output::Reply(caller, _) if held.awaited.iter().any(|&(_, awaited)| awaited <= number) => {
-                callers.push(caller);
-                false
+        let mut overdue = HashSet::default();
+        self.held.retain(|held| {
+            overdue.extend(held.awaited.iter().any(|&(_, awaited)| awaited <= number).then(|| held.name.clone()));
+            match held.output {
+                Output::Reply(caller, _) if overdue.contains(&held.name) => {
+                    callers.push(caller);
+                    false
+                }
+                _ => true,
             }
-            _ => true,
         });
         self.is_stirred = true;
     }
@@ -60,5 +64,23 @@ impl HeldTopics {
             !waiting.contains(&held.name)
         };
         outputs.extend(self.held.extract_if(.., is_free).map(|held| held.output));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::ClientId;
+    use crate::shard::Reply;
+
+    #[test]
+    fn a_reply_behind_an_overdue_change_of_its_topic_is_given_up_too() {
+        let (mut topics, mut callers) = (HeldTopics::default(), Vec::new());
+        let reply = |token| Output::Reply(Caller { client: ClientId::NOBODY, token, cost: 0 }, Ok(Reply::Done));
+        topics.hold("orders".into(), vec![(ShardId(1), 5)], Output::TopicChanged("orders".into()));
+        topics.hold("orders".into(), Vec::new(), reply(1));
+        topics.hold("mails".into(), vec![(ShardId(1), 6)], reply(2));
+        topics.take_callers(5, &mut callers);
+        assert_eq!(Vec::from_iter(callers.iter().map(|caller| caller.token)), [1]);
     }
 }
