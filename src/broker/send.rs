@@ -35,11 +35,13 @@ pub struct Shipment<'a> {
     pub once: Option<Once>,
     /// Picks the partition where nothing else does, for a producer that wants to know the shard beforehand.
     pub spread: Option<u64>,
+    /// The client does not say when it made this attempt, so any twin of a recent commit may be a late one.
+    pub is_undated: bool,
 }
 
 impl<'a> Shipment<'a> {
     pub fn plain(group: &'a str, messages: &'a [Outgoing<'a>]) -> Self {
-        Self { group, messages, is_half: false, check_after: None, once: None, spread: None }
+        Self { group, messages, is_half: false, check_after: None, once: None, spread: None, is_undated: false }
     }
 
     /// What can be refused before the topics are known, so that a bad send creates none.
@@ -121,7 +123,8 @@ impl<'a> Shipment<'a> {
             });
             xxh3_128([earlier, group, topic, properties, body, place].as_bytes())
         };
-        Fingerprint::new(self.messages.iter().zip(topics).fold(0, digest), self.messages[0].message.born_at)
+        let born_at = if self.is_undated { 0 } else { self.messages[0].message.born_at };
+        Fingerprint::new(self.messages.iter().zip(topics).fold(0, digest), born_at)
     }
 
     /// The partition for some of the messages, which go to one together. `spread` decides if nothing else does.

@@ -15,11 +15,14 @@ use zerocopy::little_endian::{U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::Fingerprint;
+use crate::model::Millis;
 
 /// What a table of 65,536 buckets holds.
 const GENERATION_COMMITS: usize = 57_344;
 const GENERATIONS: usize = 8;
 const PIECE_COMMITS: usize = 4096;
+/// Far longer than any stall, and far too short for births to wrap round.
+const KEPT_SECONDS: u32 = 3600;
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, KnownLayout, Immutable)]
 #[repr(C)]
@@ -27,16 +30,19 @@ struct Commit {
     digest: U64,
     /// The latest among the twins.
     birth: U32,
+    /// Of the record, by the log's time.
+    second: U32,
 }
 
 impl Commit {
-    fn of(fingerprint: Fingerprint) -> Self {
-        Self { digest: (fingerprint.digest() as u64).into(), birth: fingerprint.birth().into() }
+    fn of(fingerprint: Fingerprint, time: Millis) -> Self {
+        let (digest, birth, second) = (fingerprint.digest() as u64, fingerprint.birth(), (time / 1000) as u32);
+        Self { digest: digest.into(), birth: birth.into(), second: second.into() }
     }
 
-    /// Births wrap round every seven weeks.
-    fn is_born_after(self, other: Self) -> bool {
-        self.birth.get().wrapping_sub(other.birth.get()).cast_signed() > 0
+    fn is_late_for(self, twin: Self) -> bool {
+        self.second.get().wrapping_sub(twin.second.get()) <= KEPT_SECONDS
+            && self.birth.get().wrapping_sub(twin.birth.get()).cast_signed() <= 0
     }
 }
 
@@ -68,9 +74,7 @@ impl Generation {
             }
             Entry::Occupied(entry) => {
                 let known = &mut commits[usize::from(*entry.get())];
-                if new.is_born_after(*known) {
-                    *known = new;
-                }
+                *known = Commit { birth: if new.is_late_for(*known) { known.birth } else { new.birth }, ..new };
             }
         }
     }
@@ -85,16 +89,16 @@ pub(super) struct Latecomers {
 }
 
 impl Latecomers {
-    pub fn note_commit(&mut self, fingerprint: Fingerprint) {
+    pub fn note_commit(&mut self, fingerprint: Fingerprint, time: Millis) {
         if fingerprint.may_have_twins() {
-            self.add(Commit::of(fingerprint));
+            self.add(Commit::of(fingerprint, time));
         }
     }
 
-    pub fn note_half(&mut self, sequence: u64, fingerprint: Fingerprint) {
-        let half = Commit::of(fingerprint);
+    pub fn note_half(&mut self, sequence: u64, fingerprint: Fingerprint, time: Millis) {
+        let half = Commit::of(fingerprint, time);
         let mut twins = self.generations.iter().filter_map(|generation| generation.find(half.digest));
-        if fingerprint.may_have_twins() && twins.any(|twin| !half.is_born_after(twin)) {
+        if fingerprint.may_have_twins() && twins.any(|twin| half.is_late_for(twin)) {
             self.held.insert(sequence);
         }
     }
@@ -136,7 +140,7 @@ mod tests {
     }
 
     fn is_late(latecomers: &mut Latecomers, fingerprint: Fingerprint) -> bool {
-        latecomers.note_half(0, fingerprint);
+        latecomers.note_half(0, fingerprint, 0);
         latecomers.held.remove(&0)
     }
 
@@ -145,7 +149,7 @@ mod tests {
         for birth in [0, 1_800_000_000_000, i64::from(u32::MAX), i64::from(i32::MAX)] {
             let mut latecomers = Latecomers::default();
             for fingerprint in [attempt(1, birth - 5), attempt(1, birth), attempt(1, birth - 9), Fingerprint::NONE] {
-                latecomers.note_commit(fingerprint);
+                latecomers.note_commit(fingerprint, 0);
             }
             let halves =
                 [attempt(1, birth - 1), attempt(1, birth), attempt(1, birth + 1), attempt(2, birth), Fingerprint::NONE];
@@ -154,10 +158,20 @@ mod tests {
     }
 
     #[test]
+    fn the_same_message_is_new_after_an_hour_even_if_its_birth_has_wrapped_round() {
+        let (mut latecomers, hour) = (Latecomers::default(), 3_600_000);
+        latecomers.note_commit(attempt(1, 0), 0);
+        for (sequence, (born_at, time)) in (0..).zip([(0, hour), (0, 2 * hour), (720 * hour as i64, 720 * hour)]) {
+            latecomers.note_half(sequence, attempt(1, born_at), time);
+        }
+        assert_eq!(latecomers.held, [0].into());
+    }
+
+    #[test]
     fn the_last_400_000_commits_are_kept_also_through_a_checkpoint() {
         let (mut latecomers, mut restored) = (Latecomers::default(), Latecomers::default());
         let last = (GENERATIONS * GENERATION_COMMITS) as u64;
-        (0..=last).for_each(|message| latecomers.note_commit(attempt(message, 7)));
+        (0..=last).for_each(|message| latecomers.note_commit(attempt(message, 7), 0));
         latecomers.snapshot().for_each(|piece| restored.restore(&piece).unwrap());
         for mut each in [latecomers, restored] {
             assert_eq!(

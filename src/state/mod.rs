@@ -241,6 +241,10 @@ impl State {
                 let applied = self.apply_from(inner, source, effects)?;
                 if let Ok(Applied::Sent(sent)) = applied {
                     self.producers.remember(once, sent);
+                    // An attempt that was given up would have been below its producer's floor.
+                    if let Sent::Held(txn) = sent {
+                        self.transactions.latecomers.held.remove(&txn.sequence);
+                    }
                 }
                 return Ok(applied);
             }

@@ -194,7 +194,7 @@ impl Transactions {
         }
         let sequence = self.take_sequence();
         let key = self.held.insert(sequence, hold, topic, whole, step.time);
-        self.latecomers.note_half(sequence, hold.fingerprint);
+        self.latecomers.note_half(sequence, hold.fingerprint, step.time);
         if !parts.is_empty() {
             self.add_parts(key, parts.into());
         }
@@ -308,9 +308,9 @@ impl Transactions {
 
     /// Twins are copies from a send that the client retried: one delivery settles them all.
     fn commit(&mut self, key: HeldKey, step: &mut Step<'_>) {
-        self.latecomers.note_commit(self.held[key].fingerprint);
+        self.latecomers.note_commit(self.held[key].fingerprint, step.time);
         while let Some(twin) = self.held.twin_of(key) {
-            self.latecomers.note_commit(self.held[twin].fingerprint);
+            self.latecomers.note_commit(self.held[twin].fingerprint, step.time);
             self.finish(twin, Outcome::Committed, step);
         }
         if let Some(parts) = self.take_parts(key) {

@@ -107,7 +107,8 @@ pub async fn plain(call: &Call<'_>) -> Answer {
 pub async fn half(call: &Call<'_>) -> Answer {
     let Half { group, messages, check_after_ms } = call.body()?;
     names::check_group(&group).of("group")?;
-    let shipment = Shipment { is_half: true, check_after: check_after_ms, ..Shipment::plain(&group, &[]) };
+    let shipment =
+        Shipment { is_half: true, is_undated: true, check_after: check_after_ms, ..Shipment::plain(&group, &[]) };
     let Sent::Held(txn) = ship(call, shipment, messages).await?.1 else { unreachable!("a half message is held") };
     Ok(response::json(StatusCode::CREATED, &json!({"id": txn.to_string(), "state": "pending"})))
 }

@@ -37,7 +37,7 @@ impl Native {
         let once = Some(Once { producer, sequence: request.id(), floor: send.floor() });
         let group = send.group().unwrap_or("");
         let (check_after, spread) = (send.check_after_ms(), send.spread());
-        let shipment = Shipment { group, messages: &messages, is_half, check_after, once, spread };
+        let shipment = Shipment { is_half, check_after, once, spread, ..Shipment::plain(group, &messages) };
         if by.is_some() { shipment.check_within() } else { shipment.check() }?;
 
         let mut topics = Few::new();

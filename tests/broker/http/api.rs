@@ -71,6 +71,10 @@ fn a_repeated_half_message_with_an_id_is_delivered_once() {
         api.ok(&format!("POST /transactions/{}/commit", id.as_str().unwrap()), json!({"group": "shop"}));
     }
     assert_eq!(api.bodies("t"), ["once"]);
+    // A late repeat has no sender any more.
+    let late = api.ok("POST /transactions", half)["id"].take();
+    api.ok(&format!("POST /transactions/{}/commit", late.as_str().unwrap()), json!({}));
+    assert_eq!(api.bodies("t"), ["once"]);
 }
 
 #[test]
