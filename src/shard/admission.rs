@@ -70,9 +70,6 @@ impl Shard {
                     (hard(limits::TRANSACTIONAL_IDS_PER_SHARD), "active transactional ids on one shard");
                 room_if(|| !sessions.contains_key(id), sessions.len(), limit, what)?;
             }
-            Change::End(end) if state.coordinator.is_premature(&end) => {
-                return Err(ProducerFault::NothingToCommit.into());
-            }
             Change::Enlist(ref enlist) => {
                 // The transaction's end may be on its way to the disk, and no ticket may seem later than that.
                 let ticket = || state.coordinator.ticket(enlist, self.journal.earliest_time(self.now)).ok();

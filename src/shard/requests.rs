@@ -3,7 +3,7 @@
 use super::fetches::{Plan, Waiter};
 use super::reads::{Purpose, Read, seek};
 use super::{Caller, Committer, Notice, Output, PeerMessage, Query, Reply, Request, Role, Shard};
-use crate::model::{ClientId, Decider, GroupFault, Millis, PartitionId, Refusal, TxnId, Verdict};
+use crate::model::{ClientId, Decider, GroupFault, Millis, PartitionId, ProducerFault, Refusal, TxnId, Verdict};
 use crate::state::Status;
 use crate::state::change::Change;
 use crate::state::record::{Decide, Once, Record};
@@ -189,6 +189,12 @@ impl Shard {
             self.rewind_for(record);
         }
         match Change::of_ending(record) {
+            // What the client has sent just before may still open the transaction.
+            Some(Change::End(end))
+                if self.state.coordinator.is_premature(&end) && !self.has_writes_of(caller.client) =>
+            {
+                return Err(ProducerFault::NothingToCommit.into());
+            }
             Some(change) => self.stage_change(&change, Some(caller)),
             None => self.stage_bytes(record, Some(caller)),
         }
@@ -196,6 +202,10 @@ impl Shard {
             self.journal.hurry();
         }
         Ok(None)
+    }
+
+    fn has_writes_of(&self, client: ClientId) -> bool {
+        self.callers.iter().flatten().any(|caller| caller.client == client)
     }
 
     /// An id is given out only when its half record has been applied, so one that the state lacks names nothing.
