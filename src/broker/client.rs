@@ -350,7 +350,7 @@ impl Client {
         if self.is_cut_off() {
             return self.refuse(token, Refusal::NoLeader);
         }
-        if let Request::Write { urgent: true } | Request::Decide { .. } = request {
+        if let Request::Write { urgent: true } | Request::EndIfOpened | Request::Decide { .. } = request {
             self.writes_since_reply.update(|writes| writes + 1);
         }
         let cost = match request {

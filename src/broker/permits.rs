@@ -17,7 +17,7 @@ impl Client {
         }
         let group = |action| self.check(action, Group, str::from_utf8(bytes).expect("it is a group's name"));
         match request {
-            Request::Write { .. } | Request::Commit(_) => self.permit_record(bytes),
+            Request::Write { .. } | Request::EndIfOpened | Request::Commit(_) => self.permit_record(bytes),
             // An operator's is checked when the transaction's group is known.
             Request::Decide { by: Decider::Operator, .. } => self.check_login(),
             Request::Decide { .. } => group(Produce),

@@ -79,8 +79,17 @@ impl Client {
 
     /// Replies with the producer as it goes on, once the markers are in all partitions.
     pub fn end_transaction(&self, token: u32, by: Speaker<'_>, outcome: Outcome) {
-        self.note_request(token, Operation::of(outcome));
-        self.change(self.shard_of_slot(by.id), token, &Change::End(End { by, outcome }));
+        self.end(token, End { by, outcome }, Request::Write { urgent: true });
+    }
+
+    /// The same, but the commit of a transaction that has written nothing is refused.
+    pub fn end_opened_transaction(&self, token: u32, by: Speaker<'_>, outcome: Outcome) {
+        self.end(token, End { by, outcome }, Request::EndIfOpened);
+    }
+
+    fn end(&self, token: u32, end: End<'_>, request: Request) {
+        self.note_request(token, Operation::of(end.outcome));
+        self.submit_with(self.shard_of_slot(end.by.id), token, request, |record| Change::End(end).encode(record));
     }
 
     /// `batch` appends one as it is stored.

@@ -38,6 +38,8 @@ pub enum Request {
     Write {
         urgent: bool,
     },
+    /// An urgent `Write` of a transaction's end, from a client that waits for its writes and never commits without any.
+    EndIfOpened,
     Decide {
         txn: TxnId,
         verdict: Verdict,
@@ -76,7 +78,10 @@ impl Request {
     /// Leases aside.
     pub fn may_be_logged(&self) -> bool {
         use Request::*;
-        matches!(self, Write { .. } | Decide { .. } | Commit(_) | CommitClaimed { .. } | Trim { .. } | Nodes(_))
+        matches!(
+            self,
+            Write { .. } | EndIfOpened | Decide { .. } | Commit(_) | CommitClaimed { .. } | Trim { .. } | Nodes(_)
+        )
     }
 }
 

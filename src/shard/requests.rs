@@ -28,6 +28,7 @@ impl Shard {
         let group = || str::from_utf8(bytes).expect("the broker sent a name");
         let answer = match request {
             Request::Write { urgent } => self.write(caller, bytes, urgent),
+            Request::EndIfOpened => self.end_if_opened(caller, bytes),
             Request::Decide { txn, verdict, by } => self.decide(caller, txn, group(), verdict, by),
             Request::Fetch(fetch) => {
                 // One that starts behind the end learns at once how far its filter has got.
@@ -189,12 +190,6 @@ impl Shard {
             self.rewind_for(record);
         }
         match Change::of_ending(record) {
-            // What the client has sent just before may still open the transaction.
-            Some(Change::End(end))
-                if self.state.coordinator.is_premature(&end) && !self.has_writes_of(caller.client) =>
-            {
-                return Err(ProducerFault::NothingToCommit.into());
-            }
             Some(change) => self.stage_change(&change, Some(caller)),
             None => self.stage_bytes(record, Some(caller)),
         }
@@ -204,8 +199,13 @@ impl Shard {
         Ok(None)
     }
 
-    fn has_writes_of(&self, client: ClientId) -> bool {
-        self.callers.iter().flatten().any(|caller| caller.client == client)
+    fn end_if_opened(&mut self, caller: Caller, record: &[u8]) -> Answer {
+        match Change::of_ending(record) {
+            Some(Change::End(end)) if self.state.coordinator.is_premature(&end) => {
+                Err(ProducerFault::NothingToCommit.into())
+            }
+            _ => self.write(caller, record, true),
+        }
     }
 
     /// An id is given out only when its half record has been applied, so one that the state lacks names nothing.

@@ -91,6 +91,17 @@ async fn a_consumer_that_commits_by_itself_cannot_send_offsets_and_a_transaction
 }
 
 #[tokio::test]
+async fn a_transaction_whose_consumer_has_returned_nothing_commits() {
+    let broker = Broker::start("");
+    let client = broker.connect().await;
+    fill(&client, 1, 0).await;
+    let (mut producer, mut consumer) = (initialized(&client, "id").await, member(&client).await);
+    producer.begin().unwrap();
+    producer.send_offsets(&mut consumer).await.unwrap();
+    assert!(producer.commit().await.is_ok());
+}
+
+#[tokio::test]
 async fn the_next_holder_of_a_partition_waits_for_the_transaction_that_has_its_offset() {
     let broker = Broker::start("");
     let client = broker.connect().await;

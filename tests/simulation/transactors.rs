@@ -103,8 +103,7 @@ impl<B: Broker> World<B> {
             let (partition, offset) = (self.any_partition().id, self.random.u64(..1 << 32));
             self.model.add_part(id, Part::Offset { shard, partition, offset });
         }
-        let is_never_opened = self.model.rounds[id].parts.is_empty() && self.model.version_of(id) == TxnVersion::Two;
-        let outcome = if self.random.one_in(3) || is_never_opened { Outcome::RolledBack } else { Outcome::Committed };
+        let outcome = if self.random.one_in(3) { Outcome::RolledBack } else { Outcome::Committed };
         *self.clients.transactors[index].round.insert((id, outcome))
     }
 

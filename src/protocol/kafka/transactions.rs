@@ -88,7 +88,7 @@ pub async fn add_offsets(line: &Line, request: AddOffsetsToTxnRequest) -> AddOff
 pub async fn end(line: &Line, request: EndTxnRequest) -> EndTxnResponse {
     let outcome = if request.committed { Outcome::Committed } else { Outcome::RolledBack };
     let reply = match speaker(line, &request.transactional_id, request.producer_id, request.producer_epoch) {
-        Ok(by) => line.tell(|client, token| client.end_transaction(token, by, outcome)).await,
+        Ok(by) => line.tell(|client, token| client.end_opened_transaction(token, by, outcome)).await,
         Err(failure) => Err(failure),
     };
     // A client that is alive and means it comes back on a new connection. One that has given this request up does not.
