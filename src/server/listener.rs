@@ -85,8 +85,9 @@ impl Listener {
         board: Option<Arc<Board>>,
     ) -> io::Result<()> {
         let thread = std::thread::Builder::new().name(self.protocol.to_string());
-        // The other protocols can say that the node is cut off, and operators need them then.
-        let board = board.filter(|_| matches!(self.protocol, Protocol::RocketMq | Protocol::Grpc));
+        // These can say that the node is cut off, and operators need them then. Stock clients would stay for as long as they
+        // can connect.
+        let board = board.filter(|_| !matches!(self.protocol, Protocol::Native | Protocol::Http));
         thread.spawn(move || self.run(&doors, &seats, max_seats, board.as_deref())).map(drop)
     }
 

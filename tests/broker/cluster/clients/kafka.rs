@@ -101,7 +101,6 @@ fn without_a_quorum_every_answer_is_one_that_clients_retry() {
     let mut client = connect(cluster.node(1));
     assert_eq!(client.create(3, &[]), 0);
     let producer = client.init(Some("billing"), 600_000, true);
-    lose_quorum(&mut cluster);
     // No core of node 1 has this one among the topics that it knows.
     let uncached = || text::<TopicName>("never.used");
     type Ask<'a> = &'a (dyn Fn(&mut Kafka) -> i16 + Sync);
@@ -141,9 +140,12 @@ fn without_a_quorum_every_answer_is_one_that_clients_retry() {
             Error::NotLeaderOrFollower,
         ),
     ];
+    let mut clients = Vec::from_iter(checks.iter().map(|_| connect(cluster.node(1))));
+    // The answer shows that it has been let in.
+    clients.iter_mut().for_each(|client| _ = client.call(0, &ApiVersionsRequest::default()));
+    lose_quorum(&mut cluster);
     std::thread::scope(|scope| {
-        for (place, (check, error)) in checks.iter().enumerate() {
-            let mut client = connect(cluster.node(1));
+        for (place, ((check, error), mut client)) in checks.iter().zip(clients).enumerate() {
             scope.spawn(move || assert_eq!(check(&mut client), error.code(), "check {place}"));
         }
     });

@@ -73,7 +73,7 @@ fn without_a_leader_no_answer_is_definite_and_a_node_that_is_cut_off_sends_its_c
     client.post(310, &send_fields("t", 0, &[]), b"lost");
     assert!(router.read().is_err() && client.read().is_err());
 
-    let ports = ["rocketmq", "grpc"].map(|listener| cluster.node(2).address_of(listener));
+    let ports = ["rocketmq", "grpc", "kafka"].map(|listener| cluster.node(2).address_of(listener));
     wait_for("node 2 to refuse", || ports.iter().all(|port| TcpStream::connect(port).is_err()).then_some(()));
     cluster.start_all();
     wait_for("node 2 to listen", || ports.iter().all(|port| TcpStream::connect(port).is_ok()).then_some(()));
