@@ -90,9 +90,11 @@ impl Chart {
         self.nodes.iter().find(|node| node.id == id)
     }
 
-    /// The nodes that clients can be sent to, each with its host and that port.
+    /// The nodes that clients can be sent to, each with its host and that port. Without a majority the fault may be this
+    /// node's, and a client that forgot the others would have nowhere to go.
     pub fn listeners(&self, port: fn(&Endpoints) -> Option<u16>) -> impl Iterator<Item = (NodeId, &str, u16)> {
-        self.nodes.iter().filter(|node| node.state == NodeState::Up).filter_map(move |node| {
+        let doubted = if self.hears_majority() { NodeState::Up } else { NodeState::Down };
+        self.nodes.iter().filter(move |node| [NodeState::Up, doubted].contains(&node.state)).filter_map(move |node| {
             let endpoints = node.endpoints.as_ref()?;
             Some((node.id, &*endpoints.host, port(endpoints)?))
         })
@@ -104,8 +106,11 @@ impl Chart {
 
     /// This node hears no leader and no majority, so its clients are better off at another.
     pub fn is_cut_off(&self) -> bool {
-        let heard = || self.nodes.iter().filter(|node| node.state != NodeState::Down).count();
-        self.shards.iter().all(|shard| shard.leader.is_none()) && 2 * heard() <= self.nodes.len()
+        self.shards.iter().all(|shard| shard.leader.is_none()) && !self.hears_majority()
+    }
+
+    fn hears_majority(&self) -> bool {
+        2 * self.nodes.iter().filter(|node| node.state != NodeState::Down).count() > self.nodes.len()
     }
 
     pub fn shards_without_leader(&self) -> usize {

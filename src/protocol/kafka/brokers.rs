@@ -20,7 +20,7 @@ pub struct Broker {
 pub struct Brokers {
     chart: Option<Rc<Chart>>,
     pub own: BrokerId,
-    /// Those that are up. It is never empty.
+    /// Those that are up, or may be. It is never empty.
     pub all: Vec<Broker>,
 }
 

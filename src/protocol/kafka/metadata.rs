@@ -65,6 +65,13 @@ pub async fn metadata(line: &Line, request: MetadataRequest) -> MetadataResponse
                     Some(name) => find(line, name, request.allow_auto_topic_creation).await,
                     None => line.topic_by_id(topic_id).await,
                 };
+                // Kafka Streams would take any error for a missing topic, and shut down.
+                if let Err(Failure::Refused(refusal)) = &topic
+                    && refusal.is_leader_lost()
+                {
+                    line.hang_up(refusal.clone());
+                    break;
+                }
                 let (name, code) = (name.or((line.version() < 12).then(TopicName::default)), line.code(&topic));
                 let missing = MetadataResponseTopic::default().with_name(name).with_topic_id(topic_id);
                 found.push(topic.or(Err(missing.with_error_code(code))));
@@ -83,6 +90,7 @@ pub async fn metadata(line: &Line, request: MetadataRequest) -> MetadataResponse
         },
     }
     // Only now, as a look-up may have waited for an election.
+    line.hang_up_if_cut_off();
     let brokers = Brokers::of(line);
     let mut topics =
         Vec::from_iter(found.into_iter().map(|it| it.map_or_else(|it| it, |it| describe(line, &brokers, &it))));

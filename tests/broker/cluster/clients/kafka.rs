@@ -152,3 +152,18 @@ fn without_a_quorum_every_answer_is_one_that_clients_retry() {
     client.post(12, &metadata_request());
     assert!(client.read_frame().is_err());
 }
+
+#[test]
+fn a_node_that_is_losing_its_majority_never_names_itself_as_the_only_broker() {
+    let mut cluster = Cluster::start(3, "");
+    settled(&cluster);
+    let mut client = connect(cluster.node(1));
+    assert_eq!(client.create(3, &[]), 0);
+    cluster.nodes[1..].iter_mut().for_each(Node::kill);
+    wait_for("node 1 to hang up", || {
+        client.post(12, &metadata_request());
+        let has_ended = client.stream.peek(&mut [0]).is_ok_and(|bytes| bytes == 0);
+        assert!(has_ended || client.response::<MetadataResponse>(12).brokers.len() > 1);
+        has_ended.then_some(())
+    });
+}
